@@ -1,0 +1,61 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::Kind;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HubError {
+    #[error("there is no file or folder `{spec}`, and that is not a hub id either (those read `owner/name`)")]
+    NoSuchPath { spec: String },
+
+    #[error("`{spec}` is a file; name the folder that holds the {kind}")]
+    NotAFolder { kind: Kind, spec: String },
+
+    #[error(
+        "there is no folder `{id}`, and the hub has no {kind} of that name; check the spelling, \
+         or set HF_TOKEN to a valid token if it is private"
+    )]
+    NoSuchRepo { kind: Kind, id: String },
+
+    #[error("the {kind} `{id}` has no branch, tag or commit `{revision}`")]
+    NoSuchRevision { kind: Kind, id: String, revision: String },
+
+    #[error("`{repo}` has no file `{file}`")]
+    NoSuchFile { repo: String, file: String },
+
+    #[error(
+        "the {kind} `{id}` is gated. To get it:\n  \
+         1. sign in and accept its licence at {page}\n  \
+         2. make a read token for the same account at {endpoint}/settings/tokens\n  \
+         3. set HF_TOKEN to that token, and run this command again"
+    )]
+    Gated { kind: Kind, id: String, page: String, endpoint: String },
+
+    #[error(
+        "{what} is neither on disk nor in the cache at {}, and HF_HUB_OFFLINE forbids downloads; \
+         check the spelling, or unset HF_HUB_OFFLINE",
+        cache.display()
+    )]
+    Offline { what: String, cache: PathBuf },
+
+    #[error(
+        "{what} is not on disk, and the hub at {endpoint} could not supply it ({cause}); \
+         check the spelling, the network and HF_ENDPOINT"
+    )]
+    Unavailable { what: String, endpoint: String, cause: String },
+
+    #[error("the hub sent {got} bytes of {what} in place of {expected}; run the command again")]
+    WrongSize { what: String, got: u64, expected: u64 },
+
+    #[error("{} holds folders more than {limit} deep; does a link lead back into it?", path.display())]
+    TooDeep { path: PathBuf, limit: usize },
+
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+impl HubError {
+    pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::Io { path: path.to_owned(), cause }
+    }
+}

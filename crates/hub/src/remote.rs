@@ -1,0 +1,220 @@
+//! One commit of a repository on the hub: one request for its list of files, then a download for each.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{env, fs};
+
+use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
+use hf_hub::{HFClientBuilder, HFClientSync, HFError, RepoTypeAny};
+
+use crate::cache::{Listing, RepoCache};
+use crate::spec::{is_commit, is_plain_path};
+use crate::{Download, HubError, Kind, OnDownload};
+
+/// Where the hub and its cache are.
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub endpoint: String,
+    pub cache: PathBuf,
+    pub offline: bool,
+    /// `None` leaves it to hf-hub, which reads `HF_TOKEN` and then the token of `hf auth login`.
+    pub token: Option<String>,
+}
+
+impl Access {
+    pub(crate) fn from_env() -> Self {
+        let endpoint = env::var("HF_ENDPOINT").ok().filter(|url| !url.is_empty());
+        let offline = env::var("HF_HUB_OFFLINE").unwrap_or_default().to_ascii_lowercase();
+        Self {
+            endpoint: endpoint.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').into(),
+            cache: hf_hub::resolve_cache_dir(),
+            offline: ["1", "on", "yes", "true"].contains(&offline.as_str()),
+            token: None,
+        }
+    }
+}
+
+pub(crate) struct Remote {
+    hub: Hub,
+    cache: RepoCache,
+    listing: Listing,
+    progress: OnDownload,
+}
+
+impl Remote {
+    pub(crate) fn open(
+        kind: Kind,
+        id: &str,
+        revision: &str,
+        access: Access,
+        progress: OnDownload,
+    ) -> Result<Self, HubError> {
+        let cache = RepoCache::new(&access.cache, kind, id);
+        let hub = Hub { kind, id: id.to_owned(), access };
+        let listing = match cache.remembered(revision) {
+            // A commit never changes, so there is nothing to ask.
+            Some(listing) if is_commit(revision) => listing,
+            remembered => match hub.list(revision) {
+                Ok(listing) => {
+                    // A read-only cache is of use as long as it holds the files; a download will say if not.
+                    let _ = cache.remember(revision, &listing);
+                    listing
+                }
+                Err(error @ (HubError::Offline { .. } | HubError::Unavailable { .. })) => {
+                    remembered.or_else(|| cache.present(revision)).ok_or(error)?
+                }
+                Err(error) => return Err(error),
+            },
+        };
+        Ok(Self { hub, cache, listing, progress })
+    }
+
+    pub(crate) fn commit(&self) -> &str {
+        &self.listing.commit
+    }
+
+    pub(crate) fn files(&self) -> &[String] {
+        &self.listing.files
+    }
+
+    pub(crate) fn snapshot(&self) -> PathBuf {
+        self.cache.snapshot(self.commit())
+    }
+
+    pub(crate) fn fetch(&self, file: &str) -> Result<Option<PathBuf>, HubError> {
+        if !self.files().iter().any(|listed| listed == file) {
+            return Ok(None);
+        }
+        let path = self.snapshot().join(file);
+        if !path.is_file() {
+            self.hub.download(self.commit(), file, &self.progress)?;
+        }
+        Ok(Some(path))
+    }
+}
+
+/// The requests that we make about one repository.
+struct Hub {
+    kind: Kind,
+    id: String,
+    access: Access,
+}
+
+impl Hub {
+    fn list(&self, revision: &str) -> Result<Listing, HubError> {
+        let what = format!("the {} `{}`", self.kind, self.id);
+        let client = self.client(&what)?;
+        let (owner, name) = hf_hub::split_id(&self.id);
+        let info = match self.kind {
+            Kind::Model => {
+                client.model(owner, name).info().revision(revision).send().map(|i| (i.sha, i.siblings))
+            }
+            Kind::Dataset => {
+                client.dataset(owner, name).info().revision(revision).send().map(|i| (i.sha, i.siblings))
+            }
+        };
+        match info.map_err(|error| self.explain(error, &what))? {
+            (Some(commit), Some(siblings)) if is_commit(&commit) => {
+                let mut files: Vec<_> =
+                    siblings.into_iter().map(|s| s.rfilename).filter(|file| is_plain_path(file)).collect();
+                files.sort();
+                Ok(Listing { commit, files })
+            }
+            _ => Err(self.unavailable(&what, "its answer names no commit or no files".into())),
+        }
+    }
+
+    fn download(&self, commit: &str, file: &str, progress: &OnDownload) -> Result<(), HubError> {
+        let what = format!("`{file}` of `{}`", self.id);
+        let (owner, name) = hf_hub::split_id(&self.id);
+        let repo_type = match self.kind {
+            Kind::Model => RepoTypeAny::Model,
+            Kind::Dataset => RepoTypeAny::Dataset,
+        };
+        let relay = Arc::new(Relay { file: file.to_owned(), total: 0.into(), to: progress.clone() });
+        let repo = self.client(&what)?.repository(repo_type, owner, name);
+        let download = repo.download_file().filename(file).revision(commit).progress(relay.clone());
+        let path = download.send().map_err(|error| self.explain(error, &what))?;
+
+        // hf-hub does not look at the status of the GET, and would keep an error page as the file for good.
+        let got = fs::metadata(&path).map_err(HubError::io(&path))?.len();
+        let expected = relay.total.load(Ordering::Relaxed);
+        if expected != 0 && got != expected {
+            RepoCache::discard(&path)?;
+            return Err(HubError::WrongSize { what, got, expected });
+        }
+        progress(Download { file: file.to_owned(), done: got, total: got });
+        Ok(())
+    }
+
+    fn client(&self, what: &str) -> Result<HFClientSync, HubError> {
+        let Access { endpoint, cache, offline, token } = &self.access;
+        if *offline {
+            return Err(HubError::Offline { what: what.to_owned(), cache: cache.clone() });
+        }
+        let mut builder = HFClientBuilder::new().endpoint(endpoint).cache_dir(cache);
+        if let Some(token) = token {
+            builder = builder.token(token);
+        }
+        builder.build_sync().map_err(|error| self.explain(error, what))
+    }
+
+    fn explain(&self, error: HFError, what: &str) -> HubError {
+        let (kind, id) = (self.kind, self.id.clone());
+        match error {
+            HFError::AuthRequired { context } | HFError::Forbidden { context } => {
+                if context.error_code.as_deref() != Some("GatedRepo") {
+                    // The hub answers 401 for a name that does not exist, to keep private names secret.
+                    return HubError::NoSuchRepo { kind, id };
+                }
+                let endpoint = self.access.endpoint.clone();
+                let section = if kind == Kind::Dataset { "datasets/" } else { "" };
+                HubError::Gated { kind, page: format!("{endpoint}/{section}{id}"), id, endpoint }
+            }
+            HFError::RevisionNotFound { revision, context, .. } => {
+                match context.and_then(|context| context.error_code).as_deref() {
+                    Some("RevisionNotFound") => HubError::NoSuchRevision { kind, id, revision },
+                    _ => HubError::NoSuchRepo { kind, id },
+                }
+            }
+            HFError::EntryNotFound { path, .. } => HubError::NoSuchFile { repo: id, file: path },
+            HFError::Io(cause) => HubError::Io { path: self.access.cache.clone(), cause },
+            error => {
+                let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+                self.unavailable(what, causes.last().map(ToString::to_string).unwrap_or_default())
+            }
+        }
+    }
+
+    fn unavailable(&self, what: &str, cause: String) -> HubError {
+        HubError::Unavailable { what: what.to_owned(), endpoint: self.access.endpoint.clone(), cause }
+    }
+}
+
+/// Passes hf-hub's events for one file on, all but the last, which waits until the file has been checked.
+struct Relay {
+    file: String,
+    total: AtomicU64,
+    to: OnDownload,
+}
+
+impl ProgressHandler for Relay {
+    fn on_progress(&self, event: &ProgressEvent) {
+        let ProgressEvent::Download(event) = event else { return };
+        let done = match event {
+            DownloadEvent::Start { total_bytes, .. } => {
+                self.total.store(*total_bytes, Ordering::Relaxed);
+                Some(0)
+            }
+            DownloadEvent::Progress { files } => files.first().map(|file| file.bytes_completed),
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => Some(*bytes_completed),
+            DownloadEvent::Complete => None,
+        };
+        let total = self.total.load(Ordering::Relaxed);
+        if let Some(done) = done.filter(|&done| done < total) {
+            (self.to)(Download { file: self.file.clone(), done, total });
+        }
+    }
+}

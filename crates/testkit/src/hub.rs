@@ -1,0 +1,172 @@
+//! A Hugging Face hub on loopback that answers as the real one does, for the two routes that we use:
+//! `/api/{models,datasets}/ID/revision/REV` and `[/datasets]/ID/resolve/REV/FILE`.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Cursor;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use serde_json::json;
+use tiny_http::{Header, Method, Request, Response, Server};
+
+type Files = BTreeMap<String, Vec<u8>>;
+type Reply = Response<Cursor<Vec<u8>>>;
+
+/// Serves until it is dropped. Point `HF_ENDPOINT` at [`StandInHub::url`].
+pub struct StandInHub {
+    server: Arc<Server>,
+    state: Arc<Mutex<State>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By `models/ID` or `datasets/ID`: its commits, of which the last is `main`.
+    repos: HashMap<String, Vec<(String, Files)>>,
+    /// By id: the token of the one account that has accepted the licence.
+    gates: HashMap<String, String>,
+    break_next_download: bool,
+    requests: Vec<String>,
+}
+
+impl StandInHub {
+    pub fn start() -> Self {
+        let server = Arc::new(Server::http("127.0.0.1:0").expect("a free port on loopback"));
+        let state = Arc::new(Mutex::new(State::default()));
+        let thread = thread::spawn({
+            let (server, state) = (server.clone(), state.clone());
+            move || {
+                for request in server.incoming_requests() {
+                    let reply = state.lock().unwrap().answer(&request);
+                    // A test may have killed the client.
+                    let _ = request.respond(reply.with_chunked_threshold(usize::MAX));
+                }
+            }
+        });
+        Self { server, state, thread: Some(thread) }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.server.server_addr())
+    }
+
+    /// Commits the files of a folder to a model's `main`, and returns the commit.
+    pub fn add_model(&self, id: &str, dir: &Path) -> String {
+        self.commit(format!("models/{id}"), dir)
+    }
+
+    /// Commits the files of a folder to a data set's `main`, and returns the commit.
+    pub fn add_dataset(&self, id: &str, dir: &Path) -> String {
+        self.commit(format!("datasets/{id}"), dir)
+    }
+
+    /// From now on the repository's files need this token. Its list of files stays public.
+    pub fn gate(&self, id: &str, token: &str) {
+        self.state.lock().unwrap().gates.insert(id.to_owned(), token.to_owned());
+    }
+
+    /// The next GET of a file gets an error page, although its HEAD went well.
+    pub fn break_next_download(&self) {
+        self.state.lock().unwrap().break_next_download = true;
+    }
+
+    /// The requests since the last call, such as `GET /owner/name/resolve/COMMIT/config.json`.
+    pub fn take_requests(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().unwrap().requests)
+    }
+
+    fn commit(&self, key: String, dir: &Path) -> String {
+        let mut files = Files::new();
+        read_tree(dir, "", &mut files);
+        let commit = digest(&files);
+        self.state.lock().unwrap().repos.entry(key).or_default().push((commit.clone(), files));
+        commit
+    }
+}
+
+impl Drop for StandInHub {
+    fn drop(&mut self) {
+        self.server.unblock();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl State {
+    fn answer(&mut self, request: &Request) -> Reply {
+        self.requests.push(format!("{} {}", request.method(), request.url()));
+        let parts: Vec<_> = request.url().split('/').skip(1).collect();
+        let (section, owner, name, revision, file) = match parts[..] {
+            ["api", section, owner, name, "revision", revision] => (section, owner, name, revision, None),
+            ["datasets", owner, name, "resolve", revision, ref file @ ..] => {
+                ("datasets", owner, name, revision, Some(file.join("/")))
+            }
+            [owner, name, "resolve", revision, ref file @ ..] => {
+                ("models", owner, name, revision, Some(file.join("/")))
+            }
+            _ => return refusal(404, "NoSuchRoute"),
+        };
+        let id = format!("{owner}/{name}");
+        let authorization = request.headers().iter().find(|header| header.field.equiv("Authorization"));
+        let token = authorization.and_then(|header| header.value.as_str().strip_prefix("Bearer "));
+
+        let Some(commits) = self.repos.get(&format!("{section}/{id}")) else {
+            return refusal(if token.is_some() { 404 } else { 401 }, "RepoNotFound");
+        };
+        let Some((commit, files)) = commits.iter().rfind(|(sha, _)| revision == "main" || revision == sha)
+        else {
+            return refusal(404, "RevisionNotFound");
+        };
+        let Some(file) = file else {
+            let siblings: Vec<_> = files.keys().map(|name| json!({ "rfilename": name })).collect();
+            return Response::from_string(
+                json!({ "id": id, "sha": commit, "siblings": siblings }).to_string(),
+            );
+        };
+        if self.gates.get(&id).is_some_and(|accepted| token != Some(accepted)) {
+            return refusal(if token.is_some() { 403 } else { 401 }, "GatedRepo");
+        }
+        if *request.method() == Method::Get && std::mem::take(&mut self.break_next_download) {
+            return refusal(403, "AccessDenied");
+        }
+        match files.get(&file) {
+            Some(bytes) => Response::from_data(bytes.clone())
+                .with_header(header("ETag", &format!("\"{}\"", digest(bytes))))
+                .with_header(header("X-Repo-Commit", commit)),
+            None => refusal(404, "EntryNotFound"),
+        }
+    }
+}
+
+fn refusal(status: u16, code: &str) -> Reply {
+    Response::from_string(json!({ "error": code }).to_string())
+        .with_status_code(status)
+        .with_header(header("X-Error-Code", code))
+}
+
+fn header(name: &str, value: &str) -> Header {
+    Header::from_bytes(name, value).expect("an ASCII header")
+}
+
+/// Forty hex digits, as git's hashes have.
+fn digest(value: &impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:016x}", hasher.finish()).repeat(3)[..40].to_owned()
+}
+
+fn read_tree(dir: &Path, prefix: &str, files: &mut Files) {
+    for entry in fs::read_dir(dir).unwrap_or_else(|error| panic!("{}: {error}", dir.display())) {
+        let path = entry.unwrap().path();
+        let name = format!("{prefix}{}", path.file_name().unwrap().to_string_lossy());
+        if path.is_dir() {
+            read_tree(&path, &format!("{name}/"), files);
+        } else {
+            files.insert(name, fs::read(&path).unwrap());
+        }
+    }
+}
