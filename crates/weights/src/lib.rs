@@ -1,1 +1,29 @@
-//! weights
+//! A model as it lies on disk: its config, its safetensors shards, NF4 quantization and LoRA adapter files.
+//!
+//! Everything here works on local folders. Matrices are row-major `[out, in]`, as in the checkpoint, and are
+//! read a block of rows at a time, so loading costs little more memory than what is loaded.
+
+mod adapter;
+mod checkpoint;
+mod config;
+mod error;
+mod files;
+mod names;
+mod nf4;
+mod random;
+mod shards;
+mod tensor_file;
+mod tiny;
+
+pub use adapter::{Adapter, LoraPair};
+pub use checkpoint::{Base, Bf16Matrix, Checkpoint, Matrix};
+pub use config::{Family, ModelConfig, Rope, RopeScaling, SHAPES};
+pub use error::{Result, WeightsError};
+pub use files::{PendingFile, read_json, write_file};
+pub use names::{Norm, Projection, Weight};
+pub use nf4::{NF4_BLOCK, NF4_LEVELS, NF4_NESTED_BLOCK, Nf4Matrix, nested_levels};
+pub use shards::shard_files;
+pub use tiny::write_tiny_gemma3;
+
+#[cfg(target_endian = "big")]
+compile_error!("safetensors and GGUF are little-endian, and tensors are copied as they lie in memory");

@@ -1,0 +1,220 @@
+//! LoRA adapters in PEFT's layout: `adapter_config.json` and `adapter_model.safetensors`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use safetensors::Dtype;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::files::write_json;
+use crate::names::Naming;
+use crate::tensor_file::{Stored, TensorFile, write_tensors};
+use crate::{ModelConfig, Projection, Result, WeightsError, read_json};
+
+const CONFIG_FILE: &str = "adapter_config.json";
+const WEIGHTS_FILE: &str = "adapter_model.safetensors";
+
+/// The version lies in the safetensors metadata, since PEFT warns of any unknown key in its config.
+const VERSION_KEY: &str = "tooltune_adapter_version";
+const VERSION: u32 = 1;
+
+/// PEFT options under which the same tensors mean something other than `W + alpha / r * B A`.
+const CHANGES_MEANING: [&str; 9] = [
+    "use_rslora",
+    "use_dora",
+    "use_qalora",
+    "lora_bias",
+    "rank_pattern",
+    "alpha_pattern",
+    "layer_replication",
+    "alora_invocation_tokens",
+    "loftq_config",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Adapter {
+    pub r: usize,
+    pub alpha: f32,
+    pub dropout: f32,
+    /// Each layer's pairs, in the order of [`Projection::ALL`].
+    pub layers: Vec<[LoraPair; 7]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LoraPair {
+    /// `[r, in]`, row-major.
+    pub a: Vec<f32>,
+    /// `[out, r]`, row-major.
+    pub b: Vec<f32>,
+}
+
+#[derive(Deserialize)]
+struct PeftConfig {
+    peft_type: String,
+    r: u16,
+    lora_alpha: f32,
+    #[serde(default)]
+    lora_dropout: f32,
+    #[serde(flatten)]
+    options: Map<String, Value>,
+}
+
+impl Adapter {
+    /// What `B A` is multiplied by.
+    pub fn scale(&self) -> f32 {
+        self.alpha / self.r as f32
+    }
+
+    /// Checks that there is a pair of the right size for every projection of the model.
+    pub fn check(&self, config: &ModelConfig) -> Result<()> {
+        let (found, expected) = (self.layers.len(), config.num_hidden_layers);
+        if found != expected {
+            return Err(WeightsError::AdapterMismatch(format!("it has {found} layers, not {expected}")));
+        }
+        for (layer, pairs) in self.layers.iter().enumerate() {
+            for (projection, pair) in Projection::ALL.into_iter().zip(pairs) {
+                let (outputs, inputs) = config.projection_shape(projection);
+                if self.r == 0 || pair.a.len() != self.r * inputs || pair.b.len() != outputs * self.r {
+                    return Err(WeightsError::AdapterMismatch(format!(
+                        "layer {layer}'s {} is not a pair of rank {} for {outputs} x {inputs} weights",
+                        projection.module(),
+                        self.r
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes both files into `dir`, each whole or not at all. Equal adapters give equal bytes.
+    pub fn save(&self, dir: &Path, config: &ModelConfig, base_model_id: &str) -> Result<()> {
+        self.check(config)?;
+        let naming = if config.multimodal { Naming::LOADED_MULTIMODAL } else { Naming::TEXT };
+        let mut tensors = Vec::new();
+        for (layer, pairs) in self.layers.iter().enumerate() {
+            for (projection, pair) in Projection::ALL.into_iter().zip(pairs) {
+                let halves = halves(config, naming, layer, projection, self.r);
+                for ((name, shape), values) in halves.into_iter().zip([&pair.a, &pair.b]) {
+                    let bytes = bytemuck::cast_slice(values);
+                    tensors.push(Stored { name, shape, dtype: Dtype::F32, bytes });
+                }
+            }
+        }
+        write_tensors(&dir.join(WEIGHTS_FILE), &[(VERSION_KEY, &VERSION.to_string())], &tensors)?;
+        write_json(&dir.join(CONFIG_FILE), &self.peft_config(config, base_model_id))
+    }
+
+    /// Reads an adapter of ours or PEFT's. Every projection must have its pair, and every tensor its
+    /// projection: an adapter that is silently applied in part looks like one that learned little.
+    pub fn load(dir: &Path, config: &ModelConfig) -> Result<Self> {
+        let path = dir.join(WEIGHTS_FILE);
+        let file = TensorFile::open(&path)?;
+        check_version(&file, &path)?;
+        let peft = read_peft_config(&dir.join(CONFIG_FILE))?;
+        let r = usize::from(peft.r);
+
+        let present: BTreeSet<String> = file.names().into_iter().collect();
+        let under = |naming: &Naming| {
+            let prefix = format!("base_model.model.{}layers.", naming.body);
+            present.iter().any(|name| name.starts_with(&prefix))
+        };
+        let naming = Naming::ALL.into_iter().find(under).unwrap_or(Naming::TEXT);
+        let wanted: Vec<_> = (0..config.num_hidden_layers)
+            .map(|layer| Projection::ALL.map(|projection| halves(config, naming, layer, projection, r)))
+            .collect();
+        let mut unmatched = present;
+        for (name, _) in wanted.iter().flatten().flatten() {
+            unmatched.remove(name);
+        }
+        if let Some(name) = unmatched.pop_first() {
+            return Err(WeightsError::UnmatchedTensor { path, name });
+        }
+
+        let read = |(name, shape): &(String, Vec<usize>)| {
+            file.check(name, shape)?;
+            let mut values = vec![0.0; shape.iter().product()];
+            file.read(name, 0, &mut values).map(|()| values)
+        };
+        let mut layers = vec![<[LoraPair; 7]>::default(); wanted.len()];
+        for (pair, [a, b]) in layers.iter_mut().flatten().zip(wanted.iter().flatten()) {
+            *pair = LoraPair { a: read(a)?, b: read(b)? };
+        }
+        Ok(Self { r, alpha: peft.lora_alpha, dropout: peft.lora_dropout, layers })
+    }
+
+    fn peft_config(&self, config: &ModelConfig, base_model_id: &str) -> Value {
+        let modules = Projection::ALL.map(|p| p.module().rsplit('.').next().unwrap_or_default());
+        // Bare module names would match the vision tower too.
+        let target_modules = match config.multimodal {
+            true => json!(format!(r".*language_model\..*\.({})", modules.join("|"))),
+            false => json!(modules),
+        };
+        // Through text, so that 0.05 is not written as 0.05000000074505806, nor 32 as 32.0.
+        let number = |value: f32| value.to_string().parse::<Value>().unwrap_or_default();
+        json!({
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": base_model_id,
+            "r": self.r,
+            "lora_alpha": number(self.alpha),
+            "lora_dropout": number(self.dropout),
+            "target_modules": target_modules,
+            "bias": "none",
+            "inference_mode": true,
+        })
+    }
+}
+
+/// The names and shapes of a projection's A and B.
+fn halves(
+    config: &ModelConfig,
+    naming: Naming,
+    layer: usize,
+    projection: Projection,
+    r: usize,
+) -> [(String, Vec<usize>); 2] {
+    let (outputs, inputs) = config.projection_shape(projection);
+    let module = format!("base_model.model.{}layers.{layer}.{}", naming.body, projection.module());
+    [
+        (format!("{module}.lora_A.weight"), vec![r, inputs]),
+        (format!("{module}.lora_B.weight"), vec![outputs, r]),
+    ]
+}
+
+fn check_version(file: &TensorFile, path: &Path) -> Result<()> {
+    // PEFT's own files have none.
+    match file.metadata(VERSION_KEY).map(str::parse) {
+        None | Some(Ok(..=VERSION)) => Ok(()),
+        Some(Ok(found)) => {
+            Err(WeightsError::NewerVersion { path: path.to_owned(), found, supported: VERSION })
+        }
+        Some(Err(_)) => Err(WeightsError::invalid(path, format!("{VERSION_KEY} is not a number"))),
+    }
+}
+
+fn read_peft_config(path: &Path) -> Result<PeftConfig> {
+    let unsupported = |feature: String| WeightsError::Unsupported {
+        path: path.to_owned(),
+        feature,
+        advice: "use a plain LoRA adapter, or merge this one with PEFT first",
+    };
+    let peft: PeftConfig = read_json(path)?;
+    if peft.peft_type != "LORA" {
+        return Err(unsupported(format!("peft_type {:?}", peft.peft_type)));
+    }
+    if peft.r == 0 || !peft.lora_alpha.is_finite() || !(0.0..1.0).contains(&peft.lora_dropout) {
+        let problem = "r must be at least 1, lora_alpha finite, and lora_dropout from 0 to below 1";
+        return Err(WeightsError::invalid(path, problem));
+    }
+    for (key, value) in &peft.options {
+        let is_set = ![Value::Null, json!(false), json!({})].contains(value);
+        // PiSSA, OLoRA and their kin move part of the base into the adapter.
+        let changed_base = key == "init_lora_weights"
+            && value.as_str().is_some_and(|method| !["gaussian", "eva", "orthogonal"].contains(&method));
+        if changed_base || (is_set && CHANGES_MEANING.contains(&key.as_str())) {
+            return Err(unsupported(format!("{key} = {value}")));
+        }
+    }
+    Ok(peft)
+}

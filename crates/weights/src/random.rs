@@ -1,0 +1,41 @@
+//! Seeded weights that are a pure function of their place, so any block can be made alone, on any thread.
+
+use crate::{Family, ModelConfig, Weight};
+
+/// Fills `out` with a tensor's stored values from its element `first` on. All are exact in bf16.
+///
+/// A matrix has variance `1 / columns`, which keeps activations, logits and gradients near unit size at any
+/// width. Norms vary around their identity, so that a norm in the wrong place shows.
+pub(crate) fn fill(config: &ModelConfig, seed: u64, weight: Weight, first: usize, out: &mut [f32]) {
+    let (mean, deviation) = match (weight.is_norm(), config.family) {
+        (true, Family::Gemma3) => (0.0, 0.1),
+        (true, Family::Llama) => (1.0, 0.1),
+        (false, _) => (0.0, (weight.shape(config).1 as f32).sqrt().recip()),
+    };
+    let tensor = match weight {
+        Weight::Embedding => 0,
+        Weight::Head => 1,
+        Weight::FinalNorm => 2,
+        Weight::Norm(layer, norm) => 16 * layer + 3 + norm as usize,
+        Weight::Projection(layer, projection) => 16 * layer + 9 + projection as usize,
+    };
+    let stream = mix(mix(seed) ^ tensor as u64);
+    for (index, value) in (first as u64..).zip(out) {
+        let drawn = mean + deviation * bell(mix(stream.wrapping_add(index)));
+        *value = f32::from_bits(drawn.to_bits() & 0xffff_0000);
+    }
+}
+
+/// SplitMix64's output for the state `n`.
+fn mix(n: u64) -> u64 {
+    let z = n.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    z ^ (z >> 31)
+}
+
+/// The sum of three uniform numbers in (-1, 1): close to normal, with variance 1.
+fn bell(bits: u64) -> f32 {
+    let uniform = |shift: u32| i32::from((bits >> shift) as i16);
+    (uniform(0) + uniform(16) + uniform(32)) as f32 / 32768.0
+}
