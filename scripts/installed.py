@@ -1,0 +1,14 @@
+"""Where scripts/install-peers puts things, for the Python scripts beside it."""
+
+import os
+import subprocess
+from pathlib import Path
+
+SCRIPTS = Path(__file__).resolve().parent
+
+
+def peer(relative: str) -> Path:
+    """The path of an installed file, after installing whatever is missing."""
+    if subprocess.run([SCRIPTS / "install-peers"], check=False).returncode:
+        raise SystemExit(1)
+    return Path(os.environ.get("TUNE_PEERS") or Path.home() / ".cache/tooltune-peers").resolve() / relative
