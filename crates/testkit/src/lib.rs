@@ -1,1 +1,15 @@
-//! testkit
+//! What the tests of all crates share: the peers that `scripts/install-peers` installs, tiny models saved by
+//! transformers, and servers on loopback. Everything here panics, saying what to do, when something is missing.
+
+mod hub;
+mod llama_server;
+mod ollama;
+mod peers;
+mod server;
+mod tiny;
+
+pub use hub::StandInHub;
+pub use llama_server::LlamaServer;
+pub use ollama::Ollama;
+pub use peers::{gemma_tokenizer, peer, python, repository, shared_data, smollm2, stdout_of};
+pub use tiny::{Tiny, tiny_model};

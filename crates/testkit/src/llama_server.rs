@@ -1,0 +1,34 @@
+//! llama.cpp's server, with one model.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::peers::peer;
+use crate::server::Server;
+
+/// Stops when dropped.
+pub struct LlamaServer(Server);
+
+impl LlamaServer {
+    pub fn start(gguf: &Path) -> Self {
+        Self(Server::start(&peer("llama.cpp/bin/llama-server"), "/health", |command, address, _| {
+            command.arg("--model").arg(gguf);
+            command.args(["--host", &address.ip().to_string(), "--port", &address.port().to_string()]);
+            // One thread, since tests run side by side and ggml's threads spin while they wait.
+            command.args(["--ctx-size", "4096", "--parallel", "1", "--threads", "1", "--offline"]);
+        }))
+    }
+
+    /// The answer to a request, which must succeed.
+    pub fn post(&self, path: &str, body: &Value) -> Value {
+        self.0.post(path, body)
+    }
+
+    /// The ids of a prompt as the model gets them: control tokens are read, and BOS is added if the file
+    /// asks for it.
+    pub fn tokenize(&self, prompt: &str) -> Vec<u32> {
+        let request = json!({"content": prompt, "add_special": true, "parse_special": true});
+        serde_json::from_value(self.post("/tokenize", &request)["tokens"].take()).unwrap()
+    }
+}

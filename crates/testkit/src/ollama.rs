@@ -1,0 +1,89 @@
+//! A private Ollama server with no models.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::peers::{peer, stdout_of};
+use crate::server::Server;
+
+const PROGRAM: &str = "ollama/bin/ollama";
+
+/// Stops, and deletes its models, when dropped.
+pub struct Ollama(Server);
+
+impl Ollama {
+    pub fn start() -> Self {
+        Self(Server::start(&peer(PROGRAM), "/api/version", |command, address, scratch| {
+            command
+                .arg("serve")
+                .env("OLLAMA_HOST", address.to_string())
+                .env("OLLAMA_MODELS", scratch.join("models"))
+                .env("OLLAMA_NO_CLOUD", "1")
+                .env("OLLAMA_DEBUG", "2");
+        }))
+    }
+
+    /// What a client's `OLLAMA_HOST` must be.
+    pub fn address(&self) -> SocketAddr {
+        self.0.address
+    }
+
+    /// Runs `ollama create NAME -f MODELFILE`.
+    pub fn create(&self, name: &str, modelfile: &Path) {
+        stdout_of(
+            Command::new(peer(PROGRAM))
+                .args(["create", name, "-f"])
+                .arg(modelfile)
+                .env("OLLAMA_HOST", self.address().to_string())
+                .env("HOME", self.0.scratch()),
+        );
+    }
+
+    /// The answer to a request, which must succeed and must say `"stream": false` where Ollama would stream.
+    pub fn post(&self, path: &str, body: &Value) -> Value {
+        self.0.post(path, body)
+    }
+
+    /// As [`Self::post`], but a refusal is returned, as its body.
+    pub fn try_post(&self, path: &str, body: &Value) -> Result<Value, String> {
+        self.0.try_post(path, body)
+    }
+
+    /// The prompt that `/api/chat` would give the model, without the BOS that the tokenizer adds.
+    pub fn render(&self, model: &str, messages: &Value, tools: &Value) -> String {
+        let request = json!({
+            "model": model, "messages": messages, "tools": tools, "stream": false, "_debug_render_only": true
+        });
+        let answer = self.post("/api/chat", &request);
+        let prompt = answer["_debug_info"]["rendered_template"].as_str();
+        prompt.unwrap_or_else(|| panic!("Ollama rendered no prompt: {answer}")).to_owned()
+    }
+
+    /// All that the server has logged. For Gemma models that includes the ids of each prompt.
+    pub fn log(&self) -> String {
+        self.0.log()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpStream;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs peers"]
+    fn starts_with_no_models_and_leaves_nothing_behind() {
+        let ollama = Ollama::start();
+        let (address, scratch) = (ollama.address(), ollama.0.scratch().to_owned());
+        let refusal = ollama.try_post("/api/show", &json!({"model": "absent"})).unwrap_err();
+        assert!(refusal.contains("not found"), "{refusal}");
+
+        drop(ollama);
+        assert!(TcpStream::connect(address).is_err());
+        assert!(!scratch.exists());
+    }
+}

@@ -1,0 +1,65 @@
+//! Where `scripts/install-peers` puts things, and the Python that it installs.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The root of the checkout.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the crate lies in crates/")
+}
+
+pub(crate) fn peers_root() -> PathBuf {
+    env::var_os("TUNE_PEERS").map(PathBuf::from).unwrap_or_else(|| {
+        env::home_dir().expect("neither TUNE_PEERS nor HOME is set").join(".cache/tooltune-peers")
+    })
+}
+
+/// An installed file or folder, such as `llama.cpp/bin/llama-quantize`.
+pub fn peer(relative: &str) -> PathBuf {
+    let path = peers_root().join(relative);
+    assert!(path.exists(), "{} is missing: run scripts/install-peers", path.display());
+    path
+}
+
+/// The folder of HuggingFaceTB/SmolLM2-135M-Instruct.
+pub fn smollm2() -> PathBuf {
+    peer("smollm2")
+}
+
+/// The path of Gemma 3's real `tokenizer.json`.
+pub fn gemma_tokenizer() -> PathBuf {
+    peer("gemma-tokenizer/tokenizer.json")
+}
+
+/// The folder of real tool-calling data that `TUNE_TEST_DATA` names.
+pub fn shared_data() -> PathBuf {
+    let folder =
+        PathBuf::from(env::var_os("TUNE_TEST_DATA").expect("set TUNE_TEST_DATA: see docs/testing.md"));
+    assert!(folder.is_dir(), "TUNE_TEST_DATA names {}, which is not a folder", folder.display());
+    folder
+}
+
+/// Runs `scripts/peers/SCRIPT` in the peers' Python, offline, and returns its standard output.
+pub fn python(script: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+    stdout_of(
+        Command::new(peer("python/bin/python"))
+            .arg(repository().join("scripts/peers").join(script))
+            .args(args)
+            .env("HF_HUB_OFFLINE", "1")
+            .env("PYTHONUTF8", "1")
+            // Tests run side by side, and OpenMP's threads spin when they outnumber the cores.
+            .env("OMP_NUM_THREADS", "1")
+            .env("MKL_NUM_THREADS", "1"),
+    )
+}
+
+/// Runs a command to its end and returns its standard output. Panics with all that it printed if it fails.
+pub fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} ended with {}\n{stdout}\n{stderr}", output.status);
+    stdout.into_owned()
+}
