@@ -1,1 +1,17 @@
-//! chat
+//! Conversations with tools, and the prompt formats that spell them.
+//!
+//! A model must be served the prompt that it was trained on, so each format renders a
+//! [`Conversation`] twice: here for training, and as a Go template that makes Ollama write the same bytes.
+
+mod conversation;
+mod format;
+mod json;
+mod schema;
+mod turns;
+
+pub use conversation::{Call, Conversation, Message, Reply};
+pub use format::{Format, Rendered};
+pub use schema::{SchemaError, Tool};
+
+/// Raised whenever a conversation renders to other bytes, so that stored renderings are not reused.
+pub const RENDERER_VERSION: u32 = 1;

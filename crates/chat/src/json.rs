@@ -1,0 +1,83 @@
+//! JSON spelled as it reaches the model through Ollama, whose server is written in Go.
+
+use serde_json::{Map, Number, Value};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Style {
+    /// Go's `json.Marshal`: compact, with HTML escapes and every number a float64. Keys stay in their order.
+    Go,
+    /// What the model learns to write: spaced, with no needless escapes and whole numbers exact.
+    /// Keys are sorted, because that is how Ollama hands a past call to a template.
+    Call,
+}
+
+pub(crate) fn write(out: &mut String, value: &Value, style: Style) {
+    match value {
+        Value::Null | Value::Bool(_) => out.push_str(&value.to_string()),
+        Value::Number(number) => write_number(out, number, style),
+        Value::String(text) => write_string(out, text, style),
+        Value::Object(object) => write_object(out, object, style),
+        Value::Array(items) => {
+            out.push('[');
+            for (index, item) in items.iter().enumerate() {
+                if index > 0 {
+                    write_separator(out, ',', style);
+                }
+                write(out, item, style);
+            }
+            out.push(']');
+        }
+    }
+}
+
+pub(crate) fn write_object(out: &mut String, object: &Map<String, Value>, style: Style) {
+    let mut entries: Vec<_> = object.iter().collect();
+    if style == Style::Call {
+        entries.sort_by_key(|&(key, _)| key);
+    }
+    out.push('{');
+    for (index, (key, value)) in entries.into_iter().enumerate() {
+        if index > 0 {
+            write_separator(out, ',', style);
+        }
+        write_string(out, key, style);
+        write_separator(out, ':', style);
+        write(out, value, style);
+    }
+    out.push('}');
+}
+
+pub(crate) fn write_string(out: &mut String, text: &str, style: Style) {
+    for character in Value::from(text).to_string().chars() {
+        if style == Style::Go && matches!(character, '<' | '>' | '&' | '\u{2028}' | '\u{2029}') {
+            out.push_str(&format!("\\u{:04x}", u32::from(character)));
+        } else {
+            out.push(character);
+        }
+    }
+}
+
+fn write_separator(out: &mut String, separator: char, style: Style) {
+    out.push(separator);
+    if style == Style::Call {
+        out.push(' ');
+    }
+}
+
+fn write_number(out: &mut String, number: &Number, style: Style) {
+    match number.as_f64() {
+        Some(float) if style == Style::Go || number.is_f64() => out.push_str(&go_float(float)),
+        _ => out.push_str(&number.to_string()),
+    }
+}
+
+/// The digits come from serde_json, which breaks ties between shortest spellings as Go does.
+fn go_float(float: f64) -> String {
+    let shortest = Value::from(float).to_string();
+    match shortest.split_once('e') {
+        None => shortest.strip_suffix(".0").unwrap_or(&shortest).to_owned(),
+        Some(_) if (1e-6..1e21).contains(&float.abs()) => float.to_string(),
+        Some((digits, exponent)) if exponent.starts_with(['-', '+']) => format!("{digits}e{exponent}"),
+        Some((digits, exponent)) => format!("{digits}e+{exponent}"),
+    }
+}
