@@ -101,7 +101,8 @@ impl Checkpoint {
         self.read(weight, first_row * weight.shape(&self.config).1, out)
     }
 
-    fn gain(&self, weight: Weight) -> Result<Vec<f32>> {
+    /// [`Self::norm`] or [`Self::final_norm`], by its tensor.
+    pub fn gain(&self, weight: Weight) -> Result<Vec<f32>> {
         let mut gain = vec![0.0; weight.shape(&self.config).1];
         self.read(weight, 0, &mut gain)?;
         if self.config.family == Family::Gemma3 {

@@ -12,13 +12,20 @@ use crate::{Result, WeightsError};
 /// The largest real file of this kind, Gemma's `tokenizer.json`, has 33 MB.
 const MAX_JSON_BYTES: u64 = 256 << 20;
 
-/// Parses one of a model folder's JSON files.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    if fs::metadata(path).map_err(WeightsError::reading(path))?.len() > MAX_JSON_BYTES {
-        return Err(WeightsError::invalid(path, format!("it is over {} MiB", MAX_JSON_BYTES >> 20)));
+const PENDING_SUFFIX: &str = ".partial";
+
+/// Reads UTF-8 text, less any byte-order mark.
+pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+    if fs::metadata(path).map_err(WeightsError::reading(path))?.len() > max_bytes {
+        return Err(WeightsError::invalid(path, format!("it is over the limit of {} MiB", max_bytes >> 20)));
     }
     let text = fs::read_to_string(path).map_err(WeightsError::reading(path))?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|e| WeightsError::invalid(path, e))
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+/// Parses one of a model folder's JSON files.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&read_text(path, MAX_JSON_BYTES)?).map_err(|e| WeightsError::invalid(path, e))
 }
 
 /// Replaces `path` with `bytes` in one step.
@@ -45,10 +52,26 @@ impl PendingFile {
         fs::create_dir_all(dir).map_err(WeightsError::writing(dir))?;
         // Opened here because `tempfile` would make it private to its owner, and servers run as other users.
         let file = tempfile::Builder::new()
-            .suffix(".partial")
+            .prefix(&pending_prefix(path))
+            .suffix(PENDING_SUFFIX)
             .make_in(dir, |temporary| File::create_new(temporary))
             .map_err(WeightsError::writing(path))?;
+        // Marks it as in use. Where a file system has no locks, `remove_abandoned` cannot take one either.
+        let _ = file.as_file().try_lock();
         Ok(Self { file, path: path.to_owned() })
+    }
+
+    /// Deletes what killed writers of `path` left behind, as far as it can. That may be many gigabytes.
+    pub fn remove_abandoned(path: &Path) {
+        let prefix = pending_prefix(path);
+        for entry in fs::read_dir(folder_of(path)).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let pending =
+                name.to_str().is_some_and(|n| n.starts_with(&prefix) && n.ends_with(PENDING_SUFFIX));
+            if pending && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -68,4 +91,8 @@ impl PendingFile {
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn pending_prefix(path: &Path) -> String {
+    format!(".{}.", path.file_name().unwrap_or_default().display())
 }

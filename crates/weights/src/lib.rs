@@ -19,7 +19,7 @@ pub use adapter::{Adapter, LoraPair};
 pub use checkpoint::{Base, Bf16Matrix, Checkpoint, Matrix};
 pub use config::{Family, ModelConfig, Rope, RopeScaling, SHAPES};
 pub use error::{Result, WeightsError};
-pub use files::{PendingFile, read_json, write_file};
+pub use files::{PendingFile, read_json, read_text, write_file};
 pub use names::{Norm, Projection, Weight};
 pub use nf4::{NF4_BLOCK, NF4_LEVELS, NF4_NESTED_BLOCK, Nf4Matrix, nested_levels};
 pub use shards::shard_files;

@@ -1,0 +1,195 @@
+//! A GGUF vocabulary from `tokenizer.json` alone, such that servers give the ids that training saw.
+
+mod file;
+mod scheme;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use tooltune_chat::Format;
+use tooltune_weights::{Family, ModelConfig, read_json};
+
+use self::file::{AddedToken, TokenizerFile};
+use self::scheme::Scheme;
+use crate::gguf::Metadata;
+use crate::{ExportError, Result};
+
+/// For a piece that no merge makes: below minus any merge's rank.
+const UNMERGED_SCORE: f32 = -1e9;
+
+/// llama.cpp's token types.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Normal = 1,
+    Unknown = 2,
+    /// Matched whole in a prompt, and hidden in output.
+    Control = 3,
+    /// Matched whole in a prompt.
+    UserDefined = 4,
+    Unused = 5,
+    Byte = 6,
+}
+
+/// Adds the `tokenizer.ggml` keys.
+pub(crate) fn describe(path: &Path, config: &ModelConfig, format: Format, out: &mut Metadata) -> Result<()> {
+    let file: TokenizerFile = read_json(path)?;
+    Vocabulary::new(&file, config, format)
+        .and_then(|vocabulary| vocabulary.describe(out))
+        .map_err(|reason| ExportError::Unservable { path: path.to_owned(), reason })
+}
+
+struct Vocabulary<'a> {
+    file: &'a TokenizerFile,
+    config: &'a ModelConfig,
+    format: Format,
+    scheme: Scheme,
+    added: HashMap<&'a str, &'a AddedToken>,
+    /// One for each row of the embedding, as llama.cpp demands; `None` where the tokenizer has no such id.
+    tokens: Vec<Option<&'a str>>,
+}
+
+impl<'a> Vocabulary<'a> {
+    fn new(file: &'a TokenizerFile, config: &'a ModelConfig, format: Format) -> Result<Self, String> {
+        let added: HashMap<_, _> = file.added_tokens.iter().map(|token| (&*token.content, token)).collect();
+        let scheme = Scheme::of(file, added.contains_key(format.turn_markers()[0]))?;
+        if config.family == Family::Gemma3 && scheme != (Scheme::SentencePiece { space_prefix: false }) {
+            return Err("Ollama runs Gemma 3 only with a tokenizer of Gemma's own kind".to_owned());
+        }
+        let mut vocabulary = Self { file, config, format, scheme, added, tokens: Vec::new() };
+        vocabulary.tokens = vocabulary.tokens_by_id()?;
+        vocabulary.check_markers()?;
+        Ok(vocabulary)
+    }
+
+    fn tokens_by_id(&self) -> Result<Vec<Option<&'a str>>, String> {
+        let (pieces, rows) = (&self.file.model.vocab.0, self.config.vocab_size);
+        let added = self.file.added_tokens.iter().map(|token| (&token.content, &token.id));
+        let mut tokens = vec![None; rows];
+        for (text, &id) in pieces.iter().chain(added) {
+            if self.id_of(text) != Some(id) || pieces.get(text).is_some_and(|&other| other != id) {
+                return Err(format!("the token {text:?} has two ids"));
+            }
+            match tokens.get_mut(id as usize) {
+                Some(Some(other)) if other != text => {
+                    return Err(format!("the tokens {other:?} and {text:?} share the id {id}"));
+                }
+                Some(slot) => *slot = Some(text.as_str()),
+                // Such as Gemma's image token, which the text-only models have no row for.
+                None if !pieces.contains_key(text) && !self.is_control(text) => {}
+                None => {
+                    return Err(format!("{text:?} has the id {id}, but the embedding has only {rows} rows"));
+                }
+            }
+        }
+        Ok(tokens)
+    }
+
+    fn check_markers(&self) -> Result<(), String> {
+        let prefixed = self.scheme == Scheme::SentencePiece { space_prefix: true };
+        for token in self.format.turn_markers().iter().filter_map(|marker| self.added.get(marker)) {
+            if token.lstrip || token.rstrip || token.single_word || (token.normalized && prefixed) {
+                return Err(format!(
+                    "servers match {:?} exactly as it is spelled, but the file sets lstrip, rstrip, \
+                     single_word or normalized on it",
+                    token.content
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn describe(&self, out: &mut Metadata) -> Result<(), String> {
+        let filler: Vec<String> = (0..self.tokens.len())
+            .filter(|&id| self.tokens[id].is_none())
+            .map(|id| format!("[PAD{id}]"))
+            .collect();
+        let mut filler = filler.iter().map(String::as_str);
+        let texts: Vec<&str> =
+            self.tokens.iter().filter_map(|token| token.or_else(|| filler.next())).collect();
+        let kinds = self.tokens.iter().map(|token| token.map_or(Kind::Unused, |text| self.kind(text)) as i32);
+        out.put("tokenizer.ggml.tokens", texts);
+        out.put("tokenizer.ggml.token_type", kinds.collect::<Vec<_>>());
+
+        match self.scheme {
+            Scheme::SentencePiece { space_prefix } => {
+                out.put("tokenizer.ggml.model", "llama");
+                out.put("tokenizer.ggml.pre", "default");
+                out.put("tokenizer.ggml.scores", self.scores());
+                out.put("tokenizer.ggml.add_space_prefix", space_prefix);
+            }
+            Scheme::ByteLevel { pre } => {
+                let merges: Vec<String> =
+                    self.file.model.merges.iter().map(|merge| merge.halves().join(" ")).collect();
+                out.put("tokenizer.ggml.model", "gpt2");
+                out.put("tokenizer.ggml.pre", pre);
+                out.put("tokenizer.ggml.merges", merges.iter().map(String::as_str).collect::<Vec<_>>());
+            }
+        }
+        self.describe_special_ids(out)
+    }
+
+    fn describe_special_ids(&self, out: &mut Metadata) -> Result<(), String> {
+        let exists = |id: &u32| self.tokens.get(*id as usize).is_some_and(Option::is_some);
+        let added_bos = match self.format.bos_token().or(self.file.leading_token()?) {
+            Some(bos) => Some(self.id_of(bos).filter(exists).ok_or(format!("the token {bos} is missing"))?),
+            None => None,
+        };
+        // A marker that is no token, as ChatML's are not in Llama 3, is left to the Modelfile's stop text.
+        let stop = self.format.stop_tokens().iter().find_map(|stop| Some(self.added.get(stop)?.id));
+        let mut ends: Vec<u32> = self.config.eos_token_ids.iter().copied().filter(exists).collect();
+        ends.extend(stop.filter(|stop| !ends.contains(stop)));
+        let eos = *ends.first().ok_or("it has no token for the eos_token_id in config.json")?;
+
+        for (role, id) in [
+            ("bos", added_bos.or(self.config.bos_token_id.filter(exists))),
+            ("eos", Some(eos)),
+            ("eot", stop),
+            ("unknown", self.file.model.unk_token.as_deref().and_then(|unknown| self.id_of(unknown))),
+            ("padding", self.added.get("<pad>").map(|token| token.id)),
+        ] {
+            if let Some(id) = id.filter(exists) {
+                out.put(&format!("tokenizer.ggml.{role}_token_id"), id);
+            }
+        }
+        // Ollama's own engine reads this list where llama.cpp reads `eot_token_id`.
+        out.put("tokenizer.ggml.eos_token_ids", ends.iter().map(|&id| id as i32).collect::<Vec<_>>());
+        out.put("tokenizer.ggml.add_bos_token", added_bos.is_some());
+        out.put("tokenizer.ggml.add_eos_token", false);
+        Ok(())
+    }
+
+    fn kind(&self, text: &str) -> Kind {
+        let sentence_piece = matches!(self.scheme, Scheme::SentencePiece { .. });
+        match self.added.get(text) {
+            _ if self.is_control(text) && self.added.contains_key(text) => Kind::Control,
+            _ if sentence_piece && self.file.model.unk_token.as_deref() == Some(text) => Kind::Unknown,
+            _ if sentence_piece && scheme::is_byte_token(text) => Kind::Byte,
+            Some(token) if token.special => Kind::Control,
+            // Gemma lists runs of blanks as added tokens, yet spaces reach them only through merges.
+            Some(_) if sentence_piece && text.chars().all(|c| matches!(c, '▁' | '\n' | '\t')) => {
+                Kind::Normal
+            }
+            Some(_) => Kind::UserDefined,
+            None => Kind::Normal,
+        }
+    }
+
+    /// Servers join the pair that makes the best-scored piece, so minus a merge's rank replays the merges.
+    fn scores(&self) -> Vec<f32> {
+        let mut scores = vec![UNMERGED_SCORE; self.tokens.len()];
+        for (rank, merge) in self.file.model.merges.iter().enumerate().rev() {
+            if let Some(&id) = self.file.model.vocab.0.get(&merge.halves().concat()) {
+                scores[id as usize] = -(rank as f32);
+            }
+        }
+        scores
+    }
+
+    fn is_control(&self, text: &str) -> bool {
+        self.format.control_tokens().contains(&text)
+    }
+
+    fn id_of(&self, text: &str) -> Option<u32> {
+        self.added.get(text).map(|token| token.id).or_else(|| self.file.model.vocab.0.get(text).copied())
+    }
+}
