@@ -55,12 +55,17 @@ impl StandInHub {
 
     /// Commits the files of a folder to a model's `main`, and returns the commit.
     pub fn add_model(&self, id: &str, dir: &Path) -> String {
-        self.commit(format!("models/{id}"), dir)
+        self.commit(format!("models/{id}"), None, dir)
     }
 
     /// Commits the files of a folder to a data set's `main`, and returns the commit.
     pub fn add_dataset(&self, id: &str, dir: &Path) -> String {
-        self.commit(format!("datasets/{id}"), dir)
+        self.commit(format!("datasets/{id}"), None, dir)
+    }
+
+    /// As [`StandInHub::add_dataset`], under the hash of a real commit.
+    pub fn add_dataset_at(&self, id: &str, commit: &str, dir: &Path) {
+        self.commit(format!("datasets/{id}"), Some(commit), dir);
     }
 
     /// From now on the repository's files need this token. Its list of files stays public.
@@ -78,10 +83,10 @@ impl StandInHub {
         std::mem::take(&mut self.state.lock().unwrap().requests)
     }
 
-    fn commit(&self, key: String, dir: &Path) -> String {
+    fn commit(&self, key: String, hash: Option<&str>, dir: &Path) -> String {
         let mut files = Files::new();
         read_tree(dir, "", &mut files);
-        let commit = digest(&files);
+        let commit = hash.map_or_else(|| digest(&files), str::to_owned);
         self.state.lock().unwrap().repos.entry(key).or_default().push((commit.clone(), files));
         commit
     }
