@@ -168,7 +168,11 @@ fn quantize_scales(scales: &mut [f32], offset: f32, codes: &mut [u8]) -> f32 {
     let absmax = largest_magnitude(scales);
     let inverse = absmax.max(MIN_DIVISOR).recip();
     for (code, scale) in codes.iter_mut().zip(scales) {
-        *code = MIDPOINTS.partition_point(|&midpoint| midpoint < *scale * inverse) as u8;
+        // bitsandbytes on the CPU first snaps to a grid of 16 bits, which moves one code in 400 to its
+        // neighbour at no cost in accuracy. Doing the same makes the two agree to the bit.
+        let step = ((*scale * inverse + 1.0) * 0.5 * 65_535.0 + 0.5) as u16;
+        let snapped = 2.0 * f32::from(step) / 65_535.0 - 1.0;
+        *code = MIDPOINTS.partition_point(|&midpoint| midpoint < snapped) as u8;
     }
     absmax
 }
