@@ -1,1 +1,99 @@
-//! ops
+//! The few coarse operations that a model is made of.
+//!
+//! Each is differentiable under burn's autodiff, and exists once for each [`Engine`]. Activations are
+//! `[tokens, width]` tensors: a row of the batch is a forest of tokens, described by a [`Layout`].
+
+mod autodiff;
+mod cpu;
+mod dropout;
+mod frozen;
+mod layout;
+mod reference;
+mod spec;
+#[cfg(test)]
+mod tests;
+
+use std::{ops::Deref, sync::Arc};
+
+use burn::tensor::{Device, Tensor};
+
+pub use dropout::{Dropout, mix};
+pub use frozen::{Frozen, Nf4};
+pub use layout::Layout;
+pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotation};
+
+/// What a device must be able to do. Frozen matrices and norm weights get no gradient.
+pub trait Ops: Send + Sync {
+    /// Names the device and its kernels, for people.
+    fn name(&self) -> String;
+
+    fn device(&self) -> Device;
+
+    /// The rows `ids` of `table`, times `scale`.
+    fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2>;
+
+    /// `x Wᵀ + scale (dropout(x) Aᵀ) Bᵀ` for each of `projections`, side by side.
+    fn linear(&self, x: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2>;
+
+    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Tensor<2>;
+
+    fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2>;
+
+    /// Rotates each query and key head of `qkv`, after its norm if there are any. Values pass through.
+    fn rope(&self, qkv: Tensor<2>, heads: Heads, norms: Option<&[Norm; 2]>, rotation: &Rotation)
+    -> Tensor<2>;
+
+    /// Each query's weighted sum over the values that `layout` and `window` let it see.
+    fn attention(
+        &self,
+        qkv: Tensor<2>,
+        heads: Heads,
+        layout: &Layout,
+        window: Option<usize>,
+        scale: f32,
+    ) -> Tensor<2>;
+
+    /// `activation(gate) * up`, where the gate is the left half of the input.
+    fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Tensor<2>;
+
+    /// The given rows of `x`. They may repeat, and then their gradients add.
+    fn select(&self, x: Tensor<2>, rows: &[u32]) -> Tensor<2>;
+
+    /// The cross entropy of `hidden headᵀ` against one target a row, summed to `[1, 1]`.
+    fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2>;
+
+    /// The Euclidean norm of all of `tensors` as one vector.
+    fn global_norm(&self, tensors: &[Tensor<2>]) -> f32;
+
+    fn adamw(
+        &self,
+        step: &AdamW,
+        weights: &mut [Tensor<2>],
+        gradients: &[Tensor<2>],
+        moments: &mut [Moments],
+    );
+}
+
+/// A shared handle to one implementation of [`Ops`].
+#[derive(Clone)]
+pub struct Engine(Arc<dyn Ops>);
+
+impl Engine {
+    /// Threaded kernels, in the widest vector instructions that this processor has.
+    pub fn cpu(precision: Precision) -> Self {
+        Self(Arc::new(cpu::Cpu::new(cpu::Isa::best(), precision)))
+    }
+
+    /// Plain burn operations in f32: slow, and what the other engines are held to.
+    pub fn reference() -> Self {
+        Self(Arc::new(reference::Reference))
+    }
+}
+
+impl Deref for Engine {
+    type Target = dyn Ops;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}

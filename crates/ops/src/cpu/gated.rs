@@ -1,0 +1,57 @@
+//! The MLP's gated activation.
+//!
+//! Both activations are `g sigmoid(c₁ g + c₃ g³)`, since `(1 + tanh z) / 2 = sigmoid 2z`.
+
+use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
+
+use burn::tensor::Tensor;
+
+use super::{Cpu, host::Host, isa::vectorized, math};
+use crate::Activation;
+
+impl Cpu {
+    pub(super) fn gate(self, input: Tensor<2>, activation: Activation) -> Tensor<2> {
+        let coefficients = match activation {
+            Activation::Silu => [1.0, 0.0],
+            Activation::GeluTanh => [1.0, 0.044715].map(|c| c * SQRT_2 * FRAC_2_SQRT_PI),
+        };
+        let x = Host::of(&input);
+        let y = Host::from_rows([x.rows, x.cols / 2], 0, |_, row, y| {
+            forward(self.isa, coefficients, x.row(row), y)
+        });
+        y.record([input], || {
+            let (shape, saved) = (x.shape(), self.save(&x));
+            move |dy| {
+                [Some(Host::from_rows(shape, shape[1], |x, row, dx| {
+                    saved.read(row, 0, x);
+                    backward(self.isa, coefficients, x, dy.row(row), dx);
+                }))]
+            }
+        })
+    }
+}
+
+#[inline(always)]
+fn sigmoid([linear, cubic]: [f32; 2], g: f32) -> f32 {
+    1.0 / (1.0 + math::exp(-g * (linear + cubic * g * g)))
+}
+
+vectorized! {
+    fn forward(coefficients: [f32; 2], gate_up: &[f32], y: &mut [f32]) {
+        let (gate, up) = gate_up.split_at(y.len());
+        for ((y, &g), up) in y.iter_mut().zip(gate).zip(up) {
+            *y = g * sigmoid(coefficients, g) * up;
+        }
+    }
+
+    fn backward(coefficients: [f32; 2], gate_up: &[f32], dy: &[f32], dx: &mut [f32]) {
+        let [linear, cubic] = coefficients;
+        let (gate, up) = gate_up.split_at(dy.len());
+        let (d_gate, d_up) = dx.split_at_mut(dy.len());
+        for ((((d_gate, d_up), &g), up), dy) in d_gate.iter_mut().zip(d_up).zip(gate).zip(up).zip(dy) {
+            let s = sigmoid(coefficients, g);
+            *d_gate = dy * up * (s + g * s * (1.0 - s) * (linear + 3.0 * cubic * g * g));
+            *d_up = dy * g * s;
+        }
+    }
+}

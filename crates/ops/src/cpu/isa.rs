@@ -1,0 +1,110 @@
+//! The vector instructions that kernels are compiled for, chosen at run time.
+
+/// An instruction set that this processor has: only [`Isa::available`] makes one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Isa(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Level {
+    /// Plain Rust, which the compiler turns into SSE2 or NEON.
+    Portable,
+    /// The tile shape and arithmetic of `Avx512Bf16` in plain Rust, so that any machine tests the code
+    /// around those instructions.
+    #[cfg(test)]
+    EmulatedAvx512Bf16,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+    #[cfg(target_arch = "x86_64")]
+    Avx512Bf16,
+}
+
+impl Isa {
+    /// Slowest first.
+    pub(crate) fn available() -> Vec<Self> {
+        let levels = [
+            #[cfg(test)]
+            (Level::EmulatedAvx512Bf16, true),
+            (Level::Portable, true),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx2, is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx512, is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw")),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx512Bf16, is_x86_feature_detected!("avx512bf16")),
+        ];
+        // Each level uses the instructions of those before it.
+        levels.into_iter().map_while(|(level, present)| present.then_some(Self(level))).collect()
+    }
+
+    pub(crate) fn best() -> Self {
+        Self::available().pop().unwrap_or(Self(Level::Portable))
+    }
+
+    pub(super) fn level(self) -> Level {
+        self.0
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self.0 {
+            Level::Portable => "portable",
+            #[cfg(test)]
+            Level::EmulatedAvx512Bf16 => "emulated AVX-512 BF16",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "AVX2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512Bf16 => "AVX-512 BF16",
+        }
+    }
+
+    pub(super) fn has_bf16_products(self) -> bool {
+        match self.0 {
+            #[cfg(test)]
+            Level::EmulatedAvx512Bf16 => true,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512Bf16 => true,
+            _ => false,
+        }
+    }
+}
+
+/// Compiles plain loops once for each instruction set. Each function gains an [`Isa`] as its first
+/// argument. What it calls must be `#[inline(always)]` to be compiled along with it.
+macro_rules! vectorized {
+    ($($(#[$doc:meta])* $vis:vis fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $(-> $out:ty)? $body:block)*) => {$(
+        $(#[$doc])*
+        $vis fn $name(isa: $crate::cpu::Isa, $($arg: $ty),*) $(-> $out)? {
+            #[cfg(target_arch = "x86_64")]
+            use $crate::cpu::isa::Level;
+
+            #[inline(always)]
+            fn portable($($arg: $ty),*) $(-> $out)? $body
+
+            #[cfg(target_arch = "x86_64")]
+            #[target_feature(enable = "avx2,fma")]
+            fn avx2($($arg: $ty),*) $(-> $out)? {
+                portable($($arg),*)
+            }
+
+            #[cfg(target_arch = "x86_64")]
+            #[target_feature(enable = "avx512f,avx512bw")]
+            fn avx512($($arg: $ty),*) $(-> $out)? {
+                portable($($arg),*)
+            }
+
+            match isa.level() {
+                // SAFETY: an `Isa` exists only for instructions that the processor has.
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx2 => unsafe { avx2($($arg),*) },
+                // SAFETY: as above.
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx512 | Level::Avx512Bf16 => unsafe { avx512($($arg),*) },
+                _ => portable($($arg),*),
+            }
+        }
+    )*};
+}
+pub(super) use vectorized;

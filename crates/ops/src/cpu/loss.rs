@@ -1,0 +1,139 @@
+//! The head and its cross entropy, in one pass over the vocabulary.
+//!
+//! The gradient of a token's hidden state is the softmax-weighted mean of the head's rows, less its
+//! target's row. Like attention, that mean can be gathered a chunk of logits at a time, rescaled
+//! whenever the largest logit so far rises. So logits are neither kept nor computed twice.
+
+use std::ops::Range;
+
+use burn::tensor::Tensor;
+use rayon::prelude::*;
+
+use super::{
+    Cpu,
+    buffer::Buffer,
+    host::Host,
+    isa::vectorized,
+    math,
+    matmul::{Left, Right, Rows, TILE_ROWS, View, ViewMut, Write, blocks, split},
+    weights::Stack,
+};
+use crate::Frozen;
+
+/// Tokens that go through the vocabulary together.
+const TOKEN_BLOCK: usize = 64 * TILE_ROWS;
+/// Logits held for each token.
+const CHUNK: usize = 384;
+/// The vocabulary is summed in this many parts, however many threads there are.
+const PARTS: usize = 16;
+
+/// What one part of the vocabulary adds, for each token of a block.
+struct Part {
+    largest: Vec<f32>,
+    /// Of `exp(logit - largest)`.
+    sum: Vec<f32>,
+    /// Zero where the target is in another part.
+    target_logit: Vec<f32>,
+    /// The head's rows weighted as in `sum`, if a gradient is wanted.
+    weighted: Option<Buffer>,
+}
+
+impl Cpu {
+    pub(super) fn head_loss(self, input: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+        let (hidden, head) = (Host::of(&input), Stack::new(self.isa, std::slice::from_ref(head)));
+        assert!(targets.len() == hidden.rows && targets.iter().all(|&target| (target as usize) < head.rows));
+        let (shape, wants_gradient) = (hidden.shape(), input.is_tracked());
+        let mut gradient = Buffer::dirty(hidden.len());
+        let mut loss = 0.0;
+        for tokens in split(hidden.rows, hidden.rows.div_ceil(TOKEN_BLOCK), TILE_ROWS) {
+            let (left, targets) =
+                (self.large_kernel().left(hidden.view().rows(tokens.clone())), &targets[tokens.clone()]);
+            let ranges: Vec<_> = split(head.rows, PARTS, 128).collect();
+            let scan = |ids| self.scan(&left, &head, ids, targets, wants_gradient);
+            let parts: Vec<Part> = ranges.into_par_iter().with_max_len(1).map(scan).collect();
+            let rows =
+                gradient[tokens.start * head.cols..].par_chunks_mut(head.cols).zip(targets).enumerate();
+            let losses: Vec<f64> = rows
+                .map(|(token, (gradient, &target))| self.join(&parts, token, &head, target, gradient))
+                .collect();
+            loss += losses.iter().sum::<f64>();
+        }
+        Host::from_rows([1, 1], 0, |_, _, out| out[0] = loss as f32).record([input], || {
+            move |dy| {
+                math::scale(self.isa, &mut gradient, dy[0]);
+                [Some(Host::new(gradient, shape))]
+            }
+        })
+    }
+
+    fn scan(
+        self,
+        hidden: &Left,
+        head: &Stack,
+        ids: Range<usize>,
+        targets: &[u32],
+        wants_gradient: bool,
+    ) -> Part {
+        let (kernel, tokens, width) = (self.large_kernel(), targets.len(), head.cols);
+        let mut part = Part {
+            largest: vec![f32::MIN; tokens],
+            sum: vec![0.0; tokens],
+            target_logit: vec![0.0; tokens],
+            weighted: wants_gradient.then(|| Buffer::zeroed(tokens * width)),
+        };
+        let mut logits = Buffer::dirty(tokens * CHUNK);
+        for ids in blocks(ids, CHUNK) {
+            let (rows, shape) = (Right::new(head, ids.clone(), 0..width), [tokens, ids.len()]);
+            kernel.multiply(
+                hidden,
+                &rows.clone().transposed(),
+                ViewMut::new(&mut logits, shape, CHUNK),
+                Write::Replace,
+            );
+            for (token, logits) in logits.chunks_mut(CHUNK).enumerate() {
+                let (logits, target) = (&mut logits[..ids.len()], targets[token] as usize);
+                if ids.contains(&target) {
+                    part.target_logit[token] = logits[target - ids.start];
+                }
+                let largest = math::maximum(self.isa, logits);
+                if largest > part.largest[token] {
+                    let shrink = math::exp(part.largest[token] - largest);
+                    part.largest[token] = largest;
+                    part.sum[token] *= shrink;
+                    if let Some(weighted) = &mut part.weighted {
+                        math::scale(self.isa, &mut weighted[token * width..][..width], shrink);
+                    }
+                }
+                exponentiate(self.isa, logits, part.largest[token]);
+                part.sum[token] += math::sum(self.isa, logits);
+            }
+            if let Some(weighted) = &mut part.weighted {
+                let weights = kernel.left(View::new(&logits, shape, CHUNK));
+                kernel.multiply(&weights, &rows, ViewMut::new(weighted, [tokens, width], width), Write::Add);
+            }
+        }
+        part
+    }
+
+    /// Returns one token's loss, and writes its gradient if the parts hold one.
+    fn join(self, parts: &[Part], token: usize, head: &Stack, target: u32, gradient: &mut [f32]) -> f64 {
+        let largest = parts.iter().map(|part| part.largest[token]).fold(f32::MIN, math::larger);
+        let weight = |part: &Part| math::exp(part.largest[token] - largest);
+        let sum: f32 = parts.iter().map(|part| weight(part) * part.sum[token]).sum();
+        head.read(target as usize, 0, gradient);
+        math::scale(self.isa, gradient, -1.0);
+        for part in parts {
+            if let Some(weighted) = &part.weighted {
+                math::add_scaled(self.isa, gradient, &weighted[token * head.cols..], weight(part) / sum);
+            }
+        }
+        let target_logit: f32 = parts.iter().map(|part| part.target_logit[token]).sum();
+        f64::from(sum).ln() + f64::from(largest - target_logit)
+    }
+}
+
+vectorized! {
+    fn exponentiate(logits: &mut [f32], largest: f32) {
+        logits.iter_mut().for_each(|logit| *logit = math::exp(*logit - largest));
+    }
+}

@@ -1,0 +1,219 @@
+//! The innermost product: a tile of the result stays in registers while the factors stream past.
+
+#[cfg(target_arch = "x86_64")]
+use super::vector::x86;
+use super::{
+    View, ViewMut,
+    vector::{Portable, Vector},
+};
+use crate::cpu::isa::{Isa, Level};
+
+/// Rows in a tile. With two vectors a row this fills AVX2's 16 registers, and with four AVX-512's 32.
+pub(in crate::cpu) const TILE_ROWS: usize = 6;
+/// The lanes of the widest vector. A right factor's rows must be readable to a multiple of this.
+pub(in crate::cpu) const MAX_LANES: usize = 16;
+
+/// Whether a product replaces what its destination holds, or is added to it.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::cpu) enum Write {
+    Replace,
+    Add,
+}
+
+/// A right factor, cut into panels as wide as a tile.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Panels<'a> {
+    pub(super) values: &'a [f32],
+    pub(super) row_stride: usize,
+    pub(super) panel_stride: usize,
+}
+
+/// An instruction set, and what each 32-bit word of the factors holds.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Kernel {
+    pub(super) isa: Isa,
+    /// Two bf16 values, neighbours along the summed axis, in place of one f32.
+    pub(super) pairs: bool,
+}
+
+impl Kernel {
+    pub fn f32(isa: Isa) -> Self {
+        Self { isa, pairs: false }
+    }
+
+    /// Rounds the factors to bf16 where the processor multiplies those faster.
+    pub fn fastest(isa: Isa) -> Self {
+        Self { isa, pairs: isa.has_bf16_products() }
+    }
+
+    /// Columns in a tile.
+    pub(super) fn width(self) -> usize {
+        match self.isa.level() {
+            Level::Portable => 16,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => 16,
+            #[cfg(any(test, target_arch = "x86_64"))]
+            _ => 64,
+        }
+    }
+
+    /// A row-major matrix as a right factor, where it lies.
+    pub fn unpacked(self, values: &[f32], row_stride: usize) -> Panels<'_> {
+        Panels { values, row_stride, panel_stride: self.width() }
+    }
+
+    /// `out = left right`, on this thread. For speed, `right` should fit the second-level cache.
+    pub fn product(self, left: View, right: Panels, out: ViewMut, write: Write) {
+        let ([rows, depth], cols) = (left.shape, out.shape[1]);
+        assert!(rows == out.shape[0] && rows > 0 && depth > 0 && cols > 0);
+        assert!((rows - 1) * left.strides[0] + (depth - 1) * left.strides[1] < left.values.len());
+        let last = cols.next_multiple_of(MAX_LANES) - 1;
+        let last_read =
+            last / self.width() * right.panel_stride + (depth - 1) * right.row_stride + last % self.width();
+        assert!(right.panel_stride >= self.width() && last_read < right.values.len());
+
+        let product = Product { left, right, out, write };
+        // SAFETY: the bounds were just checked, and an `Isa` exists only for instructions that are present.
+        unsafe {
+            match (self.isa.level(), self.pairs) {
+                (Level::Portable, _) => product.run::<Portable<4, false>, 4>(),
+                #[cfg(test)]
+                (Level::EmulatedAvx512Bf16, false) => product.run::<Portable<16, false>, 4>(),
+                #[cfg(test)]
+                (Level::EmulatedAvx512Bf16, true) => product.run::<Portable<16, true>, 4>(),
+                #[cfg(target_arch = "x86_64")]
+                (Level::Avx2, _) => product.avx2(),
+                #[cfg(target_arch = "x86_64")]
+                (Level::Avx512Bf16, true) => product.avx512_pairs(),
+                #[cfg(target_arch = "x86_64")]
+                (Level::Avx512 | Level::Avx512Bf16, _) => product.avx512(),
+            }
+        }
+    }
+}
+
+struct Product<'a> {
+    left: View<'a>,
+    right: Panels<'a>,
+    out: ViewMut<'a>,
+    write: Write,
+}
+
+/// # Safety
+/// Each method needs the bounds that [`Kernel::product`] checks, and its vector's instructions.
+#[allow(unsafe_op_in_unsafe_fn, reason = "all of it is pointer arithmetic under the contract above")]
+impl Product<'_> {
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,fma")]
+    unsafe fn avx2(&self) {
+        self.run::<x86::Avx2, 2>()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f")]
+    unsafe fn avx512(&self) {
+        self.run::<x86::Avx512, 4>()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f,avx512bf16")]
+    unsafe fn avx512_pairs(&self) {
+        self.run::<x86::Avx512Pairs, 4>()
+    }
+
+    /// Six rows of the left factor stay in the first-level cache while every panel meets them.
+    #[inline(always)]
+    unsafe fn run<V: Vector, const VECTORS: usize>(&self) {
+        let [rows, cols] = self.out.shape;
+        let width = VECTORS * V::LANES;
+        for row in (0..rows).step_by(TILE_ROWS) {
+            // Past the last row, a tile computes that row again and stores nothing.
+            let left = std::array::from_fn(|i| {
+                self.left.values.as_ptr().add((row + i).min(rows - 1) * self.left.strides[0])
+            });
+            for panel in 0..cols.div_ceil(width) {
+                let col = panel * width;
+                let right = self.right.values.as_ptr().add(panel * self.right.panel_stride);
+                let out = self.out.start.add(row * self.out.stride + col);
+                let shape = [TILE_ROWS.min(rows - row), width.min(cols - col)];
+                match shape[1].div_ceil(V::LANES) {
+                    1 => self.tile::<V, 1>(left, right, out, shape),
+                    2 if VECTORS > 2 => self.tile::<V, 2>(left, right, out, shape),
+                    3 if VECTORS > 3 => self.tile::<V, 3>(left, right, out, shape),
+                    _ => self.tile::<V, VECTORS>(left, right, out, shape),
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tile<V: Vector, const VECTORS: usize>(
+        &self,
+        left: [*const f32; TILE_ROWS],
+        right: *const f32,
+        out: *mut f32,
+        shape @ [rows, cols]: [usize; 2],
+    ) {
+        let stride = self.out.stride;
+        for row in 0..TILE_ROWS {
+            for line in 0..(VECTORS * V::LANES).div_ceil(16) {
+                prefetch(out.wrapping_add(row * stride + line * 16));
+            }
+        }
+        let mut sums = [[V::splat(&0.0); VECTORS]; TILE_ROWS];
+        for k in 0..self.left.shape[1] {
+            let mut b = [V::splat(&0.0); VECTORS];
+            for (index, b) in b.iter_mut().enumerate() {
+                *b = V::load(right.add(k * self.right.row_stride + index * V::LANES));
+            }
+            for (sums, left) in sums.iter_mut().zip(left) {
+                let a = V::splat(left.add(k * self.left.strides[1]));
+                for (sum, b) in sums.iter_mut().zip(b) {
+                    *sum = sum.accumulate(a, b);
+                }
+            }
+        }
+
+        if shape == [TILE_ROWS, VECTORS * V::LANES] {
+            return store(sums, out, stride, self.write);
+        }
+        let mut edge = [[0.0; 4 * MAX_LANES]; TILE_ROWS];
+        store(sums, edge.as_mut_ptr().cast(), 4 * MAX_LANES, Write::Replace);
+        for (row, values) in edge.iter().enumerate().take(rows) {
+            for (out, value) in
+                std::slice::from_raw_parts_mut(out.add(row * stride), cols).iter_mut().zip(values)
+            {
+                *out = if self.write == Write::Add { *out + value } else { *value };
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `out` must be valid for the whole tile, and the vector's instructions present.
+#[inline(always)]
+unsafe fn store<V: Vector, const VECTORS: usize>(
+    sums: [[V; VECTORS]; TILE_ROWS],
+    out: *mut f32,
+    stride: usize,
+    write: Write,
+) {
+    for (row, sums) in sums.iter().enumerate() {
+        for (index, sum) in sums.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let out = out.add(row * stride + index * V::LANES);
+                if write == Write::Add { sum.add(V::load(out)) } else { *sum }.store(out);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch(_address: *const f32) {
+    // SAFETY: a prefetch never faults, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast())
+    };
+}

@@ -1,0 +1,80 @@
+//! Rectangles of floats inside larger buffers.
+
+use std::{marker::PhantomData, ops::Range};
+
+/// A matrix to read, with any strides.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct View<'a> {
+    pub(super) values: &'a [f32],
+    pub(super) shape: [usize; 2],
+    pub(super) strides: [usize; 2],
+}
+
+impl<'a> View<'a> {
+    /// Rows that start `stride` apart.
+    pub fn new(values: &'a [f32], shape: [usize; 2], stride: usize) -> Self {
+        Self { values, shape, strides: [stride, 1] }
+    }
+
+    pub fn transposed(self) -> Self {
+        let Self { values, shape: [rows, cols], strides: [down, across] } = self;
+        Self { values, shape: [cols, rows], strides: [across, down] }
+    }
+
+    pub fn rows(self, range: Range<usize>) -> Self {
+        assert!(range.end <= self.shape[0]);
+        Self {
+            values: &self.values[range.start * self.strides[0]..],
+            shape: [range.len(), self.shape[1]],
+            ..self
+        }
+    }
+
+    pub fn cols(self, range: Range<usize>) -> Self {
+        self.transposed().rows(range).transposed()
+    }
+
+    pub(super) fn row(&self, index: usize) -> &'a [f32] {
+        assert_eq!(self.strides[1], 1);
+        &self.values[index * self.strides[0]..][..self.shape[1]]
+    }
+}
+
+/// A row-major matrix to write. Unlike a slice, it can be split into columns for several threads.
+pub(in crate::cpu) struct ViewMut<'a> {
+    pub(super) start: *mut f32,
+    pub(super) shape: [usize; 2],
+    pub(super) stride: usize,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: a view is the only way to its elements, as a mutable slice is.
+unsafe impl Send for ViewMut<'_> {}
+
+impl<'a> ViewMut<'a> {
+    /// Rows that start `stride` apart.
+    pub fn new(values: &'a mut [f32], [rows, cols]: [usize; 2], stride: usize) -> Self {
+        assert!(cols <= stride && (rows == 0 || (rows - 1) * stride + cols <= values.len()));
+        Self { start: values.as_mut_ptr(), shape: [rows, cols], stride, borrow: PhantomData }
+    }
+
+    pub(super) fn reborrow(&mut self) -> ViewMut<'_> {
+        ViewMut { ..*self }
+    }
+
+    /// Takes the first `count` rows (axis 0) or columns (axis 1) away from this view.
+    pub fn split_off(&mut self, axis: usize, count: usize) -> Self {
+        assert!(count <= self.shape[axis]);
+        let mut taken = Self { ..*self };
+        taken.shape[axis] = count;
+        self.shape[axis] -= count;
+        self.start = self.start.wrapping_add(count * [self.stride, 1][axis]);
+        taken
+    }
+
+    pub fn row(&mut self, index: usize) -> &mut [f32] {
+        assert!(index < self.shape[0]);
+        // SAFETY: the row lies within this view, which no other view overlaps.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(index * self.stride), self.shape[1]) }
+    }
+}

@@ -1,0 +1,144 @@
+//! The operations for the CPU: threaded, in vector instructions chosen at run time.
+//!
+//! Tensors between operations are always f32. [`Precision::Bf16`] halves what is kept for the backward
+//! pass, and lets the large products use bf16 instructions where there are any.
+
+mod adamw;
+mod attention;
+mod buffer;
+mod gated;
+mod host;
+mod isa;
+mod linear;
+mod loss;
+mod math;
+mod matmul;
+mod norm;
+mod rope;
+mod weights;
+
+use burn::tensor::{Device, Tensor};
+
+use crate::{Activation, AdamW, Frozen, Heads, Layout, Lora, Moments, Norm, Ops, Precision, Rotation};
+use buffer::Buffer;
+use host::Host;
+pub(crate) use isa::Isa;
+use matmul::{Kernel, Rows};
+use weights::Stack;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cpu {
+    isa: Isa,
+    precision: Precision,
+}
+
+impl Cpu {
+    pub(crate) fn new(isa: Isa, precision: Precision) -> Self {
+        Self { isa, precision }
+    }
+
+    /// The kernel for products with frozen matrices.
+    fn large_kernel(self) -> Kernel {
+        match self.precision {
+            Precision::F32 => Kernel::f32(self.isa),
+            Precision::Bf16 => Kernel::fastest(self.isa),
+        }
+    }
+}
+
+impl Ops for Cpu {
+    fn name(&self) -> String {
+        let precision = if self.precision == Precision::F32 { "f32" } else { "bf16" };
+        format!("cpu ({} threads, {}, {precision})", rayon::current_num_threads(), self.isa.name())
+    }
+
+    fn device(&self) -> Device {
+        Device::flex()
+    }
+
+    fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2> {
+        let table = Stack::new(self.isa, std::slice::from_ref(table));
+        let embedded = Host::from_rows([ids.len(), table.cols], 0, |_, token, row| {
+            table.read(ids[token] as usize, 0, row);
+            math::scale(self.isa, row, scale);
+        });
+        embedded.into_tensor()
+    }
+
+    fn linear(&self, x: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
+        self.project(x, projections, lora)
+    }
+
+    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Tensor<2> {
+        self.normalize(x, norm)
+    }
+
+    fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2> {
+        let terms = [Host::of(&x), Host::of(&y)];
+        let sum = Host::from_rows(terms[0].shape(), 0, |_, row, sum| {
+            sum.copy_from_slice(terms[0].row(row));
+            math::add_scaled(self.isa, sum, terms[1].row(row), 1.0);
+        });
+        sum.record([x, y], || |dy: Host| [Some(dy.clone()), Some(dy)])
+    }
+
+    fn rope(
+        &self,
+        qkv: Tensor<2>,
+        heads: Heads,
+        norms: Option<&[Norm; 2]>,
+        rotation: &Rotation,
+    ) -> Tensor<2> {
+        self.rotate(qkv, heads, norms, rotation)
+    }
+
+    fn attention(
+        &self,
+        qkv: Tensor<2>,
+        heads: Heads,
+        layout: &Layout,
+        window: Option<usize>,
+        scale: f32,
+    ) -> Tensor<2> {
+        self.attend(qkv, heads, layout, window, scale)
+    }
+
+    fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Tensor<2> {
+        self.gate(gate_up, activation)
+    }
+
+    fn select(&self, input: Tensor<2>, rows: &[u32]) -> Tensor<2> {
+        let (x, isa) = (Host::of(&input), self.isa);
+        let y = Host::from_rows([rows.len(), x.cols], 0, |_, index, y| {
+            y.copy_from_slice(x.row(rows[index] as usize))
+        });
+        y.record([input], || {
+            let (rows, shape) = (rows.to_vec(), x.shape());
+            move |dy| {
+                let mut dx = Buffer::zeroed(shape[0] * shape[1]);
+                for (index, row) in rows.into_iter().enumerate() {
+                    math::add_scaled(isa, &mut dx[row as usize * dy.cols..], dy.row(index), 1.0);
+                }
+                [Some(Host::new(dx, shape))]
+            }
+        })
+    }
+
+    fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+        self.head_loss(hidden, head, targets)
+    }
+
+    fn global_norm(&self, tensors: &[Tensor<2>]) -> f32 {
+        self.norm(tensors)
+    }
+
+    fn adamw(
+        &self,
+        step: &AdamW,
+        weights: &mut [Tensor<2>],
+        gradients: &[Tensor<2>],
+        moments: &mut [Moments],
+    ) {
+        self.update(step, weights, gradients, moments);
+    }
+}

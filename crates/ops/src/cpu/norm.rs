@@ -1,0 +1,58 @@
+//! RMSNorm over each row.
+
+use burn::tensor::Tensor;
+
+use super::{Cpu, Isa, host::Host, isa::vectorized, math};
+use crate::Norm;
+
+pub(super) struct RowNorm {
+    isa: Isa,
+    weight: Host,
+    epsilon: f32,
+}
+
+impl RowNorm {
+    pub(super) fn new(isa: Isa, norm: &Norm) -> Self {
+        Self { isa, weight: Host::of(&norm.weight), epsilon: norm.epsilon }
+    }
+
+    fn inverse_rms(&self, x: &[f32]) -> f32 {
+        (math::dot(self.isa, x, x) / x.len() as f32 + self.epsilon).sqrt().recip()
+    }
+
+    pub(super) fn forward(&self, x: &[f32], y: &mut [f32]) {
+        weigh(self.isa, x, self.inverse_rms(x), &self.weight, y);
+    }
+
+    pub(super) fn backward(&self, x: &[f32], dy: &[f32], dx: &mut [f32]) {
+        let inverse_rms = self.inverse_rms(x);
+        weigh(self.isa, dy, inverse_rms, &self.weight, dx);
+        // Moving along x changes nothing, so that part of the gradient is taken out.
+        let along = math::dot(self.isa, dx, x) * inverse_rms * inverse_rms / x.len() as f32;
+        math::add_scaled(self.isa, dx, x, -along);
+    }
+}
+
+impl Cpu {
+    pub(super) fn normalize(self, input: Tensor<2>, norm: &Norm) -> Tensor<2> {
+        let (x, norm) = (Host::of(&input), RowNorm::new(self.isa, norm));
+        let y = Host::from_rows(x.shape(), 0, |_, row, y| norm.forward(x.row(row), y));
+        y.record([input], || {
+            let saved = self.save(&x);
+            move |dy| {
+                [Some(Host::from_rows(dy.shape(), dy.cols, |x, row, dx| {
+                    saved.read(row, 0, x);
+                    norm.backward(x, dy.row(row), dx);
+                }))]
+            }
+        })
+    }
+}
+
+vectorized! {
+    fn weigh(x: &[f32], factor: f32, weight: &[f32], out: &mut [f32]) {
+        for ((out, x), weight) in out.iter_mut().zip(x).zip(weight) {
+            *out = x * factor * weight;
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A base model's matrix on a device, in the form in which it stays there.
+
+use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use half::bf16;
+
+/// Weights that share one scale.
+pub(crate) const BLOCK: usize = 64;
+/// Scales that share one scale of their own.
+pub(crate) const GROUP: usize = 256;
+
+/// A row-major matrix in NF4 with double quantization.
+///
+/// Weight `i` is `levels[code i] * (scale_levels[scale_codes[i / 64]] * group_scales[i / 64 / 256] +
+/// scale_offset)`. Blocks run on across the ends of rows.
+pub struct Nf4 {
+    /// Two a byte, the high half first.
+    pub codes: Vec<u8>,
+    pub levels: [f32; 16],
+    pub scale_codes: Vec<u8>,
+    pub scale_levels: [f32; 256],
+    pub group_scales: Vec<f32>,
+    pub scale_offset: f32,
+}
+
+#[derive(Clone)]
+pub struct Frozen {
+    pub(crate) rows: usize,
+    pub(crate) cols: usize,
+    pub(crate) storage: Storage,
+}
+
+#[derive(Clone)]
+pub(crate) enum Storage {
+    Bf16(Box<Tensor<1>>),
+    Nf4(Box<Nf4Tensors>),
+}
+
+/// [`Nf4`], field for field.
+#[derive(Clone)]
+pub(crate) struct Nf4Tensors {
+    pub codes: Tensor<1, Int>,
+    pub levels: Tensor<1>,
+    pub scale_codes: Tensor<1, Int>,
+    pub scale_levels: Tensor<1>,
+    pub group_scales: Tensor<1>,
+    pub scale_offset: f32,
+}
+
+impl Frozen {
+    pub fn bf16([rows, cols]: [usize; 2], values: Vec<bf16>, device: &Device) -> Self {
+        let values = Tensor::from_data(TensorData::new(values, [rows * cols]), (device, DType::BF16));
+        Self { rows, cols, storage: Storage::Bf16(Box::new(values)) }
+    }
+
+    pub fn nf4([rows, cols]: [usize; 2], matrix: Nf4, device: &Device) -> Self {
+        let bytes =
+            |values, len: usize| Tensor::from_data(TensorData::new(values, [len]), (device, DType::U8));
+        let floats = |values, len: usize| Tensor::from_data(TensorData::new(values, [len]), device);
+        let blocks = (rows * cols).div_ceil(BLOCK);
+        let tensors = Nf4Tensors {
+            codes: bytes(matrix.codes, (rows * cols).div_ceil(2)),
+            levels: floats(matrix.levels.to_vec(), 16),
+            scale_codes: bytes(matrix.scale_codes, blocks),
+            scale_levels: floats(matrix.scale_levels.to_vec(), 256),
+            group_scales: floats(matrix.group_scales, blocks.div_ceil(GROUP)),
+            scale_offset: matrix.scale_offset,
+        };
+        Self { rows, cols, storage: Storage::Nf4(Box::new(tensors)) }
+    }
+}

@@ -1,0 +1,157 @@
+//! Every operation in plain burn operations, in f32, differentiated by burn: the oracle.
+
+mod weights;
+
+use burn::tensor::{Bool, Device, Int, Tensor, TensorData, activation};
+
+use crate::{Activation, AdamW, Frozen, Heads, Layout, Lora, Moments, Norm, Ops, Rotation};
+use weights::expand;
+
+pub(crate) struct Reference;
+
+impl Reference {
+    fn indices(&self, values: &[u32]) -> Tensor<1, Int> {
+        let values: Vec<i64> = values.iter().map(|&value| value.into()).collect();
+        Tensor::from_data(values.as_slice(), &self.device())
+    }
+
+    /// One value for each (row, column), computed on the host.
+    fn tabulate<T: burn::tensor::Element>(
+        [rows, cols]: [usize; 2],
+        f: impl Fn(usize, usize) -> T,
+    ) -> TensorData {
+        TensorData::new((0..rows * cols).map(|i| f(i / cols, i % cols)).collect(), [rows, cols])
+    }
+}
+
+fn head(qkv: &Tensor<2>, heads: Heads, index: usize) -> Tensor<2> {
+    qkv.clone().narrow(1, index * heads.size, heads.size)
+}
+
+fn halves(x: Tensor<2>) -> (Tensor<2>, Tensor<2>) {
+    let half = x.dims()[1] / 2;
+    (x.clone().narrow(1, 0, half), x.narrow(1, half, half))
+}
+
+impl Ops for Reference {
+    fn name(&self) -> String {
+        "cpu (reference, f32)".into()
+    }
+
+    fn device(&self) -> Device {
+        Device::flex()
+    }
+
+    fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2> {
+        self.select(expand(table), ids) * scale
+    }
+
+    fn linear(&self, x: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
+        let mut first_output = 0;
+        let outputs = projections.iter().enumerate().map(|(index, projection)| {
+            let base = x.clone().matmul(expand(projection).transpose());
+            let Some(lora) = &lora else { return base };
+            let rank = lora.b.dims()[1];
+            let a = lora.a.clone().narrow(0, index * rank, rank);
+            let b = lora.b.clone().narrow(0, first_output, projection.rows);
+            first_output += projection.rows;
+            let mask = Self::tabulate(x.dims(), |token, column| {
+                lora.dropout.as_ref().map_or(1.0, |dropout| dropout.mask(index, token).factor(column as u32))
+            });
+            let dropped = x.clone() * Tensor::from_data(mask, &self.device());
+            base + dropped.matmul(a.transpose()).matmul(b.transpose()) * lora.scale
+        });
+        Tensor::cat(outputs.collect(), 1)
+    }
+
+    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Tensor<2> {
+        let rms = (x.clone().square().mean_dim(1) + norm.epsilon).sqrt();
+        x / rms * norm.weight.clone()
+    }
+
+    fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2> {
+        x + y
+    }
+
+    fn rope(
+        &self,
+        qkv: Tensor<2>,
+        heads: Heads,
+        norms: Option<&[Norm; 2]>,
+        rotation: &Rotation,
+    ) -> Tensor<2> {
+        let rotated = (0..heads.query + 2 * heads.key_value).map(|index| {
+            let mut x = head(&qkv, heads, index);
+            if index >= heads.query + heads.key_value {
+                return x;
+            }
+            if let Some([query, key]) = norms {
+                x = self.rms_norm(x, if index < heads.query { query } else { key });
+            }
+            let (left, right) = halves(x);
+            let Rotation { cos, sin } = rotation.clone();
+            let turned = left.clone() * cos.clone() - right.clone() * sin.clone();
+            Tensor::cat(vec![turned, right * cos + left * sin], 1)
+        });
+        Tensor::cat(rotated.collect(), 1)
+    }
+
+    fn attention(
+        &self,
+        qkv: Tensor<2>,
+        heads: Heads,
+        layout: &Layout,
+        window: Option<usize>,
+        scale: f32,
+    ) -> Tensor<2> {
+        let hidden = Self::tabulate([layout.tokens(); 2], |query, key| !layout.sees(query, key, window));
+        let hidden = Tensor::<2, Bool>::from_data(hidden, &self.device());
+        let outputs = (0..heads.query).map(|index| {
+            let key = heads.query + index / (heads.query / heads.key_value);
+            let scores = head(&qkv, heads, index).matmul(head(&qkv, heads, key).transpose()) * scale;
+            let weights = activation::softmax(scores.mask_fill(hidden.clone(), f32::NEG_INFINITY), 1);
+            weights.matmul(head(&qkv, heads, key + heads.key_value))
+        });
+        Tensor::cat(outputs.collect(), 1)
+    }
+
+    fn gated(&self, gate_up: Tensor<2>, kind: Activation) -> Tensor<2> {
+        let (gate, up) = halves(gate_up);
+        match kind {
+            Activation::Silu => activation::silu(gate) * up,
+            Activation::GeluTanh => activation::gelu_approximate(gate) * up,
+        }
+    }
+
+    fn select(&self, x: Tensor<2>, rows: &[u32]) -> Tensor<2> {
+        x.select(0, self.indices(rows))
+    }
+
+    fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+        let log_probabilities = activation::log_softmax(hidden.matmul(expand(head).transpose()), 1);
+        -log_probabilities.gather(1, self.indices(targets).unsqueeze_dim(1)).sum_dim(0)
+    }
+
+    fn global_norm(&self, tensors: &[Tensor<2>]) -> f32 {
+        tensors.iter().map(|tensor| tensor.clone().square().sum().into_scalar::<f32>()).sum::<f32>().sqrt()
+    }
+
+    fn adamw(
+        &self,
+        step: &AdamW,
+        weights: &mut [Tensor<2>],
+        gradients: &[Tensor<2>],
+        moments: &mut [Moments],
+    ) {
+        let ([beta1, beta2], [correction1, correction2]) = (AdamW::BETAS, step.corrections());
+        for ((weight, gradient), Moments { first, second }) in weights.iter_mut().zip(gradients).zip(moments)
+        {
+            let gradient = gradient.clone() * step.gradient_scale;
+            *first = first.clone() * beta1 + gradient.clone() * (1.0 - beta1);
+            *second = second.clone() * beta2 + gradient.square() * (1.0 - beta2);
+            let direction =
+                first.clone() / correction1 / ((second.clone() / correction2).sqrt() + AdamW::EPSILON);
+            *weight = weight.clone() * (1.0 - step.lr * step.weight_decay) - direction * step.lr;
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The small descriptions that operations take beside their tensors.
+
+use burn::tensor::{Device, Tensor, TensorData};
+
+use crate::{Dropout, Layout};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    F32,
+    /// Activations kept for the backward pass, and the factors of large products, may be rounded to
+    /// bf16. Sums stay in f32.
+    Bf16,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Activation {
+    Silu,
+    GeluTanh,
+}
+
+/// How a `qkv` row divides: query heads, then key heads, then value heads, each `size` wide.
+#[derive(Clone, Copy, Debug)]
+pub struct Heads {
+    pub query: usize,
+    pub key_value: usize,
+    pub size: usize,
+}
+
+#[derive(Clone)]
+pub struct Norm {
+    pub(crate) weight: Tensor<2>,
+    pub(crate) epsilon: f32,
+}
+
+impl Norm {
+    pub fn new(weight: Vec<f32>, epsilon: f32, device: &Device) -> Self {
+        let shape = [1, weight.len()];
+        Self { weight: Tensor::from_data(TensorData::new(weight, shape), device), epsilon }
+    }
+}
+
+/// The adapters of projections that share one input, stacked in the projections' order.
+#[derive(Clone)]
+pub struct Lora {
+    /// `[projections * rank, inputs]`
+    pub a: Tensor<2>,
+    /// `[outputs of all projections, rank]`
+    pub b: Tensor<2>,
+    pub scale: f32,
+    pub dropout: Option<Dropout>,
+}
+
+/// The cosine and sine of each token's angles, `[tokens, head size / 2]`.
+#[derive(Clone)]
+pub struct Rotation {
+    pub(crate) cos: Tensor<2>,
+    pub(crate) sin: Tensor<2>,
+}
+
+impl Rotation {
+    pub fn new(layout: &Layout, inverse_frequencies: &[f32], device: &Device) -> Self {
+        let angles =
+            layout.position().iter().flat_map(|&at| inverse_frequencies.iter().map(move |f| at as f32 * f));
+        let (sin, cos): (Vec<f32>, Vec<f32>) = angles.map(f32::sin_cos).unzip();
+        let shape = [layout.tokens(), inverse_frequencies.len()];
+        let tensor = |values| Tensor::from_data(TensorData::new(values, shape), device);
+        Self { cos: tensor(cos), sin: tensor(sin) }
+    }
+}
+
+/// One update of AdamW, as PyTorch defines it.
+#[derive(Clone, Copy, Debug)]
+pub struct AdamW {
+    /// Counted from 1.
+    pub step: usize,
+    pub lr: f64,
+    pub weight_decay: f64,
+    /// Multiplies every gradient first; this is how they are clipped.
+    pub gradient_scale: f32,
+}
+
+impl AdamW {
+    pub(crate) const BETAS: [f64; 2] = [0.9, 0.999];
+    pub(crate) const EPSILON: f32 = 1e-8;
+
+    /// What the two moments are divided by, to undo their start at zero.
+    pub(crate) fn corrections(&self) -> [f64; 2] {
+        Self::BETAS.map(|beta| 1.0 - beta.powf(self.step as f64))
+    }
+}
+
+/// Running means of one tensor's gradient and of its square.
+#[derive(Clone)]
+pub struct Moments {
+    pub first: Tensor<2>,
+    pub second: Tensor<2>,
+}
