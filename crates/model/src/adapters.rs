@@ -1,0 +1,138 @@
+//! The trainable weights: on the device, stacked as the fused projections use them.
+
+use std::array;
+
+use burn::tensor::{Tensor, TensorData};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use tooltune_ops::{Dropout, Lora, mix};
+use tooltune_weights::{Adapter, LoraPair, ModelConfig, Projection};
+
+use crate::{Model, Row};
+
+/// Projections that read the same input, and so run as one product.
+#[derive(Clone, Copy)]
+pub(crate) enum Group {
+    Qkv,
+    Output,
+    GateUp,
+    Down,
+}
+
+impl Group {
+    pub(crate) const ALL: [Self; 4] = [Self::Qkv, Self::Output, Self::GateUp, Self::Down];
+
+    pub(crate) fn projections(self) -> &'static [Projection] {
+        use Projection::*;
+        match self {
+            Self::Qkv => &[Q, K, V],
+            Self::Output => &[O],
+            Self::GateUp => &[Gate, Up],
+            Self::Down => &[Down],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LoraSettings {
+    pub r: usize,
+    pub alpha: f32,
+    pub dropout: f32,
+}
+
+#[derive(Clone)]
+pub struct Adapters {
+    settings: LoraSettings,
+    /// By layer and then by group, A before B.
+    tensors: Vec<Tensor<2>>,
+}
+
+impl Adapters {
+    /// Starts as PEFT does: A is uniform within `1 / sqrt(inputs)` and B is zero, so nothing changes yet.
+    pub fn new(settings: LoraSettings, seed: u64, model: &Model) -> Self {
+        let LoraSettings { r, alpha, dropout } = settings;
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let mut pair = |projection| {
+            let (outputs, inputs) = model.config().projection_shape(projection);
+            let bound = (inputs as f32).sqrt().recip();
+            let a = (0..r * inputs).map(|_| random.random_range(-bound..bound)).collect();
+            LoraPair { a, b: vec![0.0; outputs * r] }
+        };
+        let layers = (0..model.config().num_hidden_layers).map(|_| Projection::ALL.map(&mut pair)).collect();
+        Self::from_stored(&Adapter { r, alpha, dropout, layers }, model)
+    }
+
+    /// `stored` must fit the model, as [`Adapter::load`] makes sure.
+    pub fn from_stored(stored: &Adapter, model: &Model) -> Self {
+        let &Adapter { r, alpha, dropout, .. } = stored;
+        let tensor = |values: Vec<f32>, cols: usize| {
+            let shape = [values.len() / cols, cols];
+            Tensor::from_data(TensorData::new(values, shape), &model.engine().device())
+        };
+        let stack = |pairs: &[LoraPair; 7], group: Group| {
+            let pairs = || group.projections().iter().map(|&projection| &pairs[projection as usize]);
+            let (_, inputs) = model.config().projection_shape(group.projections()[0]);
+            let a = pairs().flat_map(|pair| &pair.a).copied().collect();
+            [tensor(a, inputs), tensor(pairs().flat_map(|pair| &pair.b).copied().collect(), r)]
+        };
+        let tensors =
+            stored.layers.iter().flat_map(|pairs| Group::ALL.map(|group| stack(pairs, group))).flatten();
+        Self { settings: LoraSettings { r, alpha, dropout }, tensors: tensors.collect() }
+    }
+
+    pub fn to_stored(&self, config: &ModelConfig) -> Adapter {
+        let LoraSettings { r, alpha, dropout } = self.settings;
+        let unstack = |tensors: &[Tensor<2>]| {
+            let mut pairs: [LoraPair; 7] = array::from_fn(|_| LoraPair::default());
+            for (group, tensors) in Group::ALL.iter().zip(tensors.as_chunks::<2>().0) {
+                let data = tensors.each_ref().map(Tensor::to_data);
+                let [mut a, mut b] = data.each_ref().map(|data| data.iter::<f32>());
+                for &projection in group.projections() {
+                    let (outputs, inputs) = config.projection_shape(projection);
+                    let (a, b) =
+                        (a.by_ref().take(r * inputs).collect(), b.by_ref().take(outputs * r).collect());
+                    pairs[projection as usize] = LoraPair { a, b };
+                }
+            }
+            pairs
+        };
+        Adapter {
+            r,
+            alpha,
+            dropout,
+            layers: self.tensors.chunks(2 * Group::ALL.len()).map(unstack).collect(),
+        }
+    }
+
+    pub fn tensors(&self) -> &[Tensor<2>] {
+        &self.tensors
+    }
+
+    pub fn tensors_mut(&mut self) -> &mut [Tensor<2>] {
+        &mut self.tensors
+    }
+
+    /// Something of the same shapes, such as a gradient: `each` maps a tensor's index and value.
+    pub fn map(&self, mut each: impl FnMut(usize, &Tensor<2>) -> Tensor<2>) -> Self {
+        let tensors = self.tensors.iter().enumerate().map(|(index, tensor)| each(index, tensor)).collect();
+        Self { settings: self.settings, tensors }
+    }
+
+    /// Without a `dropout_key`, nothing is dropped.
+    pub(crate) fn lora(&self, layer: usize, group: Group, row: &Row, dropout_key: Option<u32>) -> Lora {
+        let LoraSettings { r, alpha, dropout: probability } = self.settings;
+        let dropout = dropout_key.filter(|_| probability > 0.0).map(|key| {
+            let place =
+                |&projection: &Projection| (layer * Projection::ALL.len() + projection as usize) as u32;
+            let projection_keys =
+                group.projections().iter().map(|projection| mix(key ^ mix(place(projection))));
+            Dropout {
+                probability,
+                token_keys: row.prefix_keys.clone(),
+                projection_keys: projection_keys.collect(),
+            }
+        });
+        let [a, b] = self.tensors.as_chunks().0[layer * Group::ALL.len() + group as usize].clone();
+        Lora { a, b, scale: alpha / r as f32, dropout }
+    }
+}

@@ -1,0 +1,38 @@
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use tooltune_weights::WeightsError;
+
+pub type Result<T, E = TrainError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrainError {
+    #[error("no training example has a token to learn")]
+    NothingToLearn,
+
+    #[error(
+        "the {what} is not finite at step {step}; {}. A lower train.lr usually helps",
+        kept.as_ref().map_or("no checkpoint had been saved".into(), |path| format!("{} is kept", path.display()))
+    )]
+    NotFinite { what: &'static str, step: usize, kept: Option<PathBuf> },
+
+    #[error("{} has checkpoint format {found}, and this tune reads up to {known}; upgrade tune", path.display())]
+    NewerFormat { path: PathBuf, found: u32, known: u32 },
+
+    #[error("{} is damaged: {reason}", path.display())]
+    Damaged { path: PathBuf, reason: String },
+
+    #[error("cannot {action} {}: {error}", path.display())]
+    Io { action: &'static str, path: PathBuf, error: io::Error },
+
+    #[error(transparent)]
+    Weights(#[from] WeightsError),
+}
+
+impl TrainError {
+    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Io { action, path: path.to_owned(), error }
+    }
+}

@@ -1,0 +1,106 @@
+use std::sync::atomic::AtomicBool;
+
+use tooltune_model::Adapters;
+use tooltune_train::{Gradient, bench, gradient};
+
+use super::*;
+
+/// With B no longer zero, so that A has a gradient too.
+fn adapters(model: &Model) -> Adapters {
+    let mut random = ChaCha8Rng::seed_from_u64(0);
+    let mut stored = Adapters::new(LORA, 0, model).to_stored(model.config());
+    let values = stored.layers.iter_mut().flatten().flat_map(|pair| &mut pair.b);
+    values.for_each(|value| *value = random.random_range(-0.2..0.2));
+    Adapters::from_stored(&stored, model)
+}
+
+fn gradient_of(model: &Model, examples: &[Sequence], rows: Rows, dropout_key: Option<u32>) -> Gradient {
+    let examples: Vec<_> = examples.iter().collect();
+    gradient(model, &adapters(model), &examples, rows, dropout_key, &AtomicBool::new(false)).unwrap()
+}
+
+#[track_caller]
+fn assert_same(actual: &Gradient, expected: &Gradient, tolerance: f32) {
+    assert!(
+        (actual.loss / expected.loss - 1.0).abs() < tolerance.into(),
+        "{} is not {}",
+        actual.loss,
+        expected.loss
+    );
+    assert!(expected.norm > 0.0);
+    for (actual, expected) in actual.values.tensors().iter().zip(expected.values.tensors()) {
+        let [error, largest] =
+            [actual.clone() - expected.clone(), expected.clone()].map(|x| x.abs().max().into_scalar::<f32>());
+        assert!(error <= tolerance * largest, "off by {error} where the largest value is {largest}");
+    }
+}
+
+#[test]
+fn unequal_examples_in_one_two_four_or_eight_rows_give_one_loss_and_gradient() {
+    let (model, examples) = (cpu_model(), examples(0, 8));
+    let unpacked = gradient_of(&model, &examples, rows(1, false), Some(3));
+    for count in [1, 2, 4] {
+        let rows = (1..)
+            .map(|max_len| rows(max_len, false))
+            .find(|rows| rows.build(&examples).len() <= count)
+            .unwrap();
+        assert_eq!(rows.build(&examples).len(), count);
+        assert_same(&gradient_of(&model, &examples, rows, Some(3)), &unpacked, 1e-5);
+    }
+}
+
+#[test]
+fn sharing_prefixes_changes_neither_loss_nor_gradient_with_dropout_on() {
+    let model = cpu_model();
+    for seed in 0..10 {
+        let examples = examples(seed, 12);
+        let apart = gradient_of(&model, &examples, rows(1, false), Some(7));
+        for max_len in [70, 4096] {
+            assert_same(&gradient_of(&model, &examples, rows(max_len, true), Some(7)), &apart, 1e-5);
+        }
+    }
+}
+
+#[test]
+fn changing_one_packed_example_leaves_the_others_losses_alone() {
+    let (model, mut examples) = (cpu_model(), examples(3, 3));
+    let adapters = adapters(&model);
+    let loss = |examples: &[Sequence]| {
+        let [row] = &rows(4096, false).build(examples)[..] else { panic!("more than one row") };
+        model.loss(row, Some(&adapters), None).into_scalar::<f32>()
+    };
+    let others = loss(&examples[..1]) + loss(&examples[2..]);
+    for filler in [0, 50] {
+        examples[1].ids.fill(filler);
+        let beside = loss(&examples) - loss(&examples[1..2]);
+        assert!((beside / others - 1.0).abs() < 1e-5, "{beside} is not {others}");
+    }
+}
+
+#[test]
+fn rows_of_one_token_and_of_prime_lengths_agree_with_the_reference() {
+    let (cpu, reference) = (cpu_model(), model(Engine::reference()));
+    for len in [1, 2, 7, 67, 131] {
+        let example = [Sequence {
+            ids: (0..=len).map(|at| at * at % VOCABULARY).collect(),
+            learned: vec![true; len as usize + 1],
+        }];
+        let [actual, expected] =
+            [&cpu, &reference].map(|model| gradient_of(model, &example, rows(4096, true), Some(1)));
+        assert_same(&actual, &expected, 1e-4);
+    }
+}
+
+#[test]
+fn dropout_follows_its_key_and_is_off_without_one() {
+    let (model, examples) = (cpu_model(), examples(0, 2));
+    let [off, one, again, two] =
+        [None, Some(1), Some(1), Some(2)].map(|key| gradient_of(&model, &examples, rows(99, true), key).loss);
+    assert!(one == again && one != two && one != off);
+}
+
+#[test]
+fn a_benchmark_reports_a_gradient_that_is_not_zero() {
+    let benchmark = bench(&cpu_model(), LORA, 13).unwrap();
+    assert!(benchmark.grad_norm > 0.0 && benchmark.grad_norm.is_finite());
+}
