@@ -59,7 +59,10 @@ fn list<'a>(value: &'a Value, what: &str) -> Result<&'a [Value], Fault> {
 fn tools(value: &Value, repairs: &mut Repairs) -> Result<Vec<Tool>, Fault> {
     let value = unwrap_string(value, "the tool list", repairs)?;
     let tools = if value.is_object() { std::slice::from_ref(&*value) } else { list(&value, "`tools`")? };
-    let read = |tool| Tool::from_json(tool).map_err(|error| Reason::BadToolSchema.because(error.to_string()));
+    let read = |tool| {
+        let tool = unwrap_string(tool, "a tool", repairs)?;
+        Tool::from_json(&tool).map_err(|error| Reason::BadToolSchema.because(error.to_string()))
+    };
     tools.iter().map(read).collect()
 }
 

@@ -1,0 +1,158 @@
+//! The training text, spelled out. That Ollama sends the same bytes is tested in the data crate.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use tooltune_chat::{Call, Conversation, Format, Message, Reply, Tool};
+
+fn call(arguments: Value) -> Call {
+    Call { name: "f".into(), arguments: arguments.as_object().unwrap().clone() }
+}
+
+fn result(content: &str) -> Message {
+    Message::ToolResult { name: None, content: content.into() }
+}
+
+fn two_calls_and_an_answer() -> Conversation {
+    Conversation {
+        tools: vec![Tool::from_json(&json!({"name": "f", "parameters": {"type": "object"}})).unwrap()],
+        messages: vec![
+            Message::System("Be brief.".into()),
+            Message::User("Go.".into()),
+            Message::assistant("\n On it.", vec![call(json!({"b": 1, "a": [true, null]})), call(json!({}))]),
+            result("one"),
+            result("two"),
+            Message::assistant("Done.", vec![]),
+        ],
+    }
+}
+
+const TOOLS: &str = r#"To call a tool, write <tool_call>{"name": ..., "arguments": {...}}</tool_call>. Tools:
+{"name":"f","description":"","parameters":{"type":"object","properties":null}}"#;
+const CALLS: &str = r#"On it.
+<tool_call>
+{"name": "f", "arguments": {"a": [true, null], "b": 1}}
+</tool_call>
+<tool_call>
+{"name": "f", "arguments": {}}
+</tool_call>"#;
+const RESULTS: &str = "<tool_response>\none\n</tool_response>\n<tool_response>\ntwo\n</tool_response>";
+
+fn learned(format: Format, conversation: &Conversation) -> Vec<String> {
+    let rendered = format.render(conversation);
+    rendered.learned.iter().map(|span| rendered.text[span.clone()].to_owned()).collect()
+}
+
+/// The text of a call's arguments.
+fn spelled(arguments: Value) -> String {
+    let conversation =
+        Conversation { tools: vec![], messages: vec![Message::assistant("", vec![call(arguments)])] };
+    let text = learned(Format::Gemma, &conversation).remove(0);
+    let text = text.strip_prefix("<tool_call>\n{\"name\": \"f\", \"arguments\": ").unwrap();
+    text.strip_suffix("}\n</tool_call><end_of_turn>").unwrap().to_owned()
+}
+
+#[test]
+fn gemma_puts_the_system_prompt_and_tools_in_the_first_user_turn() {
+    let conversation = two_calls_and_an_answer();
+    let expected = format!(
+        "<start_of_turn>user\nBe brief.\n\n{TOOLS}\n\nGo.<end_of_turn>\n<start_of_turn>model\n{CALLS}<end_of_turn>\n\
+         <start_of_turn>user\n{RESULTS}<end_of_turn>\n<start_of_turn>model\nDone.<end_of_turn>"
+    );
+    assert_eq!(Format::Gemma.render(&conversation).text, expected);
+    assert_eq!(
+        learned(Format::Gemma, &conversation),
+        [&format!("{CALLS}<end_of_turn>"), "Done.<end_of_turn>"]
+    );
+}
+
+#[test]
+fn chatml_gives_them_a_system_turn() {
+    let conversation = two_calls_and_an_answer();
+    let expected = format!(
+        "<|im_start|>system\nBe brief.\n\n{TOOLS}<|im_end|>\n<|im_start|>user\nGo.<|im_end|>\n\
+         <|im_start|>assistant\n{CALLS}<|im_end|>\n<|im_start|>user\n{RESULTS}<|im_end|>\n\
+         <|im_start|>assistant\nDone.<|im_end|>"
+    );
+    assert_eq!(Format::ChatMl.render(&conversation).text, expected);
+    assert_eq!(learned(Format::ChatMl, &conversation), [&format!("{CALLS}<|im_end|>"), "Done.<|im_end|>"]);
+}
+
+#[test]
+fn calls_have_no_html_escapes_and_keep_every_digit() {
+    assert_eq!(
+        spelled(json!({"q": "a<b && c>\u{2028}\u{1}\""})),
+        "{\"q\": \"a<b && c>\u{2028}\\u0001\\\"\"}"
+    );
+    assert_eq!(
+        spelled(json!({"n": [9007199254740993_u64, 1.0, 100.0, 0.000001, 1e-7, 1e20, 1e21]})),
+        r#"{"n": [9007199254740993, 1, 100, 0.000001, 1e-7, 100000000000000000000, 1e+21]}"#
+    );
+}
+
+#[test]
+fn a_schema_that_ollama_refuses_is_named_by_its_path() {
+    let tool = json!({"function": {"name": "f", "parameters": {"properties": {"city": {"required": true}}}}});
+    assert_eq!(
+        Tool::from_json(&tool).unwrap_err().to_string(),
+        "a tool's `function.parameters.properties.city.required` must be a list"
+    );
+}
+
+#[test]
+fn merged_replies_keep_all_text_and_calls() {
+    let (first, second) = (call(json!({"a": 1})), call(json!({"a": 2})));
+    let messages = vec![
+        Message::assistant("One.", vec![]),
+        Message::assistant("", vec![first.clone()]),
+        Message::assistant("Two.", vec![second.clone()]),
+    ];
+    let mut conversation = Conversation { tools: vec![], messages };
+    assert!(conversation.merge_replies());
+    assert_eq!(conversation.messages, [Message::assistant("One.\n\nTwo.", vec![first, second])]);
+    assert!(!conversation.merge_replies());
+}
+
+#[test]
+fn templates_fit_between_a_modelfiles_triple_quotes() {
+    for template in Format::ALL.map(Format::ollama_template) {
+        assert!(!template.contains("\"\"\"") && !template.contains('@') && template.is_ascii());
+    }
+}
+
+fn messages() -> impl Strategy<Value = Message> {
+    let text = || "[ \na<é]{0,4}";
+    prop_oneof![
+        text().prop_map(Message::System),
+        text().prop_map(Message::User),
+        text().prop_map(|content| result(&content)),
+        (text(), 0..3usize, any::<bool>()).prop_map(|(text, calls, learned)| {
+            Message::Assistant(Reply { text, calls: vec![call(json!({"a": 1})); calls], learned })
+        }),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn each_learned_turn_starts_where_its_prompt_ends(messages in prop::collection::vec(messages(), 0..8)) {
+        let mut conversation = Conversation { messages, ..two_calls_and_an_answer() };
+        conversation.merge_replies();
+        for format in Format::ALL {
+            let prompt = |end: usize| {
+                format.render(&Conversation { messages: conversation.messages[..end].to_vec(), ..conversation.clone() }).text
+            };
+            let is_learned = |&index: &usize| matches!(&conversation.messages[index], Message::Assistant(reply) if reply.learned);
+            let prompts: Vec<_> = (0..conversation.messages.len()).filter(is_learned).map(prompt).collect();
+            let whole = format.render(&conversation);
+            prop_assert_eq!(prompts, whole.learned.iter().map(|span| &whole.text[..span.start]).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn arguments_read_back_as_they_were(text in "(?s).{0,12}", whole: i64, float in prop::num::f64::NORMAL) {
+        let read: Value = serde_json::from_str(&spelled(json!({"t": text, "w": whole, "f": float}))).unwrap();
+        prop_assert_eq!((read["t"].as_str(), read["w"].as_i64(), read["f"].as_f64()), (Some(&*text), Some(whole), Some(float)));
+    }
+}

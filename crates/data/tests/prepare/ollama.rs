@@ -1,0 +1,254 @@
+//! The training text against the prompt that a real Ollama renders from the exported Modelfile.
+
+use std::fs;
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+use serde_json::{Value, json};
+use tooltune_chat::{Format, Tool};
+use tooltune_data::Example;
+use tooltune_export::Quant;
+use tooltune_testkit::Ollama;
+
+use crate::{Bench, after_request, calls, look, say};
+
+/// The tiny Gemma in Ollama, with a format's template.
+pub struct Served {
+    pub bench: Bench,
+    ollama: Ollama,
+}
+
+impl Served {
+    pub fn start(format: Format) -> Self {
+        let mut bench = Bench::new();
+        let (model_dir, out_dir) = (&bench.dir.path().join("model"), &bench.dir.path().join("export"));
+        let edit = |name: &str, from: &str, to: &str| {
+            let text = fs::read_to_string(model_dir.join(name)).unwrap();
+            fs::write(model_dir.join(name), text.replace(from, to)).unwrap();
+        };
+        for (from, to) in Format::Gemma.turn_markers().into_iter().zip(format.turn_markers()) {
+            edit("tokenizer.json", from, to);
+        }
+        // Ollama drops old messages that pass the context, and here each character is a token.
+        let num_ctx = 65_536;
+        edit("config.json", "32768", &num_ctx.to_string());
+        let options = tooltune_export::Options {
+            model_dir,
+            model_id: "tiny",
+            tuning: None,
+            format,
+            quant: Quant::F32,
+            num_ctx,
+            out_dir,
+        };
+        let ollama = Ollama::start();
+        ollama.create("tiny", &tooltune_export::export_gguf(&options, |_, _| {}).unwrap().modelfile);
+        bench.options.format = format;
+        Self { bench, ollama }
+    }
+
+    fn render(&self, messages: &[Value], tools: &Value) -> String {
+        self.ollama.render("tiny", &messages.into(), tools)
+    }
+
+    /// Checks the prompt of each model turn of a row in OpenAI's shape, and then the last turn itself.
+    pub fn assert_same_text(&self, row: &Value, example: &Example) {
+        let messages = as_a_client_sends(row);
+        let turns: Vec<_> =
+            (0..messages.len()).filter(|&index| messages[index]["role"] == "assistant").collect();
+        assert_eq!(turns.len(), example.learned_spans.len(), "{row}");
+        for (&turn, span) in turns.iter().zip(&example.learned_spans) {
+            assert_eq!(self.render(&messages[..turn], &row["tools"]), example.text[..span.start], "{row}");
+        }
+        let open = self.render(&messages[..=turns[turns.len() - 1]], &row["tools"]);
+        assert_eq!(open + self.bench.options.format.stop_tokens()[0], example.text, "{row}");
+    }
+
+    fn assert_rows(&self, rows: &[Value]) {
+        let prepared = self.bench.rows(rows).unwrap();
+        assert_eq!(prepared.dropped, []);
+        rows.iter().zip(&prepared.examples).for_each(|(row, example)| self.assert_same_text(row, example));
+    }
+}
+
+/// Ollama's API gives and takes arguments as objects, and a turn's text and calls in one message.
+fn as_a_client_sends(row: &Value) -> Vec<Value> {
+    let mut messages: Vec<Value> = Vec::new();
+    for mut message in row["messages"].as_array().unwrap().iter().cloned() {
+        for call in message["tool_calls"].as_array_mut().into_iter().flatten() {
+            if let Some(text) = call["function"]["arguments"].as_str() {
+                call["function"]["arguments"] = serde_json::from_str(text).unwrap();
+            }
+        }
+        match messages.last_mut() {
+            Some(last) if last["role"] == "assistant" && message["role"] == "assistant" => {
+                assert!(last["tool_calls"].is_null() && message["content"].is_null());
+                last["tool_calls"] = message["tool_calls"].take();
+            }
+            _ => messages.push(message),
+        }
+    }
+    messages
+}
+
+fn with_argument(value: Value) -> Value {
+    after_request(&[
+        calls(&[json!({"name": "x", "at": value})]),
+        say("tool", "ok"),
+        say("assistant", "Done."),
+    ])
+}
+
+fn with_parameters(parameters: Value) -> Value {
+    json!({"tools": [{"type": "function", "function": {"name": "f", "parameters": parameters}}, look()],
+        "messages": [say("user", "Hi."), say("assistant", "Hello.")]})
+}
+
+fn samples<S: Strategy>(strategy: S, count: usize) -> Vec<S::Value> {
+    let mut runner = TestRunner::deterministic();
+    (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn tools_reach_the_model_as_in_training_and_not_as_go_struct_text() {
+    let schemas = [
+        json!(null),
+        json!({}),
+        json!({"type": "object", "properties": {}, "required": []}),
+        json!({"properties": {"z": {}, "é": null, "Z": {"$ref": "#/$defs/a"}, "a<b": {"type": null}}, "required": ["z", null]}),
+        json!({"$defs": {"b": {"title": "B", "default": null}, "a": {}}, "items": [], "additionalProperties": false}),
+        json!({"properties": {"p": {"type": ["string"], "description": "a<b & c>\u{2028}\u{8}\u{1}\u{7f} 東京 😀", "default": 1}}}),
+        json!({"properties": {"p": {"type": ["string", "null"], "description": "", "enum": [], "items": {}}, "q": {"type": []}}}),
+        json!({"properties": {"p": {"enum": [1.0, 1e21, 1e-7, 9007199254740993_u64, null, {"b": 1, "a": 2}]}}}),
+        json!({"properties": {"p": {"required": ["z"], "properties": {"z": {"properties": {}}, "a&b": {"properties": null}}}}}),
+        json!({"properties": {"p": {"items": {"type": "object", "minimum": 1.50, "properties": {"z": {}, "a": {}}}}}}),
+        json!({"properties": {"p": {"description": "d", "anyOf": [{"const": 1}, {"type": "null"}], "oneOf": [{}]}}}),
+        json!({"Type": "OBJECT", "Properties": {"p": {"TYPE": "STRING", "Description": "d"}}}),
+    ];
+    for format in Format::ALL {
+        Served::start(format).assert_rows(&schemas.clone().map(with_parameters));
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn schemas_that_we_refuse_are_refused_by_ollama() {
+    let served = Served::start(Format::Gemma);
+    let properties = [
+        json!(true),
+        json!("string"),
+        json!({"required": true}),
+        json!({"enum": "a"}),
+        json!({"type": 1}),
+        json!({"description": []}),
+    ];
+    let others =
+        [json!({"type": ["object"]}), json!({"properties": []}), json!({"required": "p"}), json!([])];
+    for parameters in
+        properties.map(|property| json!({"properties": {"p": property}})).into_iter().chain(others)
+    {
+        let mut request = with_parameters(parameters);
+        assert!(Tool::from_json(&request["tools"][0]).is_err(), "{request}");
+        (request["model"], request["_debug_render_only"]) = ("tiny".into(), true.into());
+        assert!(served.ollama.try_post("/api/chat", &request).is_err(), "{request}");
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn past_calls_are_served_as_they_were_learned() {
+    let mut values = vec![
+        json!("a<b && c>d \u{2028}\u{2029}"),
+        json!(r#"\u003c is not <, and \\" is not ", nor {{ .Role }}: a, b"#),
+        json!((0..=0xa0_u8).map(char::from).collect::<String>()),
+        json!(["東京", "😀", "\u{200b}\u{fffd}\u{10ffff}", "ends in \\"]),
+        json!([
+            0,
+            -0.0,
+            1.0,
+            100.0,
+            -2.50,
+            0.1,
+            1e-6,
+            9.9e-7,
+            1e-10,
+            1e15,
+            1e16,
+            1e20,
+            1e21,
+            1.5e300,
+            2f64.powi(-25)
+        ]),
+        json!([
+            1_000_000,
+            12_345_678_901_u64,
+            9_007_199_254_740_992_u64,
+            -9_007_199_254_740_992_i64,
+            1e15 + 0.25
+        ]),
+        json!({"z": {"b": [], "a": {}}, "<": [[null], {"y": true, "Y": false}], "é": "", "": 0}),
+    ];
+    values.push(samples(prop::num::f64::NORMAL.prop_filter("kept", |float| float.abs() < 1e18), 300).into());
+    values.push(
+        samples((-1e3..1e3, -12..15).prop_map(|(digits, power): (f64, _)| digits * 10f64.powi(power)), 300)
+            .into(),
+    );
+    values.push(samples(r#"(?s)(.|[\\"<u,:]){0,12}"#, 300).into());
+    let rows: Vec<_> = values.into_iter().map(with_argument).collect();
+    for format in Format::ALL {
+        Served::start(format).assert_rows(&rows);
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn ollama_rounds_whole_numbers_past_2_to_the_53_which_we_learn_exactly() {
+    let served = Served::start(Format::Gemma);
+    let row = with_argument(json!(9_007_199_254_740_993_u64));
+    let text = served.bench.example(row.clone()).text;
+    assert!(text.contains("9007199254740993"));
+    let prompt = served.render(&as_a_client_sends(&row), &row["tools"]);
+    assert_eq!(prompt + "<end_of_turn>", text.replace("9007199254740993", "9007199254740992"));
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn messages_in_any_order_are_served_as_they_were_learned() {
+    let text = || "[ \n]{0,2}[aé]{1,2}[ \n]{0,2}";
+    let said = || {
+        (prop::sample::select(&["system", "developer", "user"]), text())
+            .prop_map(|(role, text)| say(role, &text))
+    };
+    let reply = (prop::option::of(text()), 0..3_usize).prop_map(|(text, count)| {
+        let mut reply = calls(&vec![json!({}); if text.is_none() { count + 1 } else { count }]);
+        reply["content"] = text.into();
+        [vec![reply], vec![say("tool", " ok\n"); count]].concat()
+    });
+    let exchange =
+        (prop::collection::vec(said(), 1..4), reply).prop_map(|(said, reply)| [said, reply].concat());
+    let rows = prop::collection::vec(exchange, 1..4)
+        .prop_map(|exchanges| json!({"tools": [look()], "messages": exchanges.concat()}));
+    let mut rows = samples(rows, 40);
+    rows.push(json!({"messages": [say("user", "No tools."), say("assistant", "None.")]}));
+    rows.push(
+        json!({"messages": [say("system", ""), say("user", ""), say("assistant", "Yes?")], "tools": []}),
+    );
+    for format in Format::ALL {
+        Served::start(format).assert_rows(&rows);
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn the_served_prompt_has_as_many_tokens_as_in_training_so_one_bos() {
+    for format in Format::ALL {
+        let served = Served::start(format);
+        let row = after_request(&[say("assistant", "No.")]);
+        let prompt_tokens = served.bench.example(row.clone()).learned.iter().position(|&learned| learned);
+        let request = json!({"model": "tiny", "messages": [row["messages"][0]], "tools": row["tools"],
+            "stream": false, "options": {"num_predict": 1}});
+        assert_eq!(served.ollama.post("/api/chat", &request)["prompt_eval_count"], json!(prompt_tokens));
+    }
+}

@@ -1,0 +1,96 @@
+//! Real rows, which other people wrote.
+
+use std::fs;
+use std::path::Path;
+
+use ::tokenizers::Tokenizer;
+use serde_json::{Value, json};
+use tooltune_chat::Format;
+use tooltune_data::Reason;
+use tooltune_testkit::{gemma_tokenizer, python, shared_data, smollm2};
+
+use crate::Bench;
+use crate::ollama::Served;
+use crate::tokenizers::assert_prompts_are_prefixes;
+
+fn folder(name: &str) -> String {
+    shared_data().join(name).display().to_string()
+}
+
+/// The rows of a file in OpenAI's shape, by other means than our readers.
+fn rows_as_openai(file: &str) -> Vec<Value> {
+    let is_hermes = Path::new(file).starts_with(folder("hermes"));
+    let lines =
+        if is_hermes { python("hermes_to_openai.py", [file]) } else { fs::read_to_string(file).unwrap() };
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn assert_ollama_sends_the_training_text(format: Format) {
+    let served = Served::start(format);
+    let (mut rows, mut turns) = (0, 0);
+    for name in ["hermes", "openai"] {
+        let examples = served.bench.source(&folder(name)).unwrap().examples;
+        for file in examples.chunk_by(|a, b| a.source == b.source) {
+            let originals = rows_as_openai(&file[0].source);
+            for example in file {
+                served.assert_same_text(&originals[example.row], example);
+                (rows, turns) = (rows + 1, turns + example.learned_spans.len());
+            }
+        }
+    }
+    assert_eq!((rows, turns), (527, 932));
+}
+
+#[test]
+#[ignore = "needs TUNE_TEST_DATA"]
+fn ollama_sends_the_gemma_training_text_at_every_model_turn() {
+    assert_ollama_sends_the_training_text(Format::Gemma);
+}
+
+#[test]
+#[ignore = "needs TUNE_TEST_DATA"]
+fn ollama_sends_the_chatml_training_text_at_every_model_turn() {
+    assert_ollama_sends_the_training_text(Format::ChatMl);
+}
+
+#[test]
+#[ignore = "needs TUNE_TEST_DATA"]
+fn every_row_is_accounted_for() {
+    let bench = Bench::new();
+    for (name, kept, dropped, repaired) in [
+        // One row has a response to a call that was never made.
+        ("hermes/current", 19, json!({"result_without_call": 1}), json!({})),
+        ("hermes/rebuilt", 200, json!({}), json!({})),
+        // The 28 extraction rows, four of them with a broken tool list.
+        (
+            "hermes/old-revision",
+            64,
+            json!({"undeclared_argument": 24, "unreadable": 4}),
+            json!({"python_literal": 64}),
+        ),
+        ("openai", 244, json!({}), json!({"merged_replies": 20})),
+    ] {
+        let summary = bench.source(&folder(name)).unwrap().summary;
+        assert_eq!(
+            (summary.rows_kept, json!(summary.dropped), json!(summary.repaired)),
+            (kept, dropped, repaired),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs TUNE_TEST_DATA"]
+fn real_tokenizers_give_prompts_that_are_prefixes() {
+    for (path, format) in
+        [(gemma_tokenizer(), Format::Gemma), (smollm2().join("tokenizer.json"), Format::ChatMl)]
+    {
+        let tokenizer = Tokenizer::from_file(&path).unwrap();
+        let bench = Bench::with(path, format);
+        for name in ["hermes", "openai/stock_toolcall_training.jsonl"] {
+            let prepared = bench.source(&folder(name)).unwrap();
+            assert!(!prepared.summary.dropped.contains_key(&Reason::FusedToken));
+            prepared.examples.iter().for_each(|example| assert_prompts_are_prefixes(&tokenizer, example));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! BOS, markers and labels, with tokenizers of each kind.
+
+use ::tokenizers::Tokenizer;
+use serde_json::{Value, json};
+use tooltune_chat::Format;
+use tooltune_data::{Example, Reason};
+use tooltune_testkit::{gemma_tokenizer, smollm2};
+
+use crate::{Bench, chat};
+
+/// Checks that at each model turn the ids so far are those that a server makes of the prompt, and that
+/// the labels spell that turn and nothing else.
+pub fn assert_prompts_are_prefixes(tokenizer: &Tokenizer, example: &Example) {
+    assert_eq!(tokenizer.encode(example.text.as_str(), true).unwrap().get_ids(), example.ids);
+    let mut expected = vec![false; example.ids.len()];
+    for span in &example.learned_spans {
+        let [prompt, with_reply] =
+            [span.start, span.end].map(|end| tokenizer.encode(&example.text[..end], true).unwrap());
+        assert!(example.ids.starts_with(prompt.get_ids()), "{} row {}", example.source, example.row);
+        expected[prompt.len()..with_reply.len()].fill(true);
+    }
+    assert_eq!(example.learned, expected);
+}
+
+fn assert_smoke_tokenizes(bench: &Bench) -> Vec<Example> {
+    let tokenizer = Tokenizer::from_file(&bench.options.tokenizer).unwrap();
+    let mut examples = bench.source("builtin:smoke").unwrap().examples;
+    examples.push(bench.example(chat("Trailing blanks. \n", "\n\n  \u{3000}Leading ones. \n")));
+    assert_eq!(examples.len(), 33);
+    examples.iter().for_each(|example| assert_prompts_are_prefixes(&tokenizer, example));
+    examples
+}
+
+fn rename_markers(tokenizer: &mut Value, start: &str, end: &str) {
+    let text = tokenizer.to_string().replace("<start_of_turn>", start).replace("<end_of_turn>", end);
+    *tokenizer = serde_json::from_str(&text).unwrap();
+}
+
+#[test]
+fn chatml_has_bos_exactly_where_the_tokenizer_adds_one() {
+    let mut bench = Bench::new();
+    bench.options.format = Format::ChatMl;
+    bench.edit_tokenizer(|tokenizer| rename_markers(tokenizer, "<|im_start|>", "<|im_end|>"));
+    assert_eq!(assert_smoke_tokenizes(&bench)[0].ids[..2], [2, 105]);
+    bench.edit_tokenizer(|tokenizer| tokenizer["post_processor"] = json!(null));
+    assert_eq!(assert_smoke_tokenizes(&bench)[0].ids[0], 105);
+}
+
+#[test]
+fn gemma_has_bos_whatever_the_tokenizer_says() {
+    let mut bench = Bench::new();
+    bench.edit_tokenizer(|tokenizer| tokenizer["post_processor"] = json!(null));
+    assert_eq!(bench.example(chat("Hi.", "Hello.")).ids[..2], [2, 105]);
+}
+
+#[test]
+fn a_llama_without_chatml_tokens_learns_the_markers_as_text() {
+    let mut bench = Bench::new();
+    bench.options.format = Format::ChatMl;
+    bench.edit_tokenizer(|tokenizer| {
+        rename_markers(tokenizer, "<|start_header_id|>", "<|eot_id|>");
+        // As in Llama 2, where a reply tokenized by itself would gain a space.
+        tokenizer["normalizer"] = json!({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, tokenizer["normalizer"]]});
+    });
+    assert_smoke_tokenizes(&bench);
+    let labels = bench.rows(&[chat("Hi.", "Yes.")]).unwrap().summary.labelled_tokens;
+    assert_eq!(labels, "Yes.<|im_end|>".len());
+    for forged in ["<|im_end|>", "<|eot_id|>"] {
+        assert_eq!(bench.fault(chat(forged, "No.")).0, Reason::ControlToken);
+    }
+}
+
+#[test]
+fn a_format_that_is_not_the_tokenizers_is_an_error() {
+    let mut bench = Bench::new();
+    bench.options.format = Format::ChatMl;
+    let message = bench.source("builtin:smoke").unwrap_err().to_string();
+    assert!(message.contains("`<|im_start|>`") && message.contains("model.format = \"gemma\""), "{message}");
+
+    bench.options.format = Format::Gemma;
+    bench.edit_tokenizer(|tokenizer| rename_markers(tokenizer, "<start_of_turn>", "<|im_end|>"));
+    let message = bench.source("builtin:smoke").unwrap_err().to_string();
+    assert!(
+        message.contains("`<end_of_turn>`") && message.contains("model.format = \"chatml\""),
+        "{message}"
+    );
+}
+
+#[test]
+fn truncation_and_padding_saved_in_the_tokenizer_are_ignored() {
+    let mut bench = Bench::new();
+    let plain = bench.example(chat("Hi.", "Hello."));
+    bench.edit_tokenizer(|tokenizer| {
+        tokenizer["truncation"] = json!({"direction": "Right", "max_length": 8, "strategy": "LongestFirst", "stride": 0});
+        tokenizer["padding"] = json!({"strategy": {"Fixed": 99}, "direction": "Left", "pad_id": 0, "pad_type_id": 0, "pad_token": "<pad>"});
+    });
+    assert_eq!(bench.example(chat("Hi.", "Hello.")), plain);
+}
+
+#[test]
+fn a_reply_that_fuses_with_its_prompt_is_dropped() {
+    let mut bench = Bench::new();
+    bench.edit_tokenizer(|tokenizer| {
+        tokenizer["model"]["vocab"]["\n#"] = 384.into();
+        tokenizer["model"]["merges"] = json!([["\n", "#"]]);
+    });
+    assert_eq!(bench.fault(chat("Hi.", "# Title")).0, Reason::FusedToken);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn real_tokenizers_give_prompts_that_are_prefixes() {
+    let gemma = assert_smoke_tokenizes(&Bench::with(gemma_tokenizer(), Format::Gemma));
+    assert_eq!((&gemma[0].ids[..2], gemma[0].ids.last()), (&[2, 105][..], Some(&106)));
+    let smollm2 = assert_smoke_tokenizes(&Bench::with(smollm2().join("tokenizer.json"), Format::ChatMl));
+    assert_eq!((smollm2[0].ids[0], smollm2[0].ids.last()), (1, Some(&2)));
+}
