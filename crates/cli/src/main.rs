@@ -1,1 +1,38 @@
-fn main() {}
+//! `tune`: the command line over the `tooltune-*` crates.
+
+mod args;
+mod base_model;
+mod commands;
+mod config;
+mod interrupt;
+mod run_dir;
+mod training;
+mod ui;
+
+use std::process::ExitCode;
+
+use args::{Args, Command};
+
+fn main() -> ExitCode {
+    match run(Args::from_env()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<interrupt::Interrupted>() => interrupt::EXIT_STATUS.into(),
+        Err(error) if error.is::<ui::StdoutClosed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            ui::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Args { common, command }: Args) -> anyhow::Result<()> {
+    interrupt::install()?;
+    match command {
+        Command::Run(args) => commands::run::main(&common, &args),
+        Command::Prepare => commands::prepare::main(&common),
+        Command::Inspect(args) => commands::inspect::main(&common, &args),
+        Command::Train(args) => commands::train::main(&common, &args),
+        Command::Export(args) => commands::export::main(&common, &args),
+        Command::Bench(args) => commands::bench::main(&common, &args),
+    }
+}

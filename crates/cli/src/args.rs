@@ -1,0 +1,128 @@
+//! The command line. The comments on its items are the text of `--help`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tooltune_weights::SHAPES;
+
+use crate::config::{Config, ConfigFile, Values};
+use crate::ui;
+
+const COMMON_HEADING: &str = "Options of every command";
+
+/// Fine-tunes a language model to call tools, and exports it for Ollama and llama.cpp.
+#[derive(Parser)]
+#[command(name = "tune", version, after_help = "To see it work: tune run --config quickstart.toml")]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Prepare, train and export in one go
+    Run(TrainArgs),
+    /// Download, check, render, tokenize and pack the data
+    Prepare,
+    /// Show prepared examples, with the learned text highlighted
+    Inspect(InspectArgs),
+    /// Train adapters; prepares first if needed, and resumes by itself
+    Train(TrainArgs),
+    /// Merge a run's adapter into its base, and write a GGUF file and a Modelfile
+    Export(ExportArgs),
+    /// Measure a training step on random weights of a real model's shape
+    Bench(BenchArgs),
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = COMMON_HEADING)]
+pub struct Common {
+    /// A file, a file under configs/, or a preset: 270m, 1b, 4b, 12b, 27b, quickstart, smoke
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    #[arg(skip)]
+    set: Vec<String>,
+    /// Print results as JSON; progress stays on stderr
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct TrainArgs {
+    /// Delete the run's checkpoints, adapter, metrics and exports, and start over
+    #[arg(long)]
+    pub restart: bool,
+}
+
+#[derive(clap::Args)]
+pub struct InspectArgs {
+    /// Show only the first N examples [default: 5, or all with --json]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct ExportArgs {
+    /// Write GGUF, which is also the default
+    #[arg(long)]
+    gguf: bool,
+    /// f32, f16, bf16 or q8_0 [default: export.quant]
+    #[arg(long, value_name = "Q")]
+    pub quant: Option<String>,
+    /// Export the base model with no adapter, to compare with
+    #[arg(long, conflicts_with = "step")]
+    pub base: bool,
+    /// The run's folder [default: that of --config, or else the newest finished run under checkpoints/]
+    #[arg(long, value_name = "DIR")]
+    pub run: Option<PathBuf>,
+    /// Export this checkpoint in place of the final adapter
+    #[arg(long, value_name = "N")]
+    pub step: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct BenchArgs {
+    /// The model whose sizes to take
+    #[arg(long, value_name = "NAME", default_value = SHAPES[0], value_parser = PossibleValuesParser::new(SHAPES))]
+    pub shape: String,
+    /// Tokens in the row; the last quarter is labelled
+    #[arg(long, value_name = "N", default_value_t = 1024)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(4..=1 << 17))]
+    pub len: usize,
+}
+
+impl Args {
+    /// Exits on `--help` or a mistake. `--set` is declared at both levels, because clap would let the values
+    /// of a global option that follow the command erase those before it.
+    pub fn from_env() -> Self {
+        let set = Arg::new("set").long("set").value_name("SECTION.KEY=VALUE").action(ArgAction::Append);
+        let set = set.help("Override a config key, as in --set train.lr=2e-4; may be repeated");
+        let set = set.help_heading(COMMON_HEADING);
+        let matches = Self::command().arg(&set).mut_subcommands(|command| command.arg(&set)).get_matches();
+        let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let levels = [&matches].into_iter().chain(matches.subcommand().map(|(_, matches)| matches));
+        args.common.set = levels.filter_map(|level| level.get_many("set")).flatten().cloned().collect();
+        args
+    }
+}
+
+impl Common {
+    pub fn overrides(&self) -> Result<Values> {
+        Values::from_assignments(&self.set)
+    }
+
+    pub fn load_config(&self) -> Result<Config> {
+        self.load_config_with(&self.overrides()?)
+    }
+
+    /// Finds the config, and says which it took.
+    pub fn load_config_with(&self, overrides: &Values) -> Result<Config> {
+        let file = ConfigFile::find(self.config.as_deref())?;
+        ui::note(format_args!("Config: {}", file.origin));
+        Config::new(file, overrides)
+    }
+}

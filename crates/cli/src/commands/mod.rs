@@ -1,0 +1,8 @@
+//! A file for each command. Each joins the stages that the libraries provide.
+
+pub mod bench;
+pub mod export;
+pub mod inspect;
+pub mod prepare;
+pub mod run;
+pub mod train;

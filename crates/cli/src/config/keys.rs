@@ -1,0 +1,186 @@
+//! Every config key: what it may hold, its default, and whether it bears on the trained weights.
+
+use anyhow::{Result, anyhow, bail};
+use strsim::{jaro_winkler, sorensen_dice};
+use toml::Value;
+
+pub struct Key {
+    pub name: &'static str,
+    rule: Rule,
+    /// As it would be typed after `--set NAME=`.
+    pub default: Option<&'static str>,
+    /// A run cannot go on after such a key has changed.
+    pub shapes_result: bool,
+}
+
+enum Rule {
+    Text,
+    Texts,
+    Flag,
+    Whole {
+        least: i64,
+        most: i64,
+    },
+    /// The test that a finite number must pass, and the same in words.
+    Number(fn(f64) -> bool, &'static str),
+    /// The choices that work, and those that the config format reserves but this version lacks.
+    Choice(&'static [&'static str], &'static [&'static str]),
+}
+
+const COUNT: Rule = Rule::Whole { least: 1, most: 1_000_000_000 };
+const LENGTH: Rule = Rule::Whole { least: 2, most: 1 << 20 };
+const POSITIVE: Rule = Rule::Number(|x| x as f32 > 0.0, "a number above 0");
+const NOT_NEGATIVE: Rule = Rule::Number(|x| x >= 0.0, "a number that is 0 or more");
+const SHARE: Rule = Rule::Number(|x| x >= 0.0 && (x as f32) < 1.0, "a share: at least 0 and below 1");
+const QUANTS: Rule = Rule::Choice(&["f32", "f16", "bf16", "q8_0"], &["q4_0", "q6_k", "q4_k_m"]);
+
+const fn fixed(name: &'static str, rule: Rule, default: Option<&'static str>) -> Key {
+    Key { name, rule, default, shapes_result: true }
+}
+
+const fn free(name: &'static str, rule: Rule, default: Option<&'static str>) -> Key {
+    Key { name, rule, default, shapes_result: false }
+}
+
+pub const KEYS: &[Key] = &[
+    fixed("model.id", Rule::Text, None),
+    fixed("model.base", Rule::Choice(&["nf4", "bf16"], &[]), Some("nf4")),
+    fixed("model.format", Rule::Choice(&["gemma", "chatml"], &["functiongemma"]), None),
+    fixed("data.sources", Rule::Texts, Some("NousResearch/hermes-function-calling-v1")),
+    fixed("data.eval_sources", Rule::Texts, None),
+    fixed("data.max_len", LENGTH, Some("4096")),
+    fixed("data.max_example_len", LENGTH, None),
+    fixed("data.holdout", SHARE, Some("0.02")),
+    fixed("data.dedupe", Rule::Flag, Some("true")),
+    fixed("lora.r", Rule::Whole { least: 1, most: 1024 }, Some("16")),
+    fixed("lora.alpha", POSITIVE, Some("32")),
+    fixed("lora.dropout", SHARE, Some("0.05")),
+    fixed("train.epochs", Rule::Whole { least: 1, most: 100_000 }, Some("1")),
+    fixed("train.max_steps", COUNT, None),
+    fixed("train.lr", POSITIVE, Some("1e-4")),
+    fixed("train.warmup", SHARE, Some("0.03")),
+    fixed("train.weight_decay", NOT_NEGATIVE, Some("0.0")),
+    fixed("train.clip_norm", NOT_NEGATIVE, Some("1.0")),
+    fixed("train.batch_size", COUNT, Some("1")),
+    fixed("train.grad_accum", COUNT, Some("8")),
+    fixed("train.examples_per_step", COUNT, None),
+    free("train.save_every", COUNT, Some("50")),
+    free("train.keep_last", COUNT, Some("2")),
+    fixed("train.seed", Rule::Whole { least: 0, most: i64::MAX }, Some("0")),
+    free("train.device", Rule::Choice(&["auto", "cpu"], &["cuda"]), Some("auto")),
+    fixed("train.precision", Rule::Choice(&["auto", "bf16", "f32"], &[]), Some("auto")),
+    free("train.share_prefixes", Rule::Flag, Some("true")),
+    free("train.out", Rule::Text, None),
+    free("export.quant", QUANTS, Some("q8_0")),
+];
+
+/// Keys that take the place of others.
+pub const ALTERNATIVES: [(&str, &[&str]); 3] = [
+    ("data.eval_sources", &["data.holdout"]),
+    ("train.max_steps", &["train.epochs"]),
+    ("train.examples_per_step", &["train.batch_size", "train.grad_accum"]),
+];
+
+/// What other trainers call our keys, where the spelling alone would point to a wrong one.
+const SYNONYMS: [(&str, &str); 6] = [
+    ("learning_rate", "train.lr"),
+    ("rank", "lora.r"),
+    ("name", "model.id"),
+    ("dataset", "data.sources"),
+    ("output_dir", "train.out"),
+    ("max_grad_norm", "train.clip_norm"),
+];
+
+impl Key {
+    pub fn named(name: &str) -> Result<&'static Key> {
+        KEYS.iter()
+            .find(|key| key.name == name)
+            .ok_or_else(|| anyhow!("unknown key `{name}`; the nearest known key is `{}`", nearest(name)))
+    }
+
+    /// Reads what follows `--set NAME=`: TOML, or else a bare string.
+    pub fn parse(&self, typed: &str) -> Result<Value> {
+        let value = match (&self.rule, typed.parse::<Value>()) {
+            (Rule::Texts, Err(_)) if typed.starts_with('[') => {
+                bail!("quote the list and each of its names: --set '{}=[\"a\", \"b\"]'", self.name)
+            }
+            (_, Ok(value @ (Value::String(_) | Value::Array(_)))) => value,
+            // A folder may be called `2025` or `true`.
+            (Rule::Text | Rule::Texts, _) | (_, Err(_)) => typed.into(),
+            (_, Ok(value)) => value,
+        };
+        self.check(&value)
+    }
+
+    /// Returns the value in its one spelling, so that equal settings compare as equal.
+    pub fn check(&self, value: &Value) -> Result<Value> {
+        if let (Rule::Choice(_, reserved), Some(choice)) = (&self.rule, value.as_str()) {
+            let kind = choice.split(':').next().unwrap_or(choice);
+            if reserved.iter().any(|name| name.eq_ignore_ascii_case(kind)) {
+                bail!("{} = {value} is not supported in this version; use {}", self.name, self.rule.wanted());
+            }
+        }
+        self.rule
+            .admit(value)
+            .ok_or_else(|| anyhow!("{} must be {}, not {value}", self.name, self.rule.wanted()))
+    }
+}
+
+impl Rule {
+    fn admit(&self, value: &Value) -> Option<Value> {
+        match (self, value) {
+            (Rule::Text, Value::String(text)) if !text.trim().is_empty() => Some(with_home(text).into()),
+            (Rule::Texts, Value::String(_)) => Some(vec![Rule::Text.admit(value)?].into()),
+            (Rule::Texts, Value::Array(items)) if !items.is_empty() => {
+                items.iter().map(|item| Rule::Text.admit(item)).collect::<Option<_>>().map(Value::Array)
+            }
+            (Rule::Flag, Value::Boolean(_)) => Some(value.clone()),
+            (Rule::Whole { least, most }, Value::Integer(n)) if (least..=most).contains(&n) => {
+                Some(value.clone())
+            }
+            (Rule::Number(..), &Value::Integer(n)) => self.admit(&Value::Float(n as f64)),
+            (Rule::Number(fits, _), &Value::Float(x)) if (x as f32).is_finite() && fits(x) => Some(x.into()),
+            (Rule::Choice(choices, _), Value::String(text)) => {
+                choices.iter().find(|choice| choice.eq_ignore_ascii_case(text)).map(|&choice| choice.into())
+            }
+            _ => None,
+        }
+    }
+
+    fn wanted(&self) -> String {
+        match self {
+            Rule::Text => "a string that is not empty".into(),
+            Rule::Texts => "a list of one or more hub ids, files or folders".into(),
+            Rule::Flag => "true or false".into(),
+            Rule::Whole { least, most } => format!("a whole number from {least} to {most}"),
+            Rule::Number(_, words) => (*words).into(),
+            Rule::Choice(choices, _) => format!("one of {}", choices.join(", ")),
+        }
+    }
+}
+
+/// No shell expands a `~` that stands in a file or after `--set key=`.
+fn with_home(text: &str) -> String {
+    match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest).to_string_lossy().into_owned(),
+        _ => text.to_owned(),
+    }
+}
+
+fn nearest(name: &str) -> &'static str {
+    let name = name.to_lowercase();
+    if let Some((_, key)) = SYNONYMS.iter().find(|(synonym, _)| *synonym == leaf(&name)) {
+        return key;
+    }
+    // The part after the dot counts most: `train.max_len` is `data.max_len` in the wrong section.
+    let likeness = |key: &str| {
+        let (known, typed) = (leaf(key), leaf(&name));
+        jaro_winkler(known, typed) + sorensen_dice(known, typed) + 0.2 * jaro_winkler(key, &name)
+    };
+    let names = KEYS.iter().map(|key| key.name);
+    names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).expect("there are keys")
+}
+
+fn leaf(name: &str) -> &str {
+    name.rsplit('.').next().unwrap_or(name)
+}

@@ -1,0 +1,154 @@
+//! The config: defaults, then a file, then `--set`. Every value has been checked by the time it is typed.
+
+mod file;
+mod keys;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use tooltune_chat::Format;
+use tooltune_export::Quant;
+use tooltune_train::LoraSettings;
+use tooltune_weights::Base;
+
+pub use file::{ConfigFile, Resolved, pinned};
+pub use values::Values;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub model: ModelSection,
+    pub data: DataSection,
+    pub lora: LoraSection,
+    pub train: TrainSection,
+    pub export: ExportSection,
+    /// The sections above, by key.
+    #[serde(skip)]
+    pub values: Values,
+    /// Empty unless the file is a run's own `config.toml`.
+    #[serde(skip)]
+    pub resolved: Resolved,
+    /// `train.out`, or its default.
+    #[serde(skip)]
+    pub out: PathBuf,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelSection {
+    pub id: String,
+    pub base: Base,
+    pub format: Option<Format>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DataSection {
+    pub sources: Vec<String>,
+    #[serde(default)]
+    pub eval_sources: Vec<String>,
+    pub max_len: usize,
+    pub max_example_len: Option<usize>,
+    pub holdout: f64,
+    pub dedupe: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LoraSection {
+    pub r: usize,
+    pub alpha: f32,
+    pub dropout: f32,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TrainSection {
+    pub epochs: usize,
+    pub max_steps: Option<usize>,
+    pub lr: f64,
+    pub warmup: f64,
+    pub weight_decay: f64,
+    pub clip_norm: f32,
+    pub batch_size: usize,
+    pub grad_accum: usize,
+    pub examples_per_step: Option<usize>,
+    pub save_every: usize,
+    pub keep_last: usize,
+    pub seed: u64,
+    pub device: Device,
+    pub precision: Precision,
+    pub share_prefixes: bool,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Device {
+    #[serde(alias = "auto")]
+    Cpu,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    #[serde(alias = "auto")]
+    Bf16,
+    F32,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExportSection {
+    pub quant: Quant,
+}
+
+impl Config {
+    pub fn new(file: ConfigFile, overrides: &Values) -> Result<Self> {
+        let mut values = Values::defaults().overlay(&file.values).overlay(overrides);
+        ensure!(
+            values.text("model.id").is_some(),
+            "{} names no model: under [model], set id to a hub id or a folder",
+            file.origin
+        );
+        // Not kept among the values, so that a run's folder can be moved.
+        let out = values.text("train.out").map_or(file.default_out, PathBuf::from);
+        values.remove("train.out");
+        let sections: Self = values.to_table().try_into()?;
+        Ok(Self { values, resolved: file.resolved.unwrap_or_default(), out, ..sections })
+    }
+
+    /// The values that a run records: what is left to the model or the machine is spelled out.
+    pub fn values_for(&self, format: Option<Format>) -> Result<Values> {
+        let mut values = self.values.clone();
+        if let Some(format) = format {
+            values.set("model.format", &format.to_string())?;
+        }
+        values.set("train.precision", self.train.precision.name())?;
+        Ok(values)
+    }
+}
+
+impl DataSection {
+    pub fn longest_example(&self) -> usize {
+        self.max_len.max(self.max_example_len.unwrap_or(0))
+    }
+}
+
+impl LoraSection {
+    pub fn settings(&self) -> LoraSettings {
+        LoraSettings { r: self.r, alpha: self.alpha, dropout: self.dropout }
+    }
+}
+
+impl Precision {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Bf16 => "bf16",
+            Self::F32 => "f32",
+        }
+    }
+}

@@ -1,0 +1,159 @@
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tooltune_testkit::StandInHub;
+
+pub const ROWS: usize = 11;
+/// The folder that [`Sandbox::with_small_run`] trains into.
+pub const RUN: &str = "checkpoints/tune";
+
+/// Eleven rows less two held out, four a step: each epoch has two full steps and a partial one.
+const SMALL_RUN: &str = r#"
+[model]
+id = "builtin:tiny-gemma3"
+[data]
+sources = ["rows.jsonl"]
+holdout = 0.18
+[lora]
+r = 4
+[train]
+epochs = 3
+lr = 1e-2
+examples_per_step = 4
+save_every = 2
+"#;
+pub const SMALL_RUN_STEPS: u64 = 9;
+
+pub struct Sandbox {
+    dir: TempDir,
+    pub hub: StandInHub,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self { dir: TempDir::new().unwrap(), hub: StandInHub::start() }
+    }
+
+    /// With a `tune.toml` whose run takes about a second.
+    pub fn with_small_run() -> Self {
+        let sandbox = Self::new();
+        sandbox.write("tune.toml", SMALL_RUN);
+        sandbox.write("rows.jsonl", rows(ROWS));
+        sandbox
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.dir.path().join(relative)
+    }
+
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub fn read(&self, relative: &str) -> Vec<u8> {
+        fs::read(self.path(relative)).unwrap_or_else(|error| panic!("{relative}: {error}"))
+    }
+
+    pub fn text(&self, relative: &str) -> String {
+        String::from_utf8(self.read(relative)).unwrap()
+    }
+
+    /// The sorted names in a folder.
+    pub fn list(&self, relative: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(relative)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// Saves the built-in model as a user's own folder.
+    pub fn write_model(&self, relative: &str) -> PathBuf {
+        tooltune_weights::write_tiny_gemma3(&self.path(relative)).unwrap();
+        self.path(relative)
+    }
+
+    /// Gives a folder's model other weights of the same sizes.
+    pub fn replace_weights(&self, relative: &str) {
+        let config = tooltune_weights::ModelConfig::from_dir(&self.path(relative)).unwrap();
+        tooltune_weights::Checkpoint::random(config, 1).write_weights(&self.path(relative)).unwrap();
+    }
+
+    /// `line` is split at spaces.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tune"));
+        command.args(line.split_whitespace()).current_dir(self.dir.path()).env_clear();
+        command
+            .env("HOME", self.path("home"))
+            .env("HF_HOME", self.path("hf"))
+            .env("HF_ENDPOINT", self.hub.url());
+        command
+    }
+
+    pub fn ok(&self, line: &str) -> Printed {
+        finish(&mut self.command(line), 0)
+    }
+
+    /// Returns stderr.
+    pub fn fails(&self, line: &str) -> String {
+        let printed = finish(&mut self.command(line), 1);
+        assert_eq!(printed.stdout, "");
+        printed.stderr
+    }
+
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("{line} --json")).stdout).unwrap()
+    }
+
+    pub fn adapter(&self, run: &str) -> Vec<u8> {
+        self.read(&format!("{run}/adapter/adapter_model.safetensors"))
+    }
+
+    /// The lines of a run's metrics, less the time, which differs from run to run.
+    pub fn metrics(&self, run: &str) -> Vec<Value> {
+        let mut lines = json_lines(&self.text(&format!("{run}/metrics.jsonl")));
+        for line in &mut lines {
+            assert!(line.as_object_mut().unwrap().remove("seconds").unwrap().is_f64());
+        }
+        lines
+    }
+}
+
+pub struct Printed {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+#[track_caller]
+pub fn finish(command: &mut Command, expected_status: i32) -> Printed {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let (stdout, stderr) = (String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap());
+    assert_eq!(status.code(), Some(expected_status), "{command:?}\n{stdout}\n{stderr}");
+    Printed { stdout, stderr }
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "expected {phrase:?} in:\n{text}");
+    }
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+pub fn row(question: &str, answer: &str) -> String {
+    let messages =
+        json!([{ "role": "user", "content": question }, { "role": "assistant", "content": answer }]);
+    format!("{}\n", json!({ "messages": messages }))
+}
+
+/// Short conversations of unequal lengths.
+pub fn rows(count: usize) -> String {
+    (1..=count).map(|n| row(&format!("Say la {n} times."), &vec!["la"; n].join(" "))).collect()
+}
