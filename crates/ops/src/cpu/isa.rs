@@ -60,6 +60,11 @@ impl Isa {
         }
     }
 
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn has_avx2(self) -> bool {
+        matches!(self.0, Level::Avx2 | Level::Avx512 | Level::Avx512Bf16)
+    }
+
     pub(super) fn has_bf16_products(self) -> bool {
         match self.0 {
             #[cfg(test)]
@@ -69,6 +74,16 @@ impl Isa {
             _ => false,
         }
     }
+}
+
+/// Starts to load the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch<T>(_address: *const T) {
+    // SAFETY: a prefetch never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast())
+    };
 }
 
 /// Compiles plain loops once for each instruction set. Each function gains an [`Isa`] as its first

@@ -10,6 +10,7 @@ mod gated;
 mod host;
 mod isa;
 mod linear;
+mod lora;
 mod loss;
 mod math;
 mod matmul;

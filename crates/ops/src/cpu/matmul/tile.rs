@@ -6,7 +6,7 @@ use super::{
     View, ViewMut,
     vector::{Portable, Vector},
 };
-use crate::cpu::isa::{Isa, Level};
+use crate::cpu::isa::{Isa, Level, prefetch};
 
 /// Rows in a tile. With two vectors a row this fills AVX2's 16 registers, and with four AVX-512's 32.
 pub(in crate::cpu) const TILE_ROWS: usize = 6;
@@ -207,13 +207,4 @@ unsafe fn store<V: Vector, const VECTORS: usize>(
             }
         }
     }
-}
-
-#[inline(always)]
-fn prefetch(_address: *const f32) {
-    // SAFETY: a prefetch never faults, whatever the address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast())
-    };
 }

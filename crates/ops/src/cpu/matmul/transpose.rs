@@ -26,8 +26,6 @@ fn whole_squares(_: Isa, _: View, _: ViewMut) -> [usize; 2] {
 fn whole_squares(isa: Isa, from: View, to: ViewMut) -> [usize; 2] {
     use std::arch::x86_64::*;
 
-    use crate::cpu::isa::Level;
-
     #[target_feature(enable = "avx2")]
     fn avx2(from: View, mut to: ViewMut) -> [usize; 2] {
         let done @ [rows, cols] = from.shape.map(|len| len - len % 8);
@@ -56,9 +54,6 @@ fn whole_squares(isa: Isa, from: View, to: ViewMut) -> [usize; 2] {
         done
     }
 
-    match isa.level() {
-        // SAFETY: each of these levels includes AVX2.
-        Level::Avx2 | Level::Avx512 | Level::Avx512Bf16 => unsafe { avx2(from, to) },
-        _ => [0, 0],
-    }
+    // SAFETY: the instructions are present.
+    if isa.has_avx2() { unsafe { avx2(from, to) } } else { [0, 0] }
 }

@@ -1,0 +1,146 @@
+//! The backward pass. It computes each tile again, from the saved log of the softmax's denominator.
+
+use rayon::prelude::*;
+
+use super::{Attention, Block, HeadRows, KEYS, Lanes, QUERIES, lanes, softmax, tile};
+use crate::{
+    Heads,
+    cpu::{
+        buffer::Buffer,
+        host::{Host, Saved},
+        math,
+        matmul::{Kernel, View, ViewMut, Write, transpose},
+    },
+};
+
+/// The work is cut into about this many tasks, however many threads there are.
+const BACKWARD_TASKS: usize = 16;
+
+impl Attention {
+    /// Each task owns some blocks of one query head, and sums its own gradients of keys and values.
+    pub(super) fn backward(&self, output: &Saved, log_sums: &[Lanes], dy: &Host) -> Host {
+        let Heads { query, key_value, size } = self.heads;
+        let (shared, width) = (self.keys_and_values(), self.qkv.cols);
+        let mut gradient = Buffer::dirty(self.tokens * width);
+
+        // Late blocks cost the most, so the blocks are dealt out back and forth.
+        let hands = BACKWARD_TASKS.div_ceil(query).min(self.blocks.len().div_ceil(8));
+        let mut tasks: Vec<Vec<_>> = (0..query * hands).map(|_| Vec::new()).collect();
+        for (head, block, dq) in self.rectangles(&mut gradient, width) {
+            let turn = block % (2 * hands);
+            tasks[head * hands + turn.min(2 * hands - 1 - turn)].push((block, dq));
+        }
+        let run = |(task, blocks): (usize, Vec<(usize, ViewMut)>)| {
+            let head = task / hands;
+            let kv = [&shared[self.group(head)], &shared[key_value + self.group(head)]];
+            let mut sums = [(); 2].map(|()| HeadRows::new([self.tokens, size], |_, _| ()));
+            for (index, dq) in blocks {
+                let block = &self.blocks[index];
+                let upstream =
+                    Upstream::new(self, head, block, output, dy, &log_sums[head * self.blocks.len() + index]);
+                self.backward_block(head, block, &upstream, kv, &mut sums, dq);
+            }
+            sums
+        };
+        let sums: Vec<[HeadRows; 2]> = tasks.into_par_iter().enumerate().with_max_len(1).map(run).collect();
+
+        gradient.par_chunks_mut(width).enumerate().with_min_len(QUERIES).for_each(|(token, row)| {
+            let row = &mut row[query * size..];
+            row.fill(0.0);
+            for (task, sums) in sums.iter().enumerate() {
+                for (kind, sum) in sums.iter().enumerate() {
+                    let head = kind * key_value + self.group(task / hands);
+                    math::add_scaled(self.isa, &mut row[head * size..], sum.row(token), 1.0);
+                }
+            }
+        });
+        Host::new(gradient, [self.tokens, width])
+    }
+
+    fn backward_block(
+        &self,
+        head: usize,
+        block: &Block,
+        upstream: &Upstream,
+        [k, v]: [&HeadRows; 2],
+        [dk, dv]: &mut [HeadRows; 2],
+        dq_out: ViewMut,
+    ) {
+        let (isa, kernel, size, count) =
+            (self.isa, Kernel::f32(self.isa), self.heads.size, block.queries.len());
+        let (q, dy) = (self.head(head, block.queries.clone(), self.scale), &upstream.dy);
+        let (q_lanes, dy_lanes) = (q.to_lanes(isa), dy.to_lanes(isa));
+        let [mut p, mut ds] = [(); 2].map(|()| Buffer::dirty(KEYS * QUERIES));
+        let mut dq = Buffer::zeroed(size * QUERIES);
+        for keys in &block.key_tiles {
+            let rows = keys.len();
+            kernel.product(
+                k.view(keys),
+                kernel.unpacked(&q_lanes, QUERIES),
+                tile(&mut p, rows),
+                Write::Replace,
+            );
+            kernel.product(
+                v.view(keys),
+                kernel.unpacked(&dy_lanes, QUERIES),
+                tile(&mut ds, rows),
+                Write::Replace,
+            );
+            block.hide(isa, keys.clone(), lanes(&mut p, rows));
+            softmax::differentiate(
+                isa,
+                lanes(&mut p, rows),
+                lanes(&mut ds, rows),
+                upstream.log_sum,
+                &upstream.mean,
+            );
+
+            for (left, right, sum) in [(&p, dy, &mut *dv), (&ds, &q, &mut *dk)] {
+                kernel.product(
+                    View::new(left, [rows, count], QUERIES),
+                    right.panels(kernel),
+                    sum.view_mut(keys),
+                    Write::Add,
+                );
+            }
+            kernel.product(
+                k.view(keys).transposed(),
+                kernel.unpacked(&ds, QUERIES),
+                tile(&mut dq, size),
+                Write::Add,
+            );
+        }
+        math::scale(isa, &mut dq, self.scale);
+        transpose(isa, View::new(&dq, [size, count], QUERIES), dq_out);
+    }
+}
+
+/// What the backward pass knows of one block of one head before it visits any key.
+struct Upstream<'a> {
+    dy: HeadRows,
+    /// `dy · output`, which is the weighted mean of the weights' gradients.
+    mean: Lanes,
+    log_sum: &'a Lanes,
+}
+
+impl<'a> Upstream<'a> {
+    fn new(
+        attention: &Attention,
+        head: usize,
+        block: &Block,
+        output: &Saved,
+        dy: &Host,
+        log_sum: &'a Lanes,
+    ) -> Self {
+        let (size, first) = (attention.heads.size, block.queries.start);
+        let dy = HeadRows::new([block.queries.len(), size], |lane, row| {
+            row.copy_from_slice(&dy.row(first + lane)[head * size..][..size]);
+        });
+        let (mut mean, mut row) = ([0.0; QUERIES], vec![0.0; size]);
+        for (lane, mean) in mean.iter_mut().enumerate().take(block.queries.len()) {
+            output.read(first + lane, head * size, &mut row);
+            *mean = math::dot(attention.isa, &row, dy.row(lane));
+        }
+        Self { dy, mean, log_sum }
+    }
+}

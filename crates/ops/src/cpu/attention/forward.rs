@@ -1,0 +1,48 @@
+//! The forward pass. A task is one block of queries in one head.
+
+use rayon::prelude::*;
+
+use super::{Attention, Block, HeadRows, KEYS, Lanes, QUERIES, lanes, softmax, tile};
+use crate::cpu::{
+    buffer::Buffer,
+    host::Host,
+    matmul::{Kernel, View, ViewMut, Write, transpose},
+};
+
+impl Attention {
+    /// Returns the output, and the log of the softmax's denominator by head and block.
+    pub(super) fn forward(&self) -> (Host, Vec<Lanes>) {
+        let (shared, width) = (self.keys_and_values(), self.heads.query * self.heads.size);
+        let mut output = Buffer::dirty(self.tokens * width);
+        let tasks = self.rectangles(&mut output, width).into_par_iter().with_max_len(1);
+        let log_sums = tasks
+            .map(|(head, block, out)| self.forward_block(&shared, head, &self.blocks[block], out))
+            .collect();
+        (Host::new(output, [self.tokens, width]), log_sums)
+    }
+
+    fn forward_block(&self, shared: &[HeadRows], head: usize, block: &Block, out: ViewMut) -> Lanes {
+        let (isa, kernel, size) = (self.isa, Kernel::f32(self.isa), self.heads.size);
+        let (k, v) = (&shared[self.group(head)], &shared[self.heads.key_value + self.group(head)]);
+        let q = self.head(head, block.queries.clone(), self.scale).to_lanes(isa);
+        let (mut scores, mut output) = (Buffer::dirty(KEYS * QUERIES), Buffer::zeroed(size * QUERIES));
+        let mut running = softmax::Running::new();
+        for keys in &block.key_tiles {
+            kernel.product(
+                k.view(keys),
+                kernel.unpacked(&q, QUERIES),
+                tile(&mut scores, keys.len()),
+                Write::Replace,
+            );
+            block.hide(isa, keys.clone(), lanes(&mut scores, keys.len()));
+            softmax::absorb(isa, lanes(&mut scores, keys.len()), &mut running, lanes(&mut output, size));
+            let weights = kernel.unpacked(&scores, QUERIES);
+            kernel.product(v.view(keys).transposed(), weights, tile(&mut output, size), Write::Add);
+        }
+        // The largest score adds one, so only a lane without a query is raised here.
+        let sum = running.sum.map(|sum| if sum == 0.0 { 1.0 } else { sum });
+        softmax::scale_lanes(isa, lanes(&mut output, size), &sum.map(f32::recip));
+        transpose(isa, View::new(&output, [size, block.queries.len()], QUERIES), out);
+        std::array::from_fn(|lane| running.largest[lane] + sum[lane].ln())
+    }
+}
