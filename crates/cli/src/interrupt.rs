@@ -14,13 +14,23 @@ static STOP: AtomicBool = AtomicBool::new(false);
 #[error("interrupted")]
 pub struct Interrupted;
 
-pub fn install() -> Result<(), ctrlc::Error> {
-    ctrlc::set_handler(|| {
-        if STOP.swap(true, SeqCst) || !DEFERRING.load(SeqCst) {
-            std::process::exit(EXIT_STATUS.into());
-        }
-        ui::note("Stopping at a checkpoint. Ctrl-C again exits at once, without saving.");
-    })
+/// Call this before any thread is started.
+pub fn install() -> anyhow::Result<()> {
+    if ctrlc::try_set_handler(on_signal).is_ok() {
+        return Ok(());
+    }
+    // We were started with a signal ignored, as `nohup` does. ctrlc takes SIGHUP over with the others,
+    // which would end the run at logout, so it is blocked here and in the threads that follow.
+    #[cfg(unix)]
+    nix::sys::signal::SigSet::from(nix::sys::signal::SIGHUP).thread_block()?;
+    Ok(ctrlc::set_handler(on_signal)?)
+}
+
+fn on_signal() {
+    if STOP.swap(true, SeqCst) || !DEFERRING.load(SeqCst) {
+        std::process::exit(EXIT_STATUS.into());
+    }
+    ui::note("Stopping at a checkpoint. Ctrl-C again exits at once, without saving.");
 }
 
 /// Runs work that watches the flag and stops by itself. Also returns whether a signal came.

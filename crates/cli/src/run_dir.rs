@@ -38,7 +38,9 @@ impl RunDir {
                 shell_path(&run.0)
             ),
             None => {
-                bail!("there is no finished run under {RUNS}/; train first, or name a run with --run DIR")
+                bail!(
+                    "there is no finished run under {RUNS}/; train first, or name a run with --run or --config"
+                )
             }
         }
     }

@@ -46,7 +46,7 @@ pub fn train(config: &Config, name: &str, model: &Model, prepared: Prepared) -> 
         Outcome::Finished => ui::note("Training had just finished, and the adapter is saved."),
         Outcome::Stopped { done: 0 } => ui::note("Stopped before the first step had ended."),
         Outcome::Stopped { done } => {
-            ui::note(format_args!("Saved step {done}. The same command resumes from it."))
+            ui::note(format_args!("Saved step {done}. To resume, run the command again without --restart."))
         }
     }
     Err(Interrupted.into())

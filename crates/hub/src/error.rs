@@ -12,8 +12,9 @@ pub enum HubError {
     NotAFolder { kind: Kind, spec: String },
 
     #[error(
-        "there is no folder `{id}`, and the hub has no {kind} of that name; check the spelling, \
-         or set HF_TOKEN to a valid token if it is private"
+        "there is no folder `{id}`, and the hub shows us no {kind} of that name; check the spelling. \
+         If it is private or gated, get access or accept its licence on its page, and set HF_TOKEN \
+         to a valid token that may read it"
     )]
     NoSuchRepo { kind: Kind, id: String },
 

@@ -5,14 +5,20 @@ use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::sandbox::{RUN, SMALL_RUN_STEPS, Sandbox, assert_says, finish};
+use nix::sys::signal::{SIGHUP, SIGINT, SIGTERM, Signal, kill};
+use nix::unistd::Pid;
+
+use crate::sandbox::{RUN, SMALL_RUN_STEPS, Sandbox, TUNE, assert_says, finish};
 
 /// A `tune train` in the background, killed when dropped.
 struct Trainer(Child);
 
 impl Trainer {
     fn start(sandbox: &Sandbox, options: &str) -> Self {
-        let mut command = sandbox.command(&format!("train {options}"));
+        Self::spawn(sandbox.command(&format!("train {options}")))
+    }
+
+    fn spawn(mut command: Command) -> Self {
         Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
     }
 
@@ -26,8 +32,13 @@ impl Trainer {
         }
     }
 
-    fn signal(mut self, name: &str) -> Option<i32> {
-        finish(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.0.id())]), 0);
+    fn send(&self, signal: Signal) {
+        kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
+    }
+
+    /// Returns the exit status.
+    fn stop_with(mut self, signal: Signal) -> Option<i32> {
+        self.send(signal);
         self.0.wait().unwrap().code()
     }
 }
@@ -86,21 +97,23 @@ fn a_run_killed_after_any_step_ends_as_an_unbroken_one() {
 #[test]
 fn a_run_killed_again_and_again_while_saving_ends_as_an_unbroken_one() {
     let sandbox = with_unbroken_run(1);
-    let mut kills = 0;
-    // A checkpoint's files are written right after the step's line, so these delays spread kills over them.
+    let mut kills_in_a_write = 0;
+    // A checkpoint is written, and deleted, under `.partial`. The delays spread the kills over its files.
     for delay in [0, 300, 700, 1500, 3000, 6000].map(Duration::from_micros) {
         let run = format!("killed-{delay:?}");
         let options = format!("--set train.out={run} --set train.keep_last=1");
+        let writing = || sandbox.path(&run).join(".partial").exists();
         for step in (1..=SMALL_RUN_STEPS).step_by(2) {
             let mut trainer = Trainer::start(&sandbox, &options);
-            trainer.wait_for(|| steps_logged(&sandbox, &run) >= step);
+            trainer.wait_for(|| steps_logged(&sandbox, &run) >= step && writing());
             sleep(delay);
             drop(trainer);
-            kills += usize::from(!sandbox.path(&run).join("adapter").exists());
+            kills_in_a_write += usize::from(writing());
         }
         assert_ends_as_unbroken(&sandbox, &run);
     }
-    assert!(kills > 0);
+    println!("{kills_in_a_write} kills landed in a write");
+    assert!(kills_in_a_write > 0);
 }
 
 #[test]
@@ -127,23 +140,36 @@ fn half_written_checkpoints_and_a_torn_line_are_passed_over() {
 #[test]
 fn a_signal_saves_the_step_reached_and_the_run_goes_on_from_it() {
     let sandbox = Sandbox::with_small_run();
-    let stop_after = |run: &str, steps: u64, signal: &str| {
+    let stop_after = |run: &str, steps: u64, signal: Signal| {
         let endless =
             format!("--set train.out={run} --set train.max_steps=20000 --set train.save_every=20000");
         let mut trainer = Trainer::start(&sandbox, &endless);
         trainer.wait_for(|| steps_logged(&sandbox, run) >= steps);
-        assert_eq!(trainer.signal(signal), Some(130));
+        assert_eq!(trainer.stop_with(signal), Some(130));
         let reached = steps_logged(&sandbox, run);
         assert!(sandbox.path(&format!("{run}/step-{reached}/adapter")).is_dir(), "{:?}", sandbox.list(run));
         assert!(!sandbox.path(run).join("adapter").exists());
         reached
     };
-    let first = stop_after("stopped", 2, "INT");
+    let first = stop_after("stopped", 2, SIGINT);
     let so_far = sandbox.text("stopped/metrics.jsonl");
-    let second = stop_after("stopped", first + 3, "TERM");
+    let second = stop_after("stopped", first + 3, SIGTERM);
     assert!(sandbox.text("stopped/metrics.jsonl").starts_with(&so_far), "no step was taken twice");
 
-    stop_after("unbroken", second, "INT");
+    stop_after("unbroken", second, SIGINT);
     assert_eq!(sandbox.metrics("stopped"), sandbox.metrics("unbroken")[..second as usize]);
     assert_says(&sandbox.fails("train --set train.out=stopped"), &["train.max_steps: was 20000"]);
+}
+
+#[test]
+fn under_nohup_a_hangup_does_not_end_the_run() {
+    let sandbox = Sandbox::with_small_run();
+    let mut nohup = Command::new("nohup");
+    nohup.arg(TUNE);
+    let mut trainer = Trainer::spawn(sandbox.confine(nohup, "train --set train.max_steps=20000"));
+    trainer.wait_for(|| steps_logged(&sandbox, RUN) >= 1);
+    trainer.send(SIGHUP);
+    let then = steps_logged(&sandbox, RUN);
+    trainer.wait_for(|| steps_logged(&sandbox, RUN) >= then + 10);
+    assert_eq!(trainer.stop_with(SIGTERM), Some(130));
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tooltune_testkit::StandInHub;
 
+pub const TUNE: &str = env!("CARGO_BIN_EXE_tune");
 pub const ROWS: usize = 11;
 /// The folder that [`Sandbox::with_small_run`] trains into.
 pub const RUN: &str = "checkpoints/tune";
@@ -85,7 +86,10 @@ impl Sandbox {
 
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tune"));
+        self.confine(Command::new(TUNE), line)
+    }
+
+    pub fn confine(&self, mut command: Command, line: &str) -> Command {
         command.args(line.split_whitespace()).current_dir(self.dir.path()).env_clear();
         command
             .env("HOME", self.path("home"))
