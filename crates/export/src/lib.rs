@@ -113,7 +113,9 @@ fn write_gguf(
     let mut write = |bytes: &[u8]| -> Result<()> {
         file.write(bytes)?;
         written += bytes.len() as u64;
-        progress(written, total);
+        if !bytes.is_empty() {
+            progress(written, total);
+        }
         Ok(())
     };
     write(&header)?;

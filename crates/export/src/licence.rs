@@ -42,7 +42,7 @@ fn read_optional(path: &Path) -> Result<Option<String>> {
 
 /// What the card's YAML front matter gives as `license`, `license_name` and `license_link`.
 fn licence_in_card(card: &str) -> Option<String> {
-    let mut lines = card.trim_start().lines().map(str::trim_end);
+    let mut lines = card.trim_start().split(['\r', '\n']).map(str::trim_end);
     lines.next().filter(|&first| first == "---")?;
     let mut found = Vec::new();
     let mut wanted = false;
@@ -73,7 +73,7 @@ mod tests {
             "license: mit",
             "tags:\n- a\nlicense: \"mit\"  # permissive\r\nlanguage:\n- en",
             "license:\n- mit\n# a comment\ntags:\n- a",
-            "license: [mit]",
+            "license: [mit]\rlanguage: en",
             "license: other\nlicense_name: >-\n  mit",
         ] {
             let card = format!("\n---\n{front_matter}\n---\nlicense: not this one");

@@ -128,11 +128,17 @@ impl Nf4Matrix {
         while !out.is_empty() {
             let scale = self.scale(next / NF4_BLOCK);
             let (block, rest) = out.split_at_mut(out.len().min(NF4_BLOCK - next % NF4_BLOCK));
-            for value in block {
-                let shift = if next.is_multiple_of(2) { 4 } else { 0 };
-                *value = NF4_LEVELS[usize::from((self.codes[next / 2] >> shift) & 15)] * scale;
-                next += 1;
+            let levels = NF4_LEVELS.map(|level| level * scale);
+            let codes = &self.codes[next / 2..];
+            if block.len() == NF4_BLOCK {
+                for (pair, code) in block.as_chunks_mut().0.iter_mut().zip(codes) {
+                    *pair = [levels[usize::from(code >> 4)], levels[usize::from(code & 15)]];
+                }
+            } else {
+                let nibbles = codes.iter().flat_map(|code| [code >> 4, code & 15]).skip(next % 2);
+                block.iter_mut().zip(nibbles).for_each(|(value, code)| *value = levels[usize::from(code)]);
             }
+            next += block.len();
             out = rest;
         }
     }
@@ -151,9 +157,13 @@ fn quantize_block(block: &[f32], codes: &mut [u8]) -> f32 {
         scaled.iter_mut().zip(block).for_each(|(scaled, value)| *scaled = value / divisor);
     }
     // Counting the midpoints below a value has no branch, so it vectorizes where a search would not.
-    let midpoints: [f32; 15] = std::array::from_fn(|i| (NF4_LEVELS[i] + NF4_LEVELS[i + 1]) / 2.0);
-    let levels =
-        scaled.map(|value| midpoints.iter().map(|&midpoint| u32::from(value > midpoint)).sum::<u32>());
+    let mut levels = [0u32; NF4_BLOCK];
+    for pair in NF4_LEVELS.windows(2) {
+        let midpoint = (pair[0] + pair[1]) / 2.0;
+        for (level, &value) in levels.iter_mut().zip(&scaled) {
+            *level += u32::from(value > midpoint);
+        }
+    }
     for (code, pair) in codes.iter_mut().zip(levels.chunks_exact(2)) {
         *code = (pair[0] << 4 | pair[1]) as u8;
     }

@@ -1,0 +1,40 @@
+use std::fs;
+
+use serde_json::json;
+use tooltune_chat::Format;
+use tooltune_export::Quant;
+use tooltune_weights::Base;
+
+use crate::support::Fixture;
+
+fn modelfile(fixture: &Fixture, base: Option<Base>) -> String {
+    fs::read_to_string(fixture.export(base, Quant::Q8_0).modelfile).unwrap()
+}
+
+#[test]
+fn the_modelfile_has_the_template_the_parameters_and_gemmas_notice() {
+    let fixture = Fixture::tiny(json!({ "max_position_embeddings": 2048 }));
+    fixture.add_adapter();
+    let text = modelfile(&fixture, Some(Base::Nf4));
+    for part in [
+        "FROM ./model-q8_0.gguf\n",
+        "\nPARAMETER stop \"<end_of_turn>\"\n",
+        "\nPARAMETER num_ctx 2048\n",
+        "\nPARAMETER repeat_penalty 1\n",
+        &Format::Gemma.ollama_template(),
+        "owner/base, modified by fine-tuning",
+        "subject to the Gemma Terms of Use found at ai.google.dev/gemma/terms",
+    ] {
+        assert!(text.contains(part), "{part}");
+    }
+}
+
+#[test]
+fn other_models_take_their_licence_from_their_own_files() {
+    let fixture = Fixture::tiny_llama();
+    assert!(modelfile(&fixture, None).contains("name no licence"));
+    fs::write(fixture.model.join("README.md"), "\u{feff}---\r\nlicense: apache-2.0\r\n---\r\n").unwrap();
+    fs::write(fixture.model.join("LICENSE.txt"), "\u{feff}Some terms.\r\nMore terms.\r\n").unwrap();
+    let text = modelfile(&fixture, None);
+    assert!(text.ends_with("licence: apache-2.0\n\nSome terms.\nMore terms.\"\"\"\n"), "{text}");
+}

@@ -1,0 +1,285 @@
+//! Against the gguf package, transformers, the tokenizers library, llama.cpp and Ollama.
+
+use std::fs;
+
+use half::bf16;
+use serde_json::{Value, json};
+use tokenizers::Tokenizer;
+use tooltune_export::Quant;
+use tooltune_testkit::{LlamaServer, Ollama, Tiny, gemma_tokenizer, python, smollm2, tiny_model};
+use tooltune_weights::{Base, read_json};
+
+use crate::support::{Fixture, edit_tensor};
+
+const TEXTS: [&str; 5] = [
+    "What is the weather in Paris today, and should I take an umbrella to the station at 17:45?",
+    "<tool_call>\n{\"name\": \"pay\", \"arguments\": {\"sum\": 1234567.89, \"to\": \"A & B <b>Ltd</b>\"}}\n</tool_call>",
+    "def f(x):\n\tif x:\n        return  [1,22,333]   \n\n\n\r\n# I'LL say it's done...",
+    "东京の天気は？ Привет, мир! naïve café 👩‍👩‍👧 🦀 𓀀 ½",
+    "  two spaces first, and one last ",
+];
+
+/// A user turn that holds the text, then the opening of the next turn.
+fn prompt(fixture: &Fixture, text: &str) -> String {
+    let [start, end] = fixture.format().turn_markers();
+    format!("{start}user\n{text}{end}\n{start}")
+}
+
+/// The texts' prompts, each with its ids by the tokenizers library.
+fn prompts(fixture: &Fixture) -> [(String, Vec<u32>); 5] {
+    let tokenizer = Tokenizer::from_file(fixture.model.join("tokenizer.json")).unwrap();
+    TEXTS.map(|text| prompt(fixture, text)).map(|prompt| {
+        let ids = tokenizer.encode(&*prompt, true).unwrap().get_ids().to_vec();
+        (prompt, ids)
+    })
+}
+
+/// Ollama's greedy continuation of the prompt as it stands.
+fn generate(ollama: &Ollama, prompt: &str, tokens: u32) -> Value {
+    // A request's stop list replaces the Modelfile's, so only the file's ids can end the turn here.
+    let options =
+        json!({ "temperature": 0, "num_predict": tokens, "num_thread": 1, "stop": ["never written"] });
+    let request = json!({
+        "model": "exported", "prompt": prompt, "template": "{{ .Prompt }}", "stream": false,
+        "options": options,
+    });
+    ollama.post("/api/generate", &request)
+}
+
+/// The likeliest next tokens, each with `id` and `logprob`.
+fn likeliest_in_llama_cpp(llama: &LlamaServer, prompt: &str) -> Vec<Value> {
+    // The server reports nothing for a token that is half a character, so the bias has it write a letter.
+    let request = json!({ "prompt": prompt, "n_predict": 1, "n_probs": 20, "logit_bias": [["a", 100]] });
+    let answer = llama.post("/completion", &request);
+    answer["completion_probabilities"][0]["top_logprobs"].as_array().unwrap().clone()
+}
+
+/// The likeliest next tokens, in order, each with `logprob` but no id.
+fn likeliest_in_ollama(ollama: &Ollama, prompt: &str) -> Vec<Value> {
+    // Ollama has no bias, and reports nothing for half a character or the turn's end, so draw until it does.
+    let draw = |seed: u32| {
+        let request = json!({
+            "model": "exported", "prompt": prompt, "raw": true, "stream": false, "logprobs": true,
+            "top_logprobs": 5, "options": { "temperature": 5, "seed": seed, "num_predict": 1, "num_thread": 1 },
+        });
+        ollama.post("/api/generate", &request)["logprobs"][0]["top_logprobs"].as_array().cloned()
+    };
+    (1..100).find_map(draw).expect("Ollama gave no log-probabilities")
+}
+
+fn serve(fixture: &Fixture, base: Option<Base>, quant: Quant) -> (LlamaServer, Ollama) {
+    let exported = fixture.export(base, quant);
+    let ollama = Ollama::start();
+    ollama.create("exported", &exported.modelfile);
+    (LlamaServer::start(&exported.gguf), ollama)
+}
+
+fn assert_same_ids(fixture: &Fixture, llama: &LlamaServer, ollama: &Ollama) {
+    let bos = usize::from(fixture.format().bos_token().is_some());
+    for (prompt, ids) in prompts(fixture) {
+        assert_eq!(llama.tokenize(&prompt), ids, "llama.cpp on {prompt:?}");
+        // `context` is the prompt and the answer, tokenized without BOS; the count includes it.
+        let answer = generate(ollama, &prompt, 1);
+        assert_eq!(answer["prompt_eval_count"], ids.len(), "Ollama on {prompt:?}");
+        let context: Vec<u32> = serde_json::from_value(answer["context"].clone()).unwrap();
+        assert_eq!(context[..ids.len() - bos], ids[bos..], "Ollama on {prompt:?}");
+    }
+}
+
+fn assert_both_stop(llama: &LlamaServer, ollama: &Ollama, prompt: &str, stop_id: u32) {
+    let request = json!({ "prompt": prompt, "temperature": 0, "n_predict": 60, "return_tokens": true });
+    let answer = llama.post("/completion", &request);
+    assert_eq!(answer["stop_type"], "eos", "{answer}");
+    assert_eq!(answer["tokens"].as_array().unwrap().last().unwrap(), stop_id);
+    let answer = generate(ollama, prompt, 60);
+    assert_eq!(answer["done_reason"], "stop", "{answer}");
+    assert!(!answer["response"].as_str().unwrap().contains('<'), "{answer}");
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn both_servers_tokenize_gemma_to_the_training_ids_and_stop_on_the_turns_end() {
+    // The config does not list the turn's end, as the first Gemma 3 uploads did not.
+    let fixture = Fixture::tiny(json!({ "vocab_size": 262_208, "hidden_size": 32, "eos_token_id": 1 }));
+    fs::copy(gemma_tokenizer(), fixture.model.join("tokenizer.json")).unwrap();
+    // One large feature in every token, and largest in the turn's end, makes the tied head always choose it.
+    edit_tensor(&fixture.model.join("model.safetensors"), "model.embed_tokens.weight", |bytes| {
+        for (id, row) in bytes.chunks_mut(2 * 32).enumerate() {
+            row[..2].copy_from_slice(&bf16::from_f32(if id == 106 { 16.0 } else { 8.0 }).to_le_bytes());
+        }
+    });
+    let (llama, ollama) = serve(&fixture, None, Quant::Q8_0);
+    assert_same_ids(&fixture, &llama, &ollama);
+    assert_both_stop(&llama, &ollama, &(prompt(&fixture, "Hello") + "model\n"), 106);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn both_servers_tokenize_smollm2_to_the_training_ids_and_stop_on_the_turns_end() {
+    let fixture = Fixture::of(smollm2());
+    let (llama, ollama) = serve(&fixture, None, Quant::Q8_0);
+    assert_same_ids(&fixture, &llama, &ollama);
+    let question = prompt(&fixture, "Answer in one word: what is the capital of France?") + "assistant\n";
+    assert_both_stop(&llama, &ollama, &question, 2);
+    assert!(generate(&ollama, &question, 20)["response"].as_str().unwrap().contains("Paris"));
+}
+
+/// Real vocabularies, cut into words as other Llama models do it.
+#[test]
+#[ignore = "needs peers"]
+fn llama_cpp_follows_each_other_pipeline_that_is_accepted() {
+    let metaspace = |when: &str| json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": when, "split": false });
+    let prepend = json!({ "type": "Sequence", "normalizers": [
+        { "type": "Prepend", "prepend": "▁" },
+        { "type": "Replace", "pattern": { "String": " " }, "content": "▁" },
+    ] });
+    let bytes = |regex| json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": regex });
+    let words = concat!(
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|",
+        r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    );
+    let llama3 = json!({ "type": "Sequence", "pretokenizers": [
+        { "type": "Split", "pattern": { "Regex": words }, "behavior": "Isolated", "invert": false },
+        bytes(false),
+    ] });
+
+    let pieces = tiny_model(Tiny::GemmaMultimodal);
+    for (source, normalizer, pre_tokenizer, markers) in [
+        (&pieces, prepend.clone(), Value::Null, false),
+        (&pieces, prepend, Value::Null, true),
+        (&pieces, Value::Null, metaspace("first"), false),
+        (&pieces, Value::Null, metaspace("first"), true),
+        (&pieces, Value::Null, metaspace("always"), true),
+        (&pieces, Value::Null, metaspace("never"), false),
+        (&smollm2(), Value::Null, bytes(true), true),
+        (&smollm2(), Value::Null, llama3.clone(), true),
+    ] {
+        let mut file: Value = read_json(&source.join("tokenizer.json")).unwrap();
+        // In Llama's vocabularies these runs and tags are not added tokens.
+        file["added_tokens"].as_array_mut().unwrap().retain(|token| token["special"] == true);
+        file["model"]["ignore_merges"] = json!(pre_tokenizer == llama3);
+        (file["normalizer"], file["pre_tokenizer"]) = (normalizer, pre_tokenizer);
+        let mut text = file.to_string();
+        if markers {
+            text = text.replace("<start_of_turn>", "<|im_start|>").replace("<end_of_turn>", "<|im_end|>");
+        }
+        let fixture =
+            Fixture::tiny(json!({ "model_type": "llama", "vocab_size": 49_152, "hidden_size": 32 }));
+        fs::write(fixture.model.join("tokenizer.json"), text).unwrap();
+        let llama = LlamaServer::start(&fixture.export(None, Quant::F16).gguf);
+        for (prompt, ids) in prompts(&fixture) {
+            assert_eq!(llama.tokenize(&prompt), ids, "{} on {prompt:?}", file["pre_tokenizer"]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn log_probabilities_in_both_servers_are_those_of_transformers() {
+    let guessed_27b = json!({
+        "num_hidden_layers": 62, "hidden_size": 64, "intermediate_size": 64, "query_pre_attn_scalar": 100,
+        "rope_scaling": { "rope_type": "linear", "factor": 8.0 },
+    });
+    let linear_llama = json!({
+        "model_type": "llama", "head_dim": 32, "rope_scaling": { "rope_type": "linear", "factor": 4.0 },
+    });
+    let other_rope =
+        json!({ "rope_theta": 500.0, "rope_local_base_freq": 100.0, "tie_word_embeddings": false });
+    let cases = [
+        ("built-in", Fixture::tiny(json!({})), None),
+        ("Gemma", Fixture::of(tiny_model(Tiny::Gemma)), None),
+        ("Gemma of 62 layers", Fixture::tiny(guessed_27b), None),
+        ("Gemma with other RoPE bases, untied", Fixture::tiny(other_rope), None),
+        ("tuned multimodal Gemma", Fixture::of(tiny_model(Tiny::GemmaMultimodal)), Some(Base::Nf4)),
+        ("Llama", Fixture::of(tiny_model(Tiny::Llama)), None),
+        ("tuned Llama", Fixture::of(tiny_model(Tiny::Llama)), Some(Base::Nf4)),
+        ("Llama with linear scaling", Fixture::tiny(linear_llama), None),
+        ("SmolLM2", Fixture::of(smollm2()), None),
+    ];
+    let jobs = cases.iter().map(|(_, fixture, base)| {
+        let adapter = base.map(|_| fixture.add_adapter()).map(|_| fixture.path("adapter"));
+        json!({ "model": fixture.model, "adapter": adapter, "prompts": prompts(fixture).map(|(_, ids)| ids) })
+    });
+    let jobs_file = cases[0].1.path("jobs.json");
+    fs::write(&jobs_file, Value::from_iter(jobs).to_string()).unwrap();
+    let references = python("next_token.py", [jobs_file]);
+    assert_eq!(references.lines().count(), cases.len());
+
+    let mut worst = 0f64;
+    for ((name, fixture, base), reference) in cases.iter().zip(references.lines()) {
+        let reference: Value = reference.parse().unwrap();
+        let (llama, ollama) = serve(fixture, *base, Quant::F32);
+        let (mut llama_error, mut ollama_error) = (0f64, 0f64);
+        let distance = |a: &Value, b: &Value| (a.as_f64().unwrap() - b.as_f64().unwrap()).abs();
+        for (i, (prompt, _)) in prompts(fixture).iter().enumerate() {
+            let served = likeliest_in_llama_cpp(&llama, prompt);
+            for expected in reference["exact"][i].as_array().unwrap() {
+                let token = served.iter().find(|token| token["id"] == expected[0]).expect(name);
+                llama_error = llama_error.max(distance(&token["logprob"], &expected[1]));
+            }
+            // Ollama's window holds one token more than the model's.
+            let served = likeliest_in_ollama(&ollama, prompt);
+            for (rank, expected) in reference["wider"][i].as_array().unwrap().iter().enumerate() {
+                ollama_error = ollama_error.max(distance(&served[rank]["logprob"], &expected[1]));
+            }
+        }
+        println!("{name}: llama.cpp {llama_error:.4}, Ollama {ollama_error:.4}");
+        worst = worst.max(llama_error).max(ollama_error);
+    }
+    assert!(worst <= 0.02, "off by {worst}");
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn the_gguf_package_reads_each_type_and_encodes_it_as_we_do() {
+    // `down_proj` has rows of 136, which Q8_0 cannot hold; the merge fills all of f32's bits.
+    let fixture = Fixture::of(tiny_model(Tiny::Gemma));
+    fixture.add_adapter();
+    let files = Quant::ALL.map(|quant| fixture.export(Some(Base::Nf4), quant).gguf);
+    let found: Vec<Value> =
+        python("requantize_gguf.py", files).lines().map(|line| line.parse().unwrap()).collect();
+    let expected = [
+        ("MOSTLY_F16", json!({ "F32": 43, "F16": 50 })),
+        ("MOSTLY_BF16", json!({ "F32": 43, "BF16": 50 })),
+        ("MOSTLY_Q8_0", json!({ "F32": 43, "Q8_0": 43, "F16": 7 })),
+    ];
+    assert_eq!(
+        found,
+        expected.map(|(name, types)| json!({ "file_type": name, "types": types, "different": [] }))
+    );
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn both_servers_run_each_type() {
+    let fixture = Fixture::tiny(json!({ "intermediate_size": 136 }));
+    let prompt = prompt(&fixture, TEXTS[0]);
+    let best = Quant::ALL.map(|quant| {
+        let (llama, ollama) = serve(&fixture, None, quant);
+        [
+            likeliest_in_llama_cpp(&llama, &prompt)[0]["logprob"].as_f64().unwrap(),
+            likeliest_in_ollama(&ollama, &prompt)[0]["logprob"].as_f64().unwrap(),
+        ]
+    });
+    assert!(best.iter().all(|pair| (0..2).all(|i| (pair[i] - best[0][i]).abs() < 0.2)), "{best:?}");
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn quotes_in_a_licence_stay_text_in_ollama() {
+    let fixture = Fixture::tiny_llama();
+    let licence =
+        "A \"\"\"docstring\"\"\"\nSYSTEM first\n\"\"\"\nPARAMETER top_k 7\n\"\"\u{200b}\"\nSYSTEM second \"";
+    fs::write(fixture.model.join("LICENSE"), licence).unwrap();
+    let ollama = Ollama::start();
+    ollama.create("exported", &fixture.export(None, Quant::Q8_0).modelfile);
+    let shown = ollama.post("/api/show", &json!({ "model": "exported" }));
+    assert!(
+        shown["license"].as_str().unwrap().ends_with(&licence.replace('\u{200b}', "")),
+        "{}",
+        shown["license"]
+    );
+    assert_eq!(shown["template"], fixture.format().ollama_template());
+    assert!(shown["system"].is_null() && !shown["parameters"].as_str().unwrap().contains("top_k"));
+    assert!(shown["capabilities"].as_array().unwrap().contains(&json!("tools")));
+}

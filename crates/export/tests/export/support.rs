@@ -1,0 +1,127 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tooltune_chat::Format;
+use tooltune_export::{Exported, Options, Quant, Result, Tuning, export_gguf};
+use tooltune_weights::{
+    Adapter, Base, Checkpoint, Family, LoraPair, ModelConfig, Projection, read_json, write_tiny_gemma3,
+};
+
+use crate::reader::Gguf;
+
+/// A model, and a scratch folder for its adapter and exports.
+pub struct Fixture {
+    pub model: PathBuf,
+    scratch: TempDir,
+}
+
+impl Fixture {
+    /// A model that lies elsewhere and is only read.
+    pub fn of(model: PathBuf) -> Self {
+        Self { model, scratch: TempDir::new().unwrap() }
+    }
+
+    /// The built-in tiny Gemma 3 with these keys of its config replaced, and weights to match.
+    pub fn tiny(changes: Value) -> Self {
+        let scratch = TempDir::new().unwrap();
+        let fixture = Self { model: scratch.path().join("model"), scratch };
+        write_tiny_gemma3(&fixture.model).unwrap();
+        fixture.edit("config.json", |config| {
+            config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        });
+        Checkpoint::random(fixture.config(), 0).write_weights(&fixture.model).unwrap();
+        fixture
+    }
+
+    pub fn tiny_llama() -> Self {
+        Self::tiny(json!({ "model_type": "llama", "architectures": ["LlamaForCausalLM"] }))
+    }
+
+    pub fn edit(&self, name: &str, edit: impl FnOnce(&mut Value)) {
+        let mut json = read_json(&self.model.join(name)).unwrap();
+        edit(&mut json);
+        fs::write(self.model.join(name), json.to_string()).unwrap();
+    }
+
+    pub fn config(&self) -> ModelConfig {
+        ModelConfig::from_dir(&self.model).unwrap()
+    }
+
+    pub fn format(&self) -> Format {
+        if self.config().family == Family::Gemma3 { Format::Gemma } else { Format::ChatMl }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// Saves, under `adapter`, one that changes each weight by about a tenth of a typical weight.
+    pub fn add_adapter(&self) -> Adapter {
+        let (config, r) = (self.config(), 3);
+        let mut noise = (0..).map(|n: u32| (f64::from(n).powi(2) * 0.37).sin() as f32 * 0.08);
+        let mut pair = |projection| {
+            let (outputs, inputs) = config.projection_shape(projection);
+            LoraPair {
+                a: noise.by_ref().take(r * inputs).collect(),
+                b: noise.by_ref().take(outputs * r).collect(),
+            }
+        };
+        let layers = (0..config.num_hidden_layers).map(|_| Projection::ALL.map(&mut pair)).collect();
+        let adapter = Adapter { r, alpha: 5.0, dropout: 0.0, layers };
+        adapter.save(&self.path("adapter"), &config, "owner/base").unwrap();
+        adapter
+    }
+
+    /// With a `base`, the saved adapter is merged.
+    pub fn export_with(
+        &self,
+        base: Option<Base>,
+        quant: Quant,
+        progress: impl FnMut(u64, u64),
+    ) -> Result<Exported> {
+        let adapter_dir = &self.path("adapter");
+        let options = Options {
+            model_dir: &self.model,
+            model_id: "owner/base",
+            tuning: base.map(|base| Tuning { adapter_dir, base }),
+            format: self.format(),
+            quant,
+            num_ctx: 4096,
+            out_dir: &self.path("export"),
+        };
+        export_gguf(&options, progress)
+    }
+
+    pub fn export(&self, base: Option<Base>, quant: Quant) -> Exported {
+        self.export_with(base, quant, |_, _| {}).unwrap()
+    }
+
+    pub fn gguf(&self, base: Option<Base>) -> Gguf {
+        Gguf::read(&self.export(base, Quant::F32).gguf)
+    }
+}
+
+/// Changes a bf16 or f32 tensor of a safetensors file in place.
+pub fn edit_tensor(path: &Path, name: &str, edit: impl FnOnce(&mut [u8])) {
+    let mut bytes = fs::read(path).unwrap();
+    let data_start = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
+    let header: Value = serde_json::from_slice(&bytes[8..data_start]).unwrap();
+    let [start, end]: [usize; 2] = serde_json::from_value(header[name]["data_offsets"].clone()).unwrap();
+    edit(&mut bytes[data_start..][start..end]);
+    fs::write(path, bytes).unwrap();
+}
+
+pub fn file_names(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).unwrap();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+#[track_caller]
+pub fn assert_fails<T>(result: Result<T>, words: &str) {
+    let message = result.err().map(|error| error.to_string());
+    assert!(message.as_ref().is_some_and(|text| text.contains(words)), "{words:?} is not in {message:?}");
+}
