@@ -7,6 +7,7 @@ The job names a `task` (a function below), a `model` folder, its `base` (nf4 or 
 """
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -108,7 +109,8 @@ def train(job: Json) -> Json:
     """Trains the job's `adapter` on its `steps`, each a list of indices of examples, and writes `trained`."""
     model = with_stored_adapter(job, trainable=True)
     optimizer = torch.optim.AdamW(trainable_weights(model), lr=job["lr"], weight_decay=job["weight_decay"])
-    schedule = get_cosine_schedule_with_warmup(optimizer, job["warmup_steps"], len(job["steps"]))
+    steps = len(job["steps"])
+    schedule = get_cosine_schedule_with_warmup(optimizer, math.ceil(job["warmup"] * steps), steps)
     figures: Json = {"loss": [], "grad_norm": [], "lr": []}
     for step in job["steps"]:
         figures["loss"].append(mean_loss(model, [job["examples"][index] for index in step]))

@@ -31,4 +31,17 @@ impl LlamaServer {
         let request = json!({"content": prompt, "add_special": true, "parse_special": true});
         serde_json::from_value(self.post("/tokenize", &request)["tokens"].take()).unwrap()
     }
+
+    /// The 20 likeliest tokens after a prompt, each as its id and log-probability.
+    pub fn likeliest(&self, prompt: &str) -> Vec<(u32, f64)> {
+        // The server reports nothing for a token that is half a character, so the bias has it write a letter.
+        let request = json!({"prompt": prompt, "n_predict": 1, "n_probs": 20, "logit_bias": [["a", 100]]});
+        let answer = self.post("/completion", &request);
+        let tokens = answer["completion_probabilities"][0]["top_logprobs"].as_array();
+        let tokens = tokens.unwrap_or_else(|| panic!("llama-server gave no probabilities: {answer}"));
+        tokens
+            .iter()
+            .map(|token| (token["id"].as_u64().unwrap() as u32, token["logprob"].as_f64().unwrap()))
+            .collect()
+    }
 }

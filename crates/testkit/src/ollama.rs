@@ -62,6 +62,35 @@ impl Ollama {
         prompt.unwrap_or_else(|| panic!("Ollama rendered no prompt: {answer}")).to_owned()
     }
 
+    /// The greedy continuation of a prompt as it stands. Its `context` has the ids of the prompt and the
+    /// answer, without the added BOS.
+    pub fn generate(&self, model: &str, prompt: &str, tokens: u32) -> Value {
+        // A request's stop list replaces the Modelfile's, so only the GGUF file's ids can end the turn.
+        let options =
+            json!({"temperature": 0, "num_predict": tokens, "num_thread": 1, "stop": ["never written"]});
+        let request = json!({
+            "model": model, "prompt": prompt, "template": "{{ .Prompt }}", "stream": false, "options": options
+        });
+        self.post("/api/generate", &request)
+    }
+
+    /// The 20 likeliest tokens after a prompt, in order, each as its text and log-probability.
+    pub fn likeliest(&self, model: &str, prompt: &str) -> Vec<(String, f64)> {
+        // Ollama reports nothing when it draws half a character or the turn's end, so it may draw again.
+        let draw = |seed: u32| {
+            let request = json!({
+                "model": model, "prompt": prompt, "raw": true, "stream": false,
+                "logprobs": true, "top_logprobs": 20,
+                "options": {"temperature": 5, "seed": seed, "num_predict": 1, "num_thread": 1},
+            });
+            self.post("/api/generate", &request)["logprobs"][0]["top_logprobs"].as_array().cloned()
+        };
+        let tokens = (1..100).find_map(draw).expect("Ollama gave no log-probabilities");
+        let read =
+            |token: &Value| (token["token"].as_str().unwrap().to_owned(), token["logprob"].as_f64().unwrap());
+        tokens.iter().map(read).collect()
+    }
+
     /// All that the server has logged. For Gemma models that includes the ids of each prompt.
     pub fn log(&self) -> String {
         self.0.log()

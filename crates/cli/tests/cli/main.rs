@@ -3,7 +3,10 @@
 mod commands;
 mod export;
 mod hub;
+mod parity;
 mod rerun;
 #[cfg(unix)]
 mod resume;
 mod sandbox;
+mod serving;
+mod trained;

@@ -1,0 +1,277 @@
+//! Both engines in f32, against transformers and PEFT. Every error is relative to the largest value of the
+//! peer's tensor.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokenizers::Tokenizer;
+use tooltune_model::{Adapters, Engine, LoraSettings, Precision, Rows, Sequence};
+use tooltune_testkit::{Tiny, python, smollm2, tiny_model};
+use tooltune_train::{Batching, Dataset, Event, Length, Schedule, Settings, gradient, train};
+use tooltune_weights::{Adapter, Base, ModelConfig};
+
+use crate::sandbox::RUN;
+use crate::trained::{self, load};
+
+const TOLERANCE: f64 = 1e-4;
+/// AdamW divides by a gradient's own size, so where that is nearly zero its rounding moves a weight.
+const TRAINED_WEIGHT_TOLERANCE: f64 = 1e-3;
+
+fn engines() -> [(&'static str, Engine); 2] {
+    [("cpu", Engine::cpu(Precision::F32)), ("reference", Engine::reference())]
+}
+
+/// What `peft_reference.py` printed and wrote.
+struct Peft {
+    figures: Value,
+    out: TempDir,
+}
+
+impl Peft {
+    /// `job` holds the task and what is particular to it.
+    fn run(mut job: Value, model: &Path, base: Base, examples: &[Sequence]) -> Self {
+        let out = TempDir::new().unwrap();
+        job["model"] = json!(model);
+        job["base"] = json!(base);
+        job["examples"] = examples.iter().map(|e| json!({ "ids": e.ids, "learned": e.learned })).collect();
+        job["out"] = json!(out.path());
+        let job_file = out.path().join("job.json");
+        fs::write(&job_file, job.to_string()).unwrap();
+        Self { figures: python("peft_reference.py", [job_file]).parse().unwrap(), out }
+    }
+
+    fn logits(&self) -> Vec<f32> {
+        let bytes = fs::read(self.out.path().join("logits.f32")).unwrap();
+        bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect()
+    }
+
+    fn adapter(&self, name: &str, config: &ModelConfig) -> Adapter {
+        Adapter::load(&self.out.path().join(name), config).unwrap()
+    }
+}
+
+fn error(ours: &[f32], theirs: &[f32]) -> f64 {
+    assert_eq!(ours.len(), theirs.len());
+    assert!(ours.iter().chain(theirs).all(|value| value.is_finite()));
+    let largest = theirs.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+    assert!(largest > 0.0, "the peer's tensor is all zeros");
+    f64::from(ours.iter().zip(theirs).fold(0f32, |worst, (a, b)| worst.max((a - b).abs())) / largest)
+}
+
+fn scalar_error(ours: f64, theirs: &Value) -> f64 {
+    error(&[ours as f32], &[theirs.as_f64().unwrap() as f32])
+}
+
+/// The worst of every A and every B, each judged by its own largest value.
+fn adapter_error(ours: &Adapter, theirs: &Adapter) -> f64 {
+    assert_eq!(ours.layers.len(), theirs.layers.len());
+    let pairs = ours.layers.iter().flatten().zip(theirs.layers.iter().flatten());
+    pairs
+        .flat_map(|(ours, theirs)| [error(&ours.a, &theirs.a), error(&ours.b, &theirs.b)])
+        .fold(0.0, f64::max)
+}
+
+#[track_caller]
+fn assert_within(tolerance: f64, case: &str, errors: &[(&str, f64)]) {
+    let figures: Vec<_> = errors.iter().map(|(what, error)| format!("{what} {error:.1e}")).collect();
+    let report = format!("{case}: {}", figures.join(", "));
+    println!("{report}");
+    assert!(errors.iter().all(|&(_, error)| error <= tolerance), "over {tolerance:e}: {report}");
+}
+
+/// Random tokens, about half of them learned. Every other example begins as the one before it, so rows that
+/// share prefixes branch.
+fn examples(lengths: &[usize], config: &ModelConfig) -> Vec<Sequence> {
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let mut examples: Vec<Sequence> = Vec::new();
+    for (index, &length) in lengths.iter().enumerate() {
+        let mut ids: Vec<_> = (0..length).map(|_| random.random_range(0..config.vocab_size as u32)).collect();
+        if index % 2 == 1 {
+            let earlier = &examples[index - 1].ids;
+            let shared = length.min(earlier.len()) / 2;
+            ids[..shared].copy_from_slice(&earlier[..shared]);
+        }
+        let learned = (0..length).map(|at| at + 1 == length || (at > 0 && random.random())).collect();
+        examples.push(Sequence { ids, learned });
+    }
+    examples
+}
+
+fn tiny(kind: Tiny) -> (PathBuf, ModelConfig) {
+    let folder = tiny_model(kind);
+    let config = ModelConfig::from_dir(&folder).unwrap();
+    (folder, config)
+}
+
+fn assert_gradients_agree(kind: Tiny, base: Base) {
+    let (folder, config) = tiny(kind);
+    // Around Gemma's window of 8, and past Llama's original context of 128.
+    let examples = examples(&[151, 67, 2, 9, 37, 41], &config);
+    let peft = Peft::run(json!({ "task": "gradients", "r": 5, "alpha": 8 }), &folder, base, &examples);
+    let (stored, their_gradients) = (peft.adapter("adapter", &config), peft.adapter("gradients", &config));
+
+    for (name, engine) in engines() {
+        let model = load(&folder, base, engine);
+        let adapters = Adapters::from_stored(&stored, &model);
+        let logits: Vec<_> = examples.iter().flat_map(|e| model.logits(&e.ids, Some(&adapters))).collect();
+        let case = format!("{kind:?}, {base:?}, {name}");
+        assert_within(TOLERANCE, &case, &[("logits", error(&logits, &peft.logits()))]);
+
+        for (layout, share_prefixes) in [("packed", false), ("shared prefixes", true)] {
+            let rows = Rows { max_len: 512, max_shared_len: 512, share_prefixes };
+            assert_eq!(rows.build(&examples).len(), 1);
+            let step: Vec<_> = examples.iter().collect();
+            let ours = gradient(&model, &adapters, &step, rows, None, &AtomicBool::new(false)).unwrap();
+            let errors = [
+                ("loss", scalar_error(ours.loss, &peft.figures["loss"])),
+                ("gradients", adapter_error(&ours.values.to_stored(&config), &their_gradients)),
+            ];
+            assert_within(TOLERANCE, &format!("{case}, {layout}"), &errors);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn gemma_logits_loss_and_gradients() {
+    assert_gradients_agree(Tiny::Gemma, Base::Bf16);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn llama_logits_loss_and_gradients() {
+    assert_gradients_agree(Tiny::Llama, Base::Bf16);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn gemma_on_the_nf4_weights_of_bitsandbytes() {
+    assert_gradients_agree(Tiny::Gemma, Base::Nf4);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn llama_on_the_nf4_weights_of_bitsandbytes() {
+    assert_gradients_agree(Tiny::Llama, Base::Nf4);
+}
+
+fn assert_twenty_steps_agree(kind: Tiny) {
+    // Among the run's gradient norms, so that some steps are clipped and some are not.
+    let clip_norm = 2.4;
+    let (folder, config) = tiny(kind);
+    // Five packs, two a step: each epoch ends on a partial step, and a step takes several rows.
+    let data = Dataset {
+        examples: examples(&[31, 17, 43, 11, 23, 29, 5, 37, 19, 13], &config),
+        packs: vec![vec![0, 1], vec![2], vec![3, 4, 6], vec![5, 8], vec![7, 9]],
+        holdout: Vec::new(),
+    };
+    let settings = Settings {
+        base_model: "tiny".to_owned(),
+        lora: LoraSettings { r: 4, alpha: 12.0, dropout: 0.0 },
+        length: Length::Steps(20),
+        batching: Batching::Packs(2),
+        lr: 1e-3,
+        warmup: 0.12,
+        weight_decay: 0.3,
+        clip_norm,
+        seed: 7,
+        rows: Rows { max_len: 50, max_shared_len: 50, share_prefixes: true },
+        save_every: 100,
+        keep_last: 1,
+    };
+
+    // The peer is told only what is random: the first adapter and the examples of each step.
+    let scratch = TempDir::new().unwrap();
+    let first = Adapters::new(settings.lora, settings.seed, &load(&folder, Base::Bf16, Engine::reference()));
+    first.to_stored(&config).save(scratch.path(), &config, &settings.base_model).unwrap();
+    let schedule = Schedule::new(&data, &settings).unwrap();
+    let job = json!({
+        "task": "train", "adapter": scratch.path(), "steps": Value::from_iter((1..=20).map(|n| schedule.examples(n))),
+        "lr": settings.lr, "warmup": settings.warmup, "weight_decay": settings.weight_decay, "clip_norm": clip_norm,
+    });
+    let peft = Peft::run(job, &folder, Base::Bf16, &data.examples);
+    let theirs = |key: &str| serde_json::from_value::<Vec<f32>>(peft.figures[key].clone()).unwrap();
+    let clipped = theirs("grad_norm").iter().filter(|&&norm| norm > clip_norm).count();
+    assert!((3..=17).contains(&clipped), "{clipped} of {:?} are clipped", theirs("grad_norm"));
+
+    for (name, engine) in engines() {
+        let run = scratch.path().join(name);
+        let (mut loss, mut grad_norm, mut lr) = (Vec::new(), Vec::new(), Vec::new());
+        let record = |event: Event| {
+            if let Event::Step(metrics) = event {
+                loss.push(metrics.loss as f32);
+                grad_norm.push(metrics.grad_norm);
+                lr.push(metrics.lr as f32);
+            }
+        };
+        let model = load(&folder, Base::Bf16, engine);
+        train(&model, &data, &settings, &run, &AtomicBool::new(false), record).unwrap();
+
+        let case = format!("{kind:?}, twenty steps, {name}");
+        let series = [("loss", loss), ("grad_norm", grad_norm), ("lr", lr)];
+        assert_within(TOLERANCE, &case, &series.map(|(key, ours)| (key, error(&ours, &theirs(key)))));
+        let ours = Adapter::load(&run.join("adapter"), &config).unwrap();
+        let weights = adapter_error(&ours, &peft.adapter("trained", &config));
+        assert_within(TRAINED_WEIGHT_TOLERANCE, &case, &[("weights", weights)]);
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn twenty_steps_on_gemma_follow_pytorch() {
+    assert_twenty_steps_agree(Tiny::Gemma);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn twenty_steps_on_llama_follow_pytorch() {
+    assert_twenty_steps_agree(Tiny::Llama);
+}
+
+fn assert_peft_gets_the_logged_loss(kind: Tiny) {
+    let folder = tiny_model(kind);
+    let (sandbox, examples) = trained::train(&folder);
+    let holdout: Vec<_> = examples.into_iter().filter(|e| e.held_out).map(|e| e.tokens).collect();
+    let job = json!({ "task": "loss", "adapter": sandbox.path(RUN).join("adapter") });
+    let peft = Peft::run(job, &folder, Base::Nf4, &holdout);
+
+    let ours = sandbox.metrics(RUN).last().unwrap()["eval_loss"].as_f64().unwrap();
+    let errors = [("held-out loss", scalar_error(ours, &peft.figures["loss"]))];
+    assert_within(TOLERANCE, &format!("{kind:?}, our adapter in PEFT"), &errors);
+    let without = peft.figures["base_loss"].as_f64().unwrap();
+    assert!(ours < 0.99 * without, "the adapter hardly matters: {ours} with it, {without} without");
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn peft_loads_our_adapter_for_a_text_model() {
+    assert_peft_gets_the_logged_loss(Tiny::Gemma);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn peft_loads_our_adapter_for_a_multimodal_model() {
+    assert_peft_gets_the_logged_loss(Tiny::GemmaMultimodal);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn real_smollm2_logits() {
+    let folder = smollm2();
+    let text = "<|im_start|>user\nName three rivers of Europe, with their lengths in km.<|im_end|>\n\
+                <|im_start|>assistant\nThe Volga (3,530), the Danube (2,850) and the Rhine (1,230).<|im_end|>";
+    let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json")).unwrap();
+    let ids = tokenizer.encode(text, true).unwrap().get_ids().to_vec();
+    let example = Sequence { learned: vec![false; ids.len()], ids: ids.clone() };
+    let theirs = Peft::run(json!({ "task": "logits" }), &folder, Base::Bf16, &[example]).logits();
+
+    for (name, engine) in engines() {
+        let ours = load(&folder, Base::Bf16, engine).logits(&ids, None);
+        assert_within(TOLERANCE, &format!("SmolLM2, {name}"), &[("logits", error(&ours, &theirs))]);
+    }
+}
