@@ -1,14 +1,9 @@
-//! `step-N/` and `adapter/` in a run's folder. Each appears, and disappears, by one rename.
+//! The contents of `step-N/`.
 //!
 //! AdamW's moments have an adapter's shapes, so they are stored as two more adapters. That keeps the
 //! format free of how the engine happens to stack its tensors.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -16,14 +11,12 @@ use tooltune_model::{Adapters, Model};
 use tooltune_ops::Moments;
 use tooltune_weights::{Adapter, read_json, write_file};
 
-use crate::{Result, State, TrainError};
+use crate::{Output, Result, State, TrainError, output::ADAPTER};
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "checkpoint.json";
-const PARTS: [&str; 3] = ["adapter", "first-moment", "second-moment"];
+const PARTS: [&str; 3] = [ADAPTER, "first-moment", "second-moment"];
 const WEIGHTS: &str = "adapter_model.safetensors";
-/// Where a folder is while it is written or deleted.
-const IN_PROGRESS: &str = ".partial";
 
 #[derive(Deserialize)]
 struct Versioned {
@@ -39,29 +32,15 @@ struct Manifest {
 }
 
 pub(crate) struct Checkpoints<'a> {
-    pub run_dir: &'a Path,
+    pub output: Output<'a>,
     pub model: &'a Model,
     pub base_model: &'a str,
 }
 
 impl Checkpoints<'_> {
-    pub(crate) fn path(&self, step: usize) -> PathBuf {
-        self.run_dir.join(format!("step-{step}"))
-    }
-
-    /// Newest first.
-    pub(crate) fn steps(&self) -> Result<Vec<usize>> {
-        let entries = fs::read_dir(self.run_dir).map_err(TrainError::io("list", self.run_dir))?;
-        let step = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("step-")?.parse().ok();
-        let mut steps: Vec<usize> =
-            entries.flatten().filter_map(step).filter(|&step| self.path(step).is_dir()).collect();
-        steps.sort_unstable_by(|a, b| b.cmp(a));
-        Ok(steps)
-    }
-
     /// The newest checkpoint that is whole. `skipped` hears of each that is not.
     pub(crate) fn newest(&self, mut skipped: impl FnMut(&TrainError)) -> Result<Option<State>> {
-        for step in self.steps()? {
+        for step in self.output.steps().into_iter().rev() {
             match self.load(step) {
                 Ok(state) => return Ok(Some(state)),
                 Err(error @ TrainError::NewerFormat { .. }) => return Err(error),
@@ -72,7 +51,7 @@ impl Checkpoints<'_> {
     }
 
     fn load(&self, step: usize) -> Result<State> {
-        let dir = self.path(step);
+        let dir = self.output.checkpoint(step);
         let Versioned { format_version } = read_json(&dir.join(MANIFEST))?;
         if format_version > FORMAT {
             return Err(TrainError::NewerFormat { path: dir, found: format_version, known: FORMAT });
@@ -104,7 +83,7 @@ impl Checkpoints<'_> {
     pub(crate) fn save(&self, state: &State) -> Result<()> {
         let first = state.adapters.map(|index, _| state.moments[index].first.clone());
         let second = state.adapters.map(|index, _| state.moments[index].second.clone());
-        self.publish(&self.path(state.step), |dir| {
+        self.output.publish(&self.output.checkpoint(state.step), |dir| {
             let mut sha256 = BTreeMap::new();
             for (name, values) in PARTS.into_iter().zip([&state.adapters, &first, &second]) {
                 self.write(values, &dir.join(name))?;
@@ -118,37 +97,12 @@ impl Checkpoints<'_> {
 
     /// Writes the run's result.
     pub(crate) fn finish(&self, adapters: &Adapters) -> Result<()> {
-        self.publish(&self.run_dir.join(PARTS[0]), |dir| self.write(adapters, dir))
-    }
-
-    /// Keeps the `count` newest checkpoints up to step `done`.
-    pub(crate) fn prune(&self, done: usize, count: usize) -> Result<()> {
-        let mut older = self.steps()?.into_iter().filter(|&step| step <= done).skip(count);
-        older.try_for_each(|step| self.remove(&self.path(step)))
+        self.output.publish(&self.output.adapter(None), |dir| self.write(adapters, dir))
     }
 
     fn write(&self, values: &Adapters, dir: &Path) -> Result<()> {
         let config = self.model.config();
         Ok(values.to_stored(config).save(dir, config, self.base_model)?)
-    }
-
-    fn publish(&self, dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        // Only a damaged checkpoint can be in the way.
-        self.remove(dir)?;
-        let partial = self.run_dir.join(IN_PROGRESS);
-        fill(&partial)?;
-        fs::rename(&partial, dir).map_err(TrainError::io("create", dir))
-    }
-
-    /// Also clears what a killed run left in progress.
-    fn remove(&self, dir: &Path) -> Result<()> {
-        let partial = self.run_dir.join(IN_PROGRESS);
-        let unless_absent = |result: io::Result<()>| match result {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result.map_err(TrainError::io("remove", dir)),
-        };
-        unless_absent(fs::remove_dir_all(&partial))?;
-        unless_absent(fs::rename(dir, &partial).and_then(|()| fs::remove_dir_all(&partial)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{Read, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use serde::{Deserialize, Serialize};
@@ -32,8 +32,7 @@ pub(crate) struct Log {
 
 impl Log {
     /// Cuts off whatever was logged after step `done`, a torn line included: those steps will run again.
-    pub(crate) fn resume(run_dir: &Path, done: usize) -> Result<Self> {
-        let path = run_dir.join("metrics.jsonl");
+    pub(crate) fn resume(path: PathBuf, done: usize) -> Result<Self> {
         let open = || {
             let mut file = File::options().read(true).append(true).create(true).open(&path)?;
             let mut logged = Vec::new();

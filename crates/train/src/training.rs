@@ -10,8 +10,8 @@ use std::{
 use tooltune_model::{Adapters, Model};
 
 use crate::{
-    Dataset, Metrics, Result, Schedule, Settings, State, TrainError, checkpoint::Checkpoints, gradient,
-    mean_loss, metrics::Log,
+    Dataset, Metrics, Output, Result, Schedule, Settings, State, TrainError, checkpoint::Checkpoints,
+    gradient, mean_loss, metrics::Log,
 };
 
 /// The most work that a crash may cost, but for the step in progress.
@@ -51,10 +51,11 @@ pub fn train(
 ) -> Result<Outcome> {
     let schedule = Schedule::new(data, settings)?;
     fs::create_dir_all(run_dir).map_err(TrainError::io("create", run_dir))?;
-    let checkpoints = Checkpoints { run_dir, model, base_model: &settings.base_model };
+    let output = Output(run_dir);
+    let checkpoints = Checkpoints { output, model, base_model: &settings.base_model };
     let resumed = checkpoints.newest(|error| on_event(Event::Skipped(error)))?;
     let mut state = resumed.unwrap_or_else(|| State::new(Adapters::new(settings.lora, settings.seed, model)));
-    let mut log = Log::resume(run_dir, state.step)?;
+    let mut log = Log::resume(output.metrics(), state.step)?;
     let mut run =
         Run { model, data, settings, schedule, checkpoints, stop, saved: (state.step, Instant::now()) };
     on_event(Event::Started { done: state.step, steps: run.schedule.steps() });
@@ -65,7 +66,7 @@ pub fn train(
             return Ok(Outcome::Stopped { done: state.step });
         };
         // Older checkpoints go only now that the weights in the newest are known to give a finite loss.
-        run.checkpoints.prune(state.step, settings.keep_last)?;
+        output.prune(state.step, settings.keep_last)?;
         state = next;
         log.append(&metrics)?;
         if state.step.is_multiple_of(settings.save_every) || run.saved.1.elapsed() >= SAVE_AFTER {
@@ -74,7 +75,7 @@ pub fn train(
         on_event(Event::Step(&metrics));
     }
     run.save(&state)?;
-    run.checkpoints.prune(state.step, settings.keep_last)?;
+    output.prune(state.step, settings.keep_last)?;
     run.checkpoints.finish(&state.adapters)?;
     Ok(Outcome::Finished)
 }
@@ -142,7 +143,7 @@ impl Run<'_> {
     }
 
     fn require_finite(&self, what: &'static str, value: f64, step: usize) -> Result<()> {
-        let kept = || (self.saved.0 > 0).then(|| self.checkpoints.path(self.saved.0));
+        let kept = || (self.saved.0 > 0).then(|| self.checkpoints.output.checkpoint(self.saved.0));
         if value.is_finite() { Ok(()) } else { Err(TrainError::NotFinite { what, step, kept: kept() }) }
     }
 
