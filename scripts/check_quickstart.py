@@ -74,7 +74,8 @@ def ask(url: str, user: str, tools: list[Json]) -> Json:
         "messages": [{"role": "user", "content": user}],
         "tools": tools,
         "stream": False,
-        "options": {"temperature": 0, "num_predict": 128},
+        # One thread, since ggml's spin while they wait: on a busy machine two are many times slower.
+        "options": {"temperature": 0, "num_predict": 128, "num_thread": 1},
     }
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"{url}/api/chat", json.dumps(body).encode(), PATIENCE_SECONDS) as response:
