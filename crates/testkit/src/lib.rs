@@ -11,5 +11,5 @@ mod tiny;
 pub use hub::StandInHub;
 pub use llama_server::LlamaServer;
 pub use ollama::Ollama;
-pub use peers::{gemma_tokenizer, peer, python, repository, shared_data, smollm2, stdout_of};
+pub use peers::{gemma_tokenizer, python, repository, shared_data, smollm2};
 pub use tiny::{Tiny, tiny_model};

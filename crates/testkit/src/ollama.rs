@@ -1,6 +1,5 @@
 //! A private Ollama server with no models.
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
@@ -21,14 +20,8 @@ impl Ollama {
                 .arg("serve")
                 .env("OLLAMA_HOST", address.to_string())
                 .env("OLLAMA_MODELS", scratch.join("models"))
-                .env("OLLAMA_NO_CLOUD", "1")
-                .env("OLLAMA_DEBUG", "2");
+                .env("OLLAMA_NO_CLOUD", "1");
         }))
-    }
-
-    /// What a client's `OLLAMA_HOST` must be.
-    pub fn address(&self) -> SocketAddr {
-        self.0.address
     }
 
     /// Runs `ollama create NAME -f MODELFILE`.
@@ -37,7 +30,7 @@ impl Ollama {
             Command::new(peer(PROGRAM))
                 .args(["create", name, "-f"])
                 .arg(modelfile)
-                .env("OLLAMA_HOST", self.address().to_string())
+                .env("OLLAMA_HOST", self.0.address.to_string())
                 .env("HOME", self.0.scratch()),
         );
     }
@@ -90,11 +83,6 @@ impl Ollama {
             |token: &Value| (token["token"].as_str().unwrap().to_owned(), token["logprob"].as_f64().unwrap());
         tokens.iter().map(read).collect()
     }
-
-    /// All that the server has logged. For Gemma models that includes the ids of each prompt.
-    pub fn log(&self) -> String {
-        self.0.log()
-    }
 }
 
 #[cfg(test)]
@@ -107,7 +95,7 @@ mod tests {
     #[ignore = "needs peers"]
     fn starts_with_no_models_and_leaves_nothing_behind() {
         let ollama = Ollama::start();
-        let (address, scratch) = (ollama.address(), ollama.0.scratch().to_owned());
+        let (address, scratch) = (ollama.0.address, ollama.0.scratch().to_owned());
         let refusal = ollama.try_post("/api/show", &json!({"model": "absent"})).unwrap_err();
         assert!(refusal.contains("not found"), "{refusal}");
 

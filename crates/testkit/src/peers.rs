@@ -17,7 +17,7 @@ pub(crate) fn peers_root() -> PathBuf {
 }
 
 /// An installed file or folder, such as `llama.cpp/bin/llama-quantize`.
-pub fn peer(relative: &str) -> PathBuf {
+pub(crate) fn peer(relative: &str) -> PathBuf {
     let path = peers_root().join(relative);
     assert!(path.exists(), "{} is missing: run scripts/install-peers", path.display());
     path
@@ -56,7 +56,7 @@ pub fn python(script: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -
 }
 
 /// Runs a command to its end and returns its standard output. Panics with all that it printed if it fails.
-pub fn stdout_of(command: &mut Command) -> String {
+pub(crate) fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let stdout = String::from_utf8_lossy(&output.stdout);
     let stderr = String::from_utf8_lossy(&output.stderr);

@@ -65,7 +65,7 @@ impl Server {
         self.scratch.path()
     }
 
-    pub(crate) fn log(&self) -> String {
+    fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.scratch().join("log")).unwrap()).into_owned()
     }
 
