@@ -34,39 +34,6 @@ fn prompts(fixture: &Fixture) -> [(String, Vec<u32>); 5] {
     })
 }
 
-/// Ollama's greedy continuation of the prompt as it stands.
-fn generate(ollama: &Ollama, prompt: &str, tokens: u32) -> Value {
-    // A request's stop list replaces the Modelfile's, so only the file's ids can end the turn here.
-    let options =
-        json!({ "temperature": 0, "num_predict": tokens, "num_thread": 1, "stop": ["never written"] });
-    let request = json!({
-        "model": "exported", "prompt": prompt, "template": "{{ .Prompt }}", "stream": false,
-        "options": options,
-    });
-    ollama.post("/api/generate", &request)
-}
-
-/// The likeliest next tokens, each with `id` and `logprob`.
-fn likeliest_in_llama_cpp(llama: &LlamaServer, prompt: &str) -> Vec<Value> {
-    // The server reports nothing for a token that is half a character, so the bias has it write a letter.
-    let request = json!({ "prompt": prompt, "n_predict": 1, "n_probs": 20, "logit_bias": [["a", 100]] });
-    let answer = llama.post("/completion", &request);
-    answer["completion_probabilities"][0]["top_logprobs"].as_array().unwrap().clone()
-}
-
-/// The likeliest next tokens, in order, each with `logprob` but no id.
-fn likeliest_in_ollama(ollama: &Ollama, prompt: &str) -> Vec<Value> {
-    // Ollama has no bias, and reports nothing for half a character or the turn's end, so draw until it does.
-    let draw = |seed: u32| {
-        let request = json!({
-            "model": "exported", "prompt": prompt, "raw": true, "stream": false, "logprobs": true,
-            "top_logprobs": 5, "options": { "temperature": 5, "seed": seed, "num_predict": 1, "num_thread": 1 },
-        });
-        ollama.post("/api/generate", &request)["logprobs"][0]["top_logprobs"].as_array().cloned()
-    };
-    (1..100).find_map(draw).expect("Ollama gave no log-probabilities")
-}
-
 fn serve(fixture: &Fixture, base: Option<Base>, quant: Quant) -> (LlamaServer, Ollama) {
     let exported = fixture.export(base, quant);
     let ollama = Ollama::start();
@@ -79,7 +46,7 @@ fn assert_same_ids(fixture: &Fixture, llama: &LlamaServer, ollama: &Ollama) {
     for (prompt, ids) in prompts(fixture) {
         assert_eq!(llama.tokenize(&prompt), ids, "llama.cpp on {prompt:?}");
         // `context` is the prompt and the answer, tokenized without BOS; the count includes it.
-        let answer = generate(ollama, &prompt, 1);
+        let answer = ollama.generate("exported", &prompt, 1);
         assert_eq!(answer["prompt_eval_count"], ids.len(), "Ollama on {prompt:?}");
         let context: Vec<u32> = serde_json::from_value(answer["context"].clone()).unwrap();
         assert_eq!(context[..ids.len() - bos], ids[bos..], "Ollama on {prompt:?}");
@@ -91,7 +58,7 @@ fn assert_both_stop(llama: &LlamaServer, ollama: &Ollama, prompt: &str, stop_id:
     let answer = llama.post("/completion", &request);
     assert_eq!(answer["stop_type"], "eos", "{answer}");
     assert_eq!(answer["tokens"].as_array().unwrap().last().unwrap(), stop_id);
-    let answer = generate(ollama, prompt, 60);
+    let answer = ollama.generate("exported", prompt, 60);
     assert_eq!(answer["done_reason"], "stop", "{answer}");
     assert!(!answer["response"].as_str().unwrap().contains('<'), "{answer}");
 }
@@ -121,7 +88,7 @@ fn both_servers_tokenize_smollm2_to_the_training_ids_and_stop_on_the_turns_end()
     assert_same_ids(&fixture, &llama, &ollama);
     let question = prompt(&fixture, "Answer in one word: what is the capital of France?") + "assistant\n";
     assert_both_stop(&llama, &ollama, &question, 2);
-    assert!(generate(&ollama, &question, 20)["response"].as_str().unwrap().contains("Paris"));
+    assert!(ollama.generate("exported", &question, 20)["response"].as_str().unwrap().contains("Paris"));
 }
 
 /// Real vocabularies, cut into words as other Llama models do it.
@@ -210,17 +177,17 @@ fn log_probabilities_in_both_servers_are_those_of_transformers() {
         let reference: Value = reference.parse().unwrap();
         let (llama, ollama) = serve(fixture, *base, Quant::F32);
         let (mut llama_error, mut ollama_error) = (0f64, 0f64);
-        let distance = |a: &Value, b: &Value| (a.as_f64().unwrap() - b.as_f64().unwrap()).abs();
+        let distance = |served: f64, expected: &Value| (served - expected.as_f64().unwrap()).abs();
         for (i, (prompt, _)) in prompts(fixture).iter().enumerate() {
-            let served = likeliest_in_llama_cpp(&llama, prompt);
+            let served = llama.likeliest(prompt);
             for expected in reference["exact"][i].as_array().unwrap() {
-                let token = served.iter().find(|token| token["id"] == expected[0]).expect(name);
-                llama_error = llama_error.max(distance(&token["logprob"], &expected[1]));
+                let (_, logprob) = served.iter().find(|(id, _)| expected[0] == *id).expect(name);
+                llama_error = llama_error.max(distance(*logprob, &expected[1]));
             }
             // Ollama's window holds one token more than the model's.
-            let served = likeliest_in_ollama(&ollama, prompt);
+            let served = ollama.likeliest("exported", prompt);
             for (rank, expected) in reference["wider"][i].as_array().unwrap().iter().enumerate() {
-                ollama_error = ollama_error.max(distance(&served[rank]["logprob"], &expected[1]));
+                ollama_error = ollama_error.max(distance(served[rank].1, &expected[1]));
             }
         }
         println!("{name}: llama.cpp {llama_error:.4}, Ollama {ollama_error:.4}");
@@ -256,10 +223,7 @@ fn both_servers_run_each_type() {
     let prompt = prompt(&fixture, TEXTS[0]);
     let best = Quant::ALL.map(|quant| {
         let (llama, ollama) = serve(&fixture, None, quant);
-        [
-            likeliest_in_llama_cpp(&llama, &prompt)[0]["logprob"].as_f64().unwrap(),
-            likeliest_in_ollama(&ollama, &prompt)[0]["logprob"].as_f64().unwrap(),
-        ]
+        [llama.likeliest(&prompt)[0].1, ollama.likeliest("exported", &prompt)[0].1]
     });
     assert!(best.iter().all(|pair| (0..2).all(|i| (pair[i] - best[0][i]).abs() < 0.2)), "{best:?}");
 }
