@@ -9,7 +9,7 @@ use tooltune_ops::{Frozen, mix};
 
 use crate::{LoraSettings, Result, Rows, Sequence, State, TrainError, gradient};
 
-const TIMED_RUNS: usize = 3;
+const TIMED_RUNS: usize = 4;
 
 #[derive(Debug, Serialize)]
 pub struct Benchmark {

@@ -17,6 +17,8 @@ pub(crate) enum Level {
     #[cfg(target_arch = "x86_64")]
     Avx512,
     #[cfg(target_arch = "x86_64")]
+    Avx512Vnni,
+    #[cfg(target_arch = "x86_64")]
     Avx512Bf16,
 }
 
@@ -31,6 +33,8 @@ impl Isa {
             (Level::Avx2, is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")),
             #[cfg(target_arch = "x86_64")]
             (Level::Avx512, is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw")),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx512Vnni, is_x86_feature_detected!("avx512vnni")),
             #[cfg(target_arch = "x86_64")]
             (Level::Avx512Bf16, is_x86_feature_detected!("avx512bf16")),
         ];
@@ -56,23 +60,15 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => "AVX-512",
             #[cfg(target_arch = "x86_64")]
+            Level::Avx512Vnni => "AVX-512 VNNI",
+            #[cfg(target_arch = "x86_64")]
             Level::Avx512Bf16 => "AVX-512 BF16",
         }
     }
 
     #[cfg(target_arch = "x86_64")]
     pub(super) fn has_avx2(self) -> bool {
-        matches!(self.0, Level::Avx2 | Level::Avx512 | Level::Avx512Bf16)
-    }
-
-    pub(super) fn has_bf16_products(self) -> bool {
-        match self.0 {
-            #[cfg(test)]
-            Level::EmulatedAvx512Bf16 => true,
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512Bf16 => true,
-            _ => false,
-        }
+        matches!(self.0, Level::Avx2 | Level::Avx512 | Level::Avx512Vnni | Level::Avx512Bf16)
     }
 }
 
@@ -116,7 +112,7 @@ macro_rules! vectorized {
                 Level::Avx2 => unsafe { avx2($($arg),*) },
                 // SAFETY: as above.
                 #[cfg(target_arch = "x86_64")]
-                Level::Avx512 | Level::Avx512Bf16 => unsafe { avx512($($arg),*) },
+                Level::Avx512 | Level::Avx512Vnni | Level::Avx512Bf16 => unsafe { avx512($($arg),*) },
                 _ => portable($($arg),*),
             }
         }

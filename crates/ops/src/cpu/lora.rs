@@ -182,18 +182,14 @@ impl Adapters {
 
 vectorized! {
     fn apply_mask(x: &[f32], mask: Mask, out: &mut [f32]) {
-        let mut column = 0;
-        for (out, x) in out.iter_mut().zip(x) {
+        for ((out, x), column) in out.iter_mut().zip(x).zip(0..u32::MAX) {
             *out = x * mask.factor(column);
-            column += 1;
         }
     }
 
     fn add_masked(x: &[f32], mask: Mask, total: &mut [f32]) {
-        let mut column = 0;
-        for (total, x) in total.iter_mut().zip(x) {
+        for ((total, x), column) in total.iter_mut().zip(x).zip(0..u32::MAX) {
             *total += x * mask.factor(column);
-            column += 1;
         }
     }
 }

@@ -5,13 +5,13 @@ use super::isa::vectorized;
 /// Reductions keep this many partial results, whatever the vector width, so that every instruction
 /// set adds in the same order.
 const LANES: usize = 32;
+/// Adding this leaves the nearest integer in the low bits.
+pub(super) const ROUND: f32 = 1.5 * (1 << 23) as f32;
 
-/// Within two units in the last place. Under e⁻⁶⁰ it is zero, which keeps denormals, and their cost,
+/// Within two units in the last place. Under e⁻⁴⁰ it is zero, which keeps denormals, and their cost,
 /// out of the products that follow. NaN stays NaN.
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
-    // Adding this leaves the nearest integer in the low bits.
-    const ROUND: f32 = 1.5 * (1 << 23) as f32;
     // ln 2 in two parts, the first short enough that its multiples are exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let capped = if x > 60.0 { 60.0 } else { x };
@@ -21,7 +21,7 @@ pub(super) fn exp(x: f32) -> f32 {
     let r2 = r * r;
     let tail = (0.5 + r * (1.0 / 6.0)) + r2 * ((1.0 / 24.0 + r * (1.0 / 120.0)) + r2 * (1.0 / 720.0));
     let value = (1.0 + (r + r2 * tail)) * f32::from_bits((shifted.to_bits() << 23).wrapping_add(127 << 23));
-    if x < -60.0 { 0.0 } else { value }
+    if x < -40.0 { 0.0 } else { value }
 }
 
 #[inline(always)]
@@ -95,7 +95,7 @@ mod tests {
 
     #[test]
     fn exp_follows_the_standard_library() {
-        for x in (-59_999..60_000).map(|i| i as f32 / 1000.0) {
+        for x in (-39_999..60_000).map(|i| i as f32 / 1000.0) {
             let error = (f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs();
             assert!(error < 3e-7, "exp({x}) is off by {error}");
         }

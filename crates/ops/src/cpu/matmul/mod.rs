@@ -9,6 +9,7 @@ mod tile;
 mod transpose;
 mod vector;
 mod view;
+mod words;
 
 use std::ops::Range;
 
@@ -18,6 +19,7 @@ pub(super) use pack::{Left, Packed, Right, Rows};
 pub(super) use tile::{Kernel, MAX_LANES, Panels, TILE_ROWS, Write};
 pub(super) use transpose::transpose;
 pub(super) use view::{View, ViewMut};
+pub(super) use words::Words;
 
 /// Words along the summed axis in a block: six such rows take under half of a first-level cache.
 const BLOCK_DEPTH: usize = 384;
@@ -39,7 +41,7 @@ pub(super) fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = R
 impl Kernel {
     /// `out = left right`, on this thread.
     pub fn multiply(self, left: &Left, right: &Right, out: ViewMut, write: Write) {
-        self.multiply_words(left.view(), right, out, write);
+        self.multiply_rows(left, 0..out.shape[0], right, out, write);
     }
 
     /// `out = left right`, on all threads.
@@ -54,23 +56,28 @@ impl Kernel {
             let mut out = out.split_off(1, strip.len());
             let right = right.part(0..right.depth.len(), strip);
             for band in split(rows, bands, 8 * TILE_ROWS) {
-                tasks.push((out.split_off(0, band.len()), left.view().rows(band), right.clone()));
+                tasks.push((out.split_off(0, band.len()), band, right.clone()));
             }
         }
         let tasks = tasks.into_par_iter().with_max_len(1);
-        tasks.for_each(|(out, left, right)| self.multiply_words(left, &right, out, write));
+        tasks.for_each(|(out, band, right)| self.multiply_rows(left, band, &right, out, write));
     }
 
-    fn multiply_words(self, left: View, right: &Right, mut out: ViewMut, write: Write) {
-        let depth = right.depth.len();
-        assert_eq!([left.shape[1], out.shape[1]], [self.words(depth), right.outputs.len()]);
+    /// How the summed axis is cut into blocks.
+    fn layers(self, depth: usize) -> Vec<Range<usize>> {
+        split(depth, self.words.holding(depth).div_ceil(BLOCK_DEPTH), 32).collect()
+    }
+
+    fn multiply_rows(self, left: &Left, rows: Range<usize>, right: &Right, mut out: ViewMut, write: Write) {
+        assert_eq!([left.depth(), out.shape[1]], [right.depth.len(), right.outputs.len()]);
+        let layers = self.layers(right.depth.len());
         for strip in blocks(0..right.outputs.len(), BLOCK_WIDTH) {
             let mut out = out.split_off(1, strip.len());
-            for layer in split(depth, self.words(depth).div_ceil(BLOCK_DEPTH), 32) {
-                let words = self.words(layer.start)..self.words(layer.end);
-                let write = if layer.start == 0 { write } else { Write::Add };
-                let packed = self.pack(&right.part(layer, strip.clone()));
-                self.product(left.cols(words), packed.panels(), out.reborrow(), write);
+            for (index, layer) in layers.iter().enumerate() {
+                let [words, steps] = left.part(rows.clone(), layer, [index, layers.len()]);
+                let packed = self.pack(&right.part(layer.clone(), strip.clone()));
+                let write = if index == 0 { write } else { Write::Add };
+                self.scaled_product(words, steps, packed.panels(), out.reborrow(), write);
             }
         }
     }

@@ -3,7 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 use super::vector::x86;
 use super::{
-    View, ViewMut,
+    View, ViewMut, Words,
     vector::{Portable, Vector},
 };
 use crate::cpu::isa::{Isa, Level, prefetch};
@@ -26,24 +26,34 @@ pub(in crate::cpu) struct Panels<'a> {
     pub(super) values: &'a [f32],
     pub(super) row_stride: usize,
     pub(super) panel_stride: usize,
+    /// Of each column, if the words hold integers.
+    pub(super) steps: &'a [f32],
 }
 
 /// An instruction set, and what each 32-bit word of the factors holds.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Kernel {
     pub(super) isa: Isa,
-    /// Two bf16 values, neighbours along the summed axis, in place of one f32.
-    pub(super) pairs: bool,
+    pub(super) words: Words,
 }
 
 impl Kernel {
     pub fn f32(isa: Isa) -> Self {
-        Self { isa, pairs: false }
+        Self { isa, words: Words::F32 }
     }
 
-    /// Rounds the factors to bf16 where the processor multiplies those faster.
+    /// Rounds the factors to 16 bits where the processor multiplies those faster.
     pub fn fastest(isa: Isa) -> Self {
-        Self { isa, pairs: isa.has_bf16_products() }
+        let words = match isa.level() {
+            #[cfg(test)]
+            Level::EmulatedAvx512Bf16 => Words::Bf16Pairs,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512Bf16 => Words::Bf16Pairs,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512Vnni => Words::I16Pairs,
+            _ => Words::F32,
+        };
+        Self { isa, words }
     }
 
     /// Columns in a tile.
@@ -59,11 +69,16 @@ impl Kernel {
 
     /// A row-major matrix as a right factor, where it lies.
     pub fn unpacked(self, values: &[f32], row_stride: usize) -> Panels<'_> {
-        Panels { values, row_stride, panel_stride: self.width() }
+        Panels { values, row_stride, panel_stride: self.width(), steps: &[] }
     }
 
     /// `out = left right`, on this thread. For speed, `right` should fit the second-level cache.
     pub fn product(self, left: View, right: Panels, out: ViewMut, write: Write) {
+        self.scaled_product(left, View::NONE, right, out, write);
+    }
+
+    /// If the words hold integers, `steps` is a column with the step of each row of `left`.
+    pub(super) fn scaled_product(self, left: View, steps: View, right: Panels, out: ViewMut, write: Write) {
         let ([rows, depth], cols) = (left.shape, out.shape[1]);
         assert!(rows == out.shape[0] && rows > 0 && depth > 0 && cols > 0);
         assert!((rows - 1) * left.strides[0] + (depth - 1) * left.strides[1] < left.values.len());
@@ -72,21 +87,25 @@ impl Kernel {
             last / self.width() * right.panel_stride + (depth - 1) * right.row_stride + last % self.width();
         assert!(right.panel_stride >= self.width() && last_read < right.values.len());
 
-        let product = Product { left, right, out, write };
+        let product = Product { left, steps, right, out, write };
         // SAFETY: the bounds were just checked, and an `Isa` exists only for instructions that are present.
         unsafe {
-            match (self.isa.level(), self.pairs) {
+            match (self.isa.level(), self.words) {
                 (Level::Portable, _) => product.run::<Portable<4, false>, 4>(),
                 #[cfg(test)]
-                (Level::EmulatedAvx512Bf16, false) => product.run::<Portable<16, false>, 4>(),
+                (Level::EmulatedAvx512Bf16, Words::F32) => product.run::<Portable<16, false>, 4>(),
                 #[cfg(test)]
-                (Level::EmulatedAvx512Bf16, true) => product.run::<Portable<16, true>, 4>(),
+                (Level::EmulatedAvx512Bf16, _) => product.run::<Portable<16, true>, 4>(),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx2, _) => product.avx2(),
+                (Level::Avx2, Words::F32) => product.avx2(),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx512Bf16, true) => product.avx512_pairs(),
+                (Level::Avx2, _) => product.avx2_i16(),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx512 | Level::Avx512Bf16, _) => product.avx512(),
+                (Level::Avx512Vnni, Words::I16Pairs) => product.avx512_i16(),
+                #[cfg(target_arch = "x86_64")]
+                (Level::Avx512Bf16, Words::Bf16Pairs) => product.avx512_bf16(),
+                #[cfg(target_arch = "x86_64")]
+                (Level::Avx512 | Level::Avx512Vnni | Level::Avx512Bf16, _) => product.avx512(),
             }
         }
     }
@@ -94,6 +113,7 @@ impl Kernel {
 
 struct Product<'a> {
     left: View<'a>,
+    steps: View<'a>,
     right: Panels<'a>,
     out: ViewMut<'a>,
     write: Write,
@@ -117,8 +137,20 @@ impl Product<'_> {
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f,avx512bf16")]
-    unsafe fn avx512_pairs(&self) {
-        self.run::<x86::Avx512Pairs, 4>()
+    unsafe fn avx512_bf16(&self) {
+        self.run::<x86::Avx512Bf16, 4>()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    unsafe fn avx2_i16(&self) {
+        self.run::<x86::Avx2I16, 2>()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f,avx512vnni")]
+    unsafe fn avx512_i16(&self) {
+        self.run::<x86::Avx512I16, 4>()
     }
 
     /// Six rows of the left factor stay in the first-level cache while every panel meets them.
@@ -134,13 +166,12 @@ impl Product<'_> {
             for panel in 0..cols.div_ceil(width) {
                 let col = panel * width;
                 let right = self.right.values.as_ptr().add(panel * self.right.panel_stride);
-                let out = self.out.start.add(row * self.out.stride + col);
                 let shape = [TILE_ROWS.min(rows - row), width.min(cols - col)];
                 match shape[1].div_ceil(V::LANES) {
-                    1 => self.tile::<V, 1>(left, right, out, shape),
-                    2 if VECTORS > 2 => self.tile::<V, 2>(left, right, out, shape),
-                    3 if VECTORS > 3 => self.tile::<V, 3>(left, right, out, shape),
-                    _ => self.tile::<V, VECTORS>(left, right, out, shape),
+                    1 => self.tile::<V, 1>(left, right, [row, col], shape),
+                    2 if VECTORS > 2 => self.tile::<V, 2>(left, right, [row, col], shape),
+                    3 if VECTORS > 3 => self.tile::<V, 3>(left, right, [row, col], shape),
+                    _ => self.tile::<V, VECTORS>(left, right, [row, col], shape),
                 }
             }
         }
@@ -151,10 +182,11 @@ impl Product<'_> {
         &self,
         left: [*const f32; TILE_ROWS],
         right: *const f32,
-        out: *mut f32,
+        [first_row, first_col]: [usize; 2],
         shape @ [rows, cols]: [usize; 2],
     ) {
         let stride = self.out.stride;
+        let out = self.out.start.add(first_row * stride + first_col);
         for row in 0..TILE_ROWS {
             for line in 0..(VECTORS * V::LANES).div_ceil(16) {
                 prefetch(out.wrapping_add(row * stride + line * 16));
@@ -170,6 +202,16 @@ impl Product<'_> {
                 let a = V::splat(left.add(k * self.left.strides[1]));
                 for (sum, b) in sums.iter_mut().zip(b) {
                     *sum = sum.accumulate(a, b);
+                }
+            }
+        }
+        if V::INTEGERS {
+            let col_steps = &self.right.steps[first_col..][..VECTORS * V::LANES];
+            for (row, sums) in sums.iter_mut().enumerate() {
+                let row_step =
+                    V::splat(&self.steps.values[(first_row + row.min(rows - 1)) * self.steps.strides[0]]);
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    *sum = sum.to_floats(row_step, V::load(col_steps.as_ptr().add(index * V::LANES)));
                 }
             }
         }

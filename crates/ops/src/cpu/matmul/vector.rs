@@ -5,12 +5,18 @@
 /// (`splat`: for one).
 pub(super) trait Vector: Copy {
     const LANES: usize;
+    /// Whether `accumulate` sums integers.
+    const INTEGERS: bool = false;
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn splat(from: *const f32) -> Self;
     unsafe fn store(self, to: *mut f32);
     unsafe fn add(self, other: Self) -> Self;
-    /// `self + a * b`; where a lane holds two bf16 values, `self` plus both products.
+    /// `self + a * b`; where a lane holds two values, `self` plus both products.
     unsafe fn accumulate(self, a: Self, b: Self) -> Self;
+    /// Integer sums as floats, times both steps.
+    unsafe fn to_floats(self, _row_step: Self, _col_steps: Self) -> Self {
+        self
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -67,54 +73,101 @@ pub(super) mod x86 {
     use super::Vector;
 
     macro_rules! register {
-        ($name:ident($inner:ty): $load:ident, $splat:ident, $store:ident, $add:ident, $accumulate:ident) => {
+        ($name:ident, $width:ident, $accumulate:ident $(, $to_floats:ident)?) => {
             #[derive(Clone, Copy)]
-            pub struct $name($inner);
+            pub struct $name($width::Register);
 
-            #[allow(
-                unsafe_op_in_unsafe_fn,
-                reason = "each body is one instruction, under the trait's contract"
-            )]
+            #[allow(unsafe_op_in_unsafe_fn, reason = "the bodies are instructions, under the trait's contract")]
             impl Vector for $name {
-                const LANES: usize = size_of::<$inner>() / size_of::<f32>();
+                const LANES: usize = size_of::<Self>() / size_of::<f32>();
 
                 #[inline(always)]
                 unsafe fn load(from: *const f32) -> Self {
-                    Self($load(from))
+                    Self($width::load(from))
                 }
 
                 #[inline(always)]
                 unsafe fn splat(from: *const f32) -> Self {
-                    Self($splat(*from))
+                    Self($width::splat(*from))
                 }
 
                 #[inline(always)]
                 unsafe fn store(self, to: *mut f32) {
-                    $store(to, self.0)
+                    $width::store(to, self.0)
                 }
 
                 #[inline(always)]
                 unsafe fn add(self, other: Self) -> Self {
-                    Self($add(self.0, other.0))
+                    Self($width::add(self.0, other.0))
                 }
 
                 #[inline(always)]
                 unsafe fn accumulate(self, a: Self, b: Self) -> Self {
                     Self($accumulate(a.0, b.0, self.0))
                 }
+
+                $(
+                    const INTEGERS: bool = true;
+
+                    #[inline(always)]
+                    unsafe fn to_floats(self, row_step: Self, col_steps: Self) -> Self {
+                        Self($width::mul($width::mul($to_floats(cast(self.0)), col_steps.0), row_step.0))
+                    }
+                )?
             }
         };
     }
 
-    register!(Avx2(__m256): _mm256_loadu_ps, _mm256_set1_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps);
-    register!(Avx512(__m512): _mm512_loadu_ps, _mm512_set1_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps);
-    register!(Avx512Pairs(__m512): _mm512_loadu_ps, _mm512_set1_ps, _mm512_storeu_ps, _mm512_add_ps, dot_pairs);
+    mod ymm {
+        pub use std::arch::x86_64::{
+            __m256 as Register, _mm256_add_ps as add, _mm256_loadu_ps as load, _mm256_mul_ps as mul,
+            _mm256_set1_ps as splat, _mm256_storeu_ps as store,
+        };
+    }
+
+    mod zmm {
+        pub use std::arch::x86_64::{
+            __m512 as Register, _mm512_add_ps as add, _mm512_loadu_ps as load, _mm512_mul_ps as mul,
+            _mm512_set1_ps as splat, _mm512_storeu_ps as store,
+        };
+    }
+
+    register!(Avx2, ymm, _mm256_fmadd_ps);
+    register!(Avx2I16, ymm, dot_i16_ymm, _mm256_cvtepi32_ps);
+    register!(Avx512, zmm, _mm512_fmadd_ps);
+    register!(Avx512I16, zmm, dot_i16_zmm, _mm512_cvtepi32_ps);
+    register!(Avx512Bf16, zmm, dot_bf16);
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn dot_i16_ymm(a: __m256, b: __m256, total: __m256) -> __m256 {
+        cast(_mm256_add_epi32(cast(total), _mm256_madd_epi16(cast(a), cast(b))))
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512vnni")]
+    fn dot_i16_zmm(a: __m512, b: __m512, total: __m512) -> __m512 {
+        cast(_mm512_dpwssd_epi32(cast(total), cast(a), cast(b)))
+    }
 
     #[inline]
     #[target_feature(enable = "avx512f,avx512bf16")]
-    fn dot_pairs(a: __m512, b: __m512, total: __m512) -> __m512 {
-        // SAFETY: both types are 512 bits, and any bits are valid in both.
-        let [a, b] = unsafe { std::mem::transmute::<[__m512; 2], [__m512bh; 2]>([a, b]) };
-        _mm512_dpbf16_ps(total, a, b)
+    fn dot_bf16(a: __m512, b: __m512, total: __m512) -> __m512 {
+        _mm512_dpbf16_ps(total, cast(a), cast(b))
     }
+
+    /// The same bits as a register of another kind.
+    #[inline(always)]
+    fn cast<From: Register, To: Register>(register: From) -> To {
+        const { assert!(size_of::<From>() == size_of::<To>()) };
+        // SAFETY: the sizes are equal, and any bits are a valid register.
+        unsafe { std::mem::transmute_copy(&register) }
+    }
+
+    trait Register {}
+    impl Register for __m256 {}
+    impl Register for __m256i {}
+    impl Register for __m512 {}
+    impl Register for __m512i {}
+    impl Register for __m512bh {}
 }

@@ -11,6 +11,8 @@ pub(in crate::cpu) struct View<'a> {
 }
 
 impl<'a> View<'a> {
+    pub(super) const NONE: Self = Self { values: &[], shape: [0, 0], strides: [0, 0] };
+
     /// Rows that start `stride` apart.
     pub fn new(values: &'a [f32], shape: [usize; 2], stride: usize) -> Self {
         Self { values, shape, strides: [stride, 1] }
