@@ -27,6 +27,8 @@ fn main() -> ExitCode {
 
 fn run(Args { common, command }: Args) -> anyhow::Result<()> {
     interrupt::install()?;
+    // As a worker itself, this thread need not sleep and be woken for each of a step's many kernels.
+    rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
     match command {
         Command::Run(args) => commands::run::main(&common, &args),
         Command::Prepare => commands::prepare::main(&common),

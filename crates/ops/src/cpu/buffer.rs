@@ -29,10 +29,9 @@ impl Pool {
     }
 
     fn take(&mut self, bytes: usize) -> MmapMut {
-        let fitting =
-            self.idle.iter().enumerate().filter(|(_, map)| (bytes..=bytes + bytes / 4).contains(&map.len()));
-        // Of the tightest fits, the last returned is the likeliest to be in a cache.
-        let best = fitting.rev().min_by_key(|(_, map)| map.len()).map(|(index, _)| index);
+        // The last returned is the likeliest to be in a cache.
+        let last_up_to = |most| self.idle.iter().rposition(|map| (bytes..=most).contains(&map.len()));
+        let best = last_up_to(bytes).or_else(|| last_up_to(bytes + bytes / 4));
         let map = best.and_then(|index| self.idle.remove(index)).unwrap_or_else(|| self.grow(bytes));
         self.in_use += map.len();
         self.peak_in_use = self.peak_in_use.max(self.in_use);
