@@ -68,7 +68,11 @@ pub struct PlironCompiler {
 }
 
 impl PlironCompiler {
-    pub fn compile(&self, _: KernelDefinition, _: &PlironOptions) -> Result<PlironArtifact, CompilationError> {
+    pub fn compile(
+        &self,
+        _: KernelDefinition,
+        _: &PlironOptions,
+    ) -> Result<PlironArtifact, CompilationError> {
         unreachable!("the feature `cubecl/cuda-cpp` selects NVRTC")
     }
 

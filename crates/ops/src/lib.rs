@@ -7,6 +7,7 @@ mod autodiff;
 mod cpu;
 mod dropout;
 mod frozen;
+mod gpu;
 mod layout;
 mod reference;
 mod spec;
@@ -15,10 +16,11 @@ mod tests;
 
 use std::{ops::Deref, sync::Arc};
 
-use burn::tensor::{Device, Tensor};
+use burn::tensor::{DType, Device, Tensor};
 
 pub use dropout::{Dropout, mix};
 pub use frozen::{Frozen, Nf4};
+pub use gpu::{GpuError, SCRATCH_BYTES};
 pub use layout::Layout;
 pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotation};
 
@@ -28,6 +30,16 @@ pub trait Ops: Send + Sync {
     fn name(&self) -> String;
 
     fn device(&self) -> Device;
+
+    /// The type of the activations that operations take and give, and of their gradients.
+    fn activation_dtype(&self) -> DType {
+        DType::F32
+    }
+
+    /// The same device with plainer kernels, to fall back on when a tuned one fails its check.
+    fn safer(&self) -> Option<Engine> {
+        None
+    }
 
     /// The rows `ids` of `table`, times `scale`.
     fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2>;
@@ -82,6 +94,17 @@ impl Engine {
     /// Threaded kernels, in the widest vector instructions that this processor has.
     pub fn cpu(precision: Precision) -> Self {
         Self(Arc::new(cpu::Cpu::new(cpu::Isa::best(), precision)))
+    }
+
+    /// The CUDA card with this index.
+    pub fn cuda(index: usize, precision: Precision) -> Result<Self, GpuError> {
+        gpu::cuda::open(index, precision).map(gpu::Gpu::into_engine)
+    }
+
+    /// The best Vulkan device. Few have bf16, so it computes in f32, which either precision allows.
+    #[cfg(feature = "vulkan")]
+    pub fn vulkan(_precision: Precision) -> Result<Self, GpuError> {
+        gpu::vulkan::open(DType::F32).map(gpu::Gpu::into_engine)
     }
 
     /// Plain burn operations in f32: slow, and what the other engines are held to.

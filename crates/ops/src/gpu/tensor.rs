@@ -1,0 +1,118 @@
+//! burn's tensors as plain device buffers, and back, without copying.
+
+use burn::{
+    backend::{Cube, TensorMetadata, cubecl::dtype_to_elem_type},
+    tensor::{DType, Element, Int, Tensor},
+};
+use burn_cubecl::{kernel::into_contiguous, tensor::CubeTensor};
+use cubecl::{ir::ElemType, prelude::BufferArg, server::Handle};
+
+use super::Gpu;
+use crate::autodiff;
+
+const ELSEWHERE: &str = "a GPU engine's tensors are on its device";
+
+/// A row-major matrix without padding, outside the autodiff graph. Clones share their memory.
+#[derive(Clone)]
+pub(super) struct Matrix {
+    tensor: CubeTensor,
+    pub rows: usize,
+    pub cols: usize,
+}
+
+impl Matrix {
+    /// A vector becomes one row. Copies only if burn has padded the rows.
+    pub(super) fn of<const D: usize>(tensor: &Tensor<D>) -> Self {
+        Self::from_cube(tensor.clone().inner().try_into_primitive::<Cube>().expect(ELSEWHERE))
+    }
+
+    pub(super) fn of_ints(tensor: &Tensor<1, Int>) -> Self {
+        Self::from_cube(tensor.clone().try_into_primitive::<Cube>().expect(ELSEWHERE))
+    }
+
+    pub(super) fn from_cube(tensor: CubeTensor) -> Self {
+        let shape = tensor.shape();
+        let (&cols, rows) = shape.split_last().expect("a tensor has a dimension");
+        Self { rows: rows.iter().product(), cols, tensor: into_contiguous(tensor) }
+    }
+
+    pub(super) fn into_cube(self) -> CubeTensor {
+        self.tensor
+    }
+
+    pub(super) fn into_tensor(self) -> Tensor<2> {
+        Tensor::from_primitive::<Cube>(self.tensor)
+    }
+
+    /// See [`autodiff::record`]. Each gradient must have its input's type.
+    pub(super) fn record<F, const N: usize>(
+        self,
+        inputs: [Tensor<2>; N],
+        save: impl FnOnce() -> F,
+    ) -> Tensor<2>
+    where
+        F: FnOnce(Matrix) -> [Option<Matrix>; N] + Send + 'static,
+    {
+        autodiff::record::<Cube, _, N>(inputs, self.tensor, || {
+            let backward = save();
+            |gradient| backward(Self::from_cube(gradient)).map(|gradient| Some(gradient?.tensor))
+        })
+    }
+
+    pub(super) fn shape(&self) -> [usize; 2] {
+        [self.rows, self.cols]
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.rows * self.cols
+    }
+
+    pub(super) fn dtype(&self) -> DType {
+        self.tensor.dtype
+    }
+
+    /// For a kernel's `#[define(E)]` argument.
+    pub(super) fn elem(&self) -> ElemType {
+        dtype_to_elem_type(self.tensor.dtype)
+    }
+
+    pub(super) fn handle(&self) -> &Handle {
+        &self.tensor.handle
+    }
+
+    /// For a kernel's `&[E]` or `&mut [Vector<E, N>]` argument.
+    pub(super) fn arg(&self) -> BufferArg {
+        // SAFETY: the tensor is contiguous, so its buffer holds this many elements.
+        unsafe { BufferArg::from_raw_parts(self.tensor.handle.clone(), self.len()) }
+    }
+}
+
+impl Gpu {
+    /// Holds whatever its memory held before.
+    pub(super) fn empty(&self, shape: [usize; 2], dtype: DType) -> Matrix {
+        self.matrix(self.client.empty(shape[0] * shape[1] * dtype.size()), shape, dtype)
+    }
+
+    /// An [`empty`](Self::empty) matrix of the activation type.
+    pub(super) fn activation(&self, shape: [usize; 2]) -> Matrix {
+        self.empty(shape, self.dtype)
+    }
+
+    /// `values` as one row.
+    pub(super) fn upload<E: Element>(&self, values: &[E]) -> Matrix {
+        self.matrix(
+            self.client.create_from_slice(bytemuck::cast_slice(values)),
+            [1, values.len()],
+            E::dtype(),
+        )
+    }
+
+    fn matrix(&self, handle: Handle, [rows, cols]: [usize; 2], dtype: DType) -> Matrix {
+        let (client, device) = (self.client.clone(), self.device.clone());
+        Matrix {
+            tensor: CubeTensor::new_contiguous(client, device, [rows, cols].into(), handle, dtype),
+            rows,
+            cols,
+        }
+    }
+}
