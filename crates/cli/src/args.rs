@@ -36,6 +36,8 @@ pub enum Command {
     Export(ExportArgs),
     /// Measure a training step on random weights of a real model's shape
     Bench(BenchArgs),
+    /// Describe this machine, and check every operation on its device against the reference
+    Doctor(DoctorArgs),
 }
 
 #[derive(clap::Args)]
@@ -93,6 +95,16 @@ pub struct BenchArgs {
     #[arg(long, value_name = "N", default_value_t = 1024)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(4..=1 << 17))]
     pub len: usize,
+}
+
+#[derive(clap::Args)]
+pub struct DoctorArgs {
+    /// Run only the few cases that come before training
+    #[arg(long, conflicts_with = "large")]
+    pub quick: bool,
+    /// Also run cases as wide as Gemma 3 12B, which need about 6 GiB of memory
+    #[arg(long)]
+    pub large: bool,
 }
 
 impl Args {

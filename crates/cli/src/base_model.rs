@@ -1,10 +1,9 @@
 //! The base model's files, each fetched only when a command needs it.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, io};
 
 use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
@@ -12,6 +11,7 @@ use tooltune_chat::Format;
 use tooltune_hub::Repo;
 use tooltune_weights::{Family, ModelConfig, shard_files, write_tiny_gemma3};
 
+use crate::cache;
 use crate::ui::Tasks;
 
 const TINY: &str = "builtin:tiny-gemma3";
@@ -116,9 +116,7 @@ fn hash_samples(path: &Path, hash: &mut Sha256) -> io::Result<()> {
 
 /// Writing it takes milliseconds, so it is written each time and can never be stale.
 fn write_tiny_model() -> Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
-    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    let dir = cache.context("set HOME or XDG_CACHE_HOME to give tune a cache")?.join("tooltune/tiny-gemma3");
+    let dir = cache::dir()?.join("tiny-gemma3");
     write_tiny_gemma3(&dir)?;
     Ok(dir)
 }

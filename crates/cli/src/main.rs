@@ -2,8 +2,10 @@
 
 mod args;
 mod base_model;
+mod cache;
 mod commands;
 mod config;
+mod device;
 mod interrupt;
 mod run_dir;
 mod training;
@@ -35,6 +37,7 @@ fn run(Args { common, command }: Args) -> anyhow::Result<()> {
         Command::Inspect(args) => commands::inspect::main(&common, &args),
         Command::Train(args) => commands::train::main(&common, &args),
         Command::Export(args) => commands::export::main(&common, &args),
+        Command::Doctor(args) => commands::doctor::main(&common, &args),
         Command::Bench(args) => commands::bench::main(&common, &args),
     }
 }

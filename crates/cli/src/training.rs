@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{HumanDuration, ProgressBar};
 use tooltune_data::{Prepared, Split};
-use tooltune_model::{Engine, Model};
+use tooltune_model::Model;
 use tooltune_train::{Batching, Dataset, Event, Length, Metrics, Outcome, Rows, Sequence, Settings};
 use tooltune_weights::Checkpoint;
 
-use crate::config::{Config, Device, Precision};
+use crate::config::Config;
+use crate::device;
 use crate::interrupt::{self, Interrupted};
 use crate::ui::{self, Tasks};
 
@@ -19,11 +20,8 @@ const FEW_STEPS: usize = 30;
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
 pub fn load(config: &Config, checkpoint: &Checkpoint, name: &str) -> Result<Model> {
-    let engine = match (config.train.device, config.train.precision) {
-        (Device::Cpu, Precision::Bf16) => Engine::cpu(tooltune_model::Precision::Bf16),
-        (Device::Cpu, Precision::F32) => Engine::cpu(tooltune_model::Precision::F32),
-    };
-    ui::note(format_args!("Device: {}", engine.name()));
+    let engine = device::open(config)?;
+    let engine = device::checked(engine)?;
     let base = config.values.text("model.base").unwrap_or_default();
     let (tasks, title) = (Tasks::default(), format!("Loading {name} as {base}"));
     Ok(Model::load(checkpoint, config.model.base, engine, |done, total| tasks.show(&title, done, total))?)

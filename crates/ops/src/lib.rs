@@ -4,6 +4,7 @@
 //! `[tokens, width]` tensors: a row of the batch is a forest of tokens, described by a [`Layout`].
 
 mod autodiff;
+pub mod checks;
 mod cpu;
 mod dropout;
 mod frozen;
@@ -39,6 +40,10 @@ pub trait Ops: Send + Sync {
     /// The same device with plainer kernels, to fall back on when a tuned one fails its check.
     fn safer(&self) -> Option<Engine> {
         None
+    }
+
+    fn precision(&self) -> Precision {
+        if self.activation_dtype() == DType::F32 { Precision::F32 } else { Precision::Bf16 }
     }
 
     /// The rows `ids` of `table`, times `scale`.
@@ -110,6 +115,10 @@ impl Engine {
     /// Plain burn operations in f32: slow, and what the other engines are held to.
     pub fn reference() -> Self {
         Self(Arc::new(reference::Reference))
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.device() != Device::flex()
     }
 }
 

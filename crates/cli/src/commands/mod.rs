@@ -1,6 +1,7 @@
 //! A file for each command. Each joins the stages that the libraries provide.
 
 pub mod bench;
+pub mod doctor;
 pub mod export;
 pub mod inspect;
 pub mod prepare;

@@ -4,6 +4,8 @@ use anyhow::{Result, anyhow, bail};
 use strsim::{jaro_winkler, sorensen_dice};
 use toml::Value;
 
+use crate::device::Device;
+
 pub struct Key {
     pub name: &'static str,
     rule: Rule,
@@ -23,6 +25,7 @@ enum Rule {
     },
     /// The test that a finite number must pass, and the same in words.
     Number(fn(f64) -> bool, &'static str),
+    Device,
     /// The choices that work, and those that the config format reserves but this version lacks.
     Choice(&'static [&'static str], &'static [&'static str]),
 }
@@ -67,7 +70,7 @@ pub const KEYS: &[Key] = &[
     free("train.save_every", COUNT, Some("50")),
     free("train.keep_last", COUNT, Some("2")),
     fixed("train.seed", Rule::Whole { least: 0, most: i64::MAX }, Some("0")),
-    free("train.device", Rule::Choice(&["auto", "cpu"], &["cuda"]), Some("auto")),
+    free("train.device", Rule::Device, Some("auto")),
     fixed("train.precision", Rule::Choice(&["auto", "bf16", "f32"], &[]), Some("auto")),
     free("train.share_prefixes", Rule::Flag, Some("true")),
     free("train.out", Rule::Text, None),
@@ -114,11 +117,10 @@ impl Key {
 
     /// Returns the value in its one spelling, so that equal settings compare as equal.
     pub fn check(&self, value: &Value) -> Result<Value> {
-        if let (Rule::Choice(_, reserved), Some(choice)) = (&self.rule, value.as_str()) {
-            let kind = choice.split(':').next().unwrap_or(choice);
-            if reserved.iter().any(|name| name.eq_ignore_ascii_case(kind)) {
-                bail!("{} = {value} is not supported in this version; use {}", self.name, self.rule.wanted());
-            }
+        if let (Rule::Choice(_, reserved), Some(choice)) = (&self.rule, value.as_str())
+            && reserved.iter().any(|name| name.eq_ignore_ascii_case(choice))
+        {
+            bail!("{} = {value} is not supported in this version; use {}", self.name, self.rule.wanted());
         }
         self.rule
             .admit(value)
@@ -140,6 +142,10 @@ impl Rule {
             }
             (Rule::Number(..), &Value::Integer(n)) => self.admit(&Value::Float(n as f64)),
             (Rule::Number(fits, _), &Value::Float(x)) if (x as f32).is_finite() && fits(x) => Some(x.into()),
+            (Rule::Device, Value::String(text)) => {
+                let text = text.to_lowercase();
+                Device::try_from(text.clone()).is_ok().then(|| text.into())
+            }
             (Rule::Choice(choices, _), Value::String(text)) => {
                 choices.iter().find(|choice| choice.eq_ignore_ascii_case(text)).map(|&choice| choice.into())
             }
@@ -154,6 +160,7 @@ impl Rule {
             Rule::Flag => "true or false".into(),
             Rule::Whole { least, most } => format!("a whole number from {least} to {most}"),
             Rule::Number(_, words) => (*words).into(),
+            Rule::Device => "one of auto, cpu, cuda, cuda:N, vulkan".into(),
             Rule::Choice(choices, _) => format!("one of {}", choices.join(", ")),
         }
     }

@@ -15,6 +15,7 @@ use tooltune_export::Quant;
 use tooltune_train::LoraSettings;
 use tooltune_weights::Base;
 
+use crate::device::Device;
 pub use file::{ConfigFile, Resolved, pinned};
 pub use values::Values;
 
@@ -83,13 +84,6 @@ pub struct TrainSection {
     pub device: Device,
     pub precision: Precision,
     pub share_prefixes: bool,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Device {
-    #[serde(alias = "auto")]
-    Cpu,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]

@@ -69,7 +69,7 @@ fn a_bad_config_is_refused_before_any_work() {
         ("run --config wide.toml", "UTF-8"),
         ("run --config huge.toml", "over 1 MiB"),
         ("run --set train.lr=fast", "train.lr must be a number above 0"),
-        ("run --set train.device=cuda:0", "not supported in this version"),
+        ("run --set train.device=tpu", "must be one of auto, cpu, cuda"),
         ("run --set export.quant=q4_k_m", "not supported in this version"),
         ("export --gguf --quant q6_k", "not supported in this version"),
         ("prepare --set model.id=./modle", "there is no file or folder `./modle`"),

@@ -57,6 +57,10 @@ impl Ops for Cpu {
         Device::flex()
     }
 
+    fn precision(&self) -> Precision {
+        self.precision
+    }
+
     fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2> {
         let table = Stack::new(self.isa, std::slice::from_ref(table));
         let embedded = Host::from_rows([ids.len(), table.cols], 0, |_, token, row| {

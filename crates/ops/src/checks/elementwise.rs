@@ -1,0 +1,122 @@
+use burn::tensor::DType;
+
+use super::{
+    Depth::{Full, Large, Quick},
+    comparison::{Comparison, Input, values},
+    random::Random,
+};
+use crate::{Activation, AdamW, Engine, Heads, Moments, Norm, Rotation};
+
+fn shapes(comparison: &Comparison) -> Vec<[usize; 2]> {
+    comparison.within([
+        (Quick, [37, 640]),
+        (Full, [1, 6]),
+        (Full, [13, 70]),
+        (Full, [101, 334]),
+        (Large, [1031, 3840]),
+    ])
+}
+
+fn activation(seed: u64, shape: [usize; 2], scale: f32) -> Input {
+    Input::Activation(Random::new(seed).matrix(shape, scale))
+}
+
+fn norm(seed: u64, width: usize, engine: &Engine) -> Norm {
+    Norm::new(Random::new(seed).floats(width), 1e-2, &engine.device())
+}
+
+pub(super) fn rms_norm(comparison: &mut Comparison) {
+    // Gemma's residuals come near a million, which f16 cannot hold.
+    let large = if comparison.engine.activation_dtype() == DType::F16 { 1e3 } else { 1e6 };
+    for (shape, scale) in shapes(comparison).into_iter().flat_map(|shape| [(shape, 1.0), (shape, large)]) {
+        comparison.differentiate(
+            format!("{shape:?} at {scale}"),
+            [activation(1, shape, scale)],
+            |engine, [x]| engine.rms_norm(x, &norm(2, shape[1], engine)),
+        );
+    }
+}
+
+/// The sum feeds two operations, so that their gradients must meet.
+pub(super) fn add(comparison: &mut Comparison) {
+    for shape in shapes(comparison) {
+        let inputs = [1, 2].map(|seed| activation(seed, shape, 1.0));
+        comparison.differentiate(format!("{shape:?}"), inputs, |engine, [x, y]| {
+            let sum = engine.add(x, y);
+            engine.add(sum.clone(), engine.rms_norm(sum, &norm(3, shape[1], engine)))
+        });
+    }
+}
+
+pub(super) fn gated(comparison: &mut Comparison) {
+    for kind in [Activation::Silu, Activation::GeluTanh] {
+        for (shape, scale) in shapes(comparison).into_iter().zip([4.0, 1.0, 200.0].into_iter().cycle()) {
+            let case = format!("{kind:?} {shape:?} at {scale}");
+            comparison
+                .differentiate(case, [activation(1, shape, scale)], |engine, [x]| engine.gated(x, kind));
+        }
+    }
+}
+
+pub(super) fn rope(comparison: &mut Comparison) {
+    for (tokens, size, normed) in comparison.within([
+        (Quick, (19, 64, false)),
+        (Quick, (19, 128, true)),
+        (Quick, (19, 256, true)),
+        (Full, (1, 6, true)),
+        (Full, (67, 22, false)),
+        (Full, (131, 70, true)),
+        (Large, (2051, 256, true)),
+    ]) {
+        let (layout, heads) = (Random::new(1).forest(tokens), Heads { query: 4, key_value: 2, size });
+        let qkv = activation(2, [tokens, 8 * size], 1.0);
+        comparison.differentiate(format!("{tokens} x {size}"), [qkv], |engine, [qkv]| {
+            let rotation = Rotation::new(&layout, &Random::new(3).floats(size / 2), &engine.device());
+            let norms = normed.then(|| [4, 5].map(|seed| norm(seed, size, engine)));
+            engine.rope(qkv, heads, norms.as_ref(), &rotation)
+        });
+    }
+}
+
+/// Some rows are taken several times, and some never.
+pub(super) fn select(comparison: &mut Comparison) {
+    for shape in shapes(comparison) {
+        let rows = Random::new(2).indices(shape[0] + 2, shape[0]);
+        comparison.differentiate(format!("{shape:?}"), [activation(1, shape, 1.0)], |engine, [x]| {
+            engine.select(x, &rows)
+        });
+    }
+}
+
+pub(super) fn embed(comparison: &mut Comparison) {
+    for shape in shapes(comparison).into_iter().chain(comparison.within([(Full, [50, 37])])) {
+        let ids = [vec![shape[0] as u32 - 1, 0], Random::new(2).indices(9, shape[0])].concat();
+        comparison.compare(format!("{shape:?}"), |engine| {
+            vec![values(engine.embed(&Random::new(1).frozen(shape, false, &engine.device()), &ids, 1.7))]
+        });
+    }
+}
+
+/// With the global norm, which scales the gradients.
+pub(super) fn adamw(comparison: &mut Comparison) {
+    let shapes = shapes(comparison);
+    comparison.compare("five steps".into(), |engine| {
+        let mut random = Random::new(1);
+        let mut draw = || -> Vec<_> {
+            shapes.iter().map(|&shape| Input::Adapter(random.matrix(shape, 1.0)).on(engine)).collect()
+        };
+        let mut weights = draw();
+        let mut moments: Vec<_> = weights
+            .iter()
+            .map(|like| Moments { first: like.zeros_like(), second: like.zeros_like() })
+            .collect();
+        for step in 1..=5 {
+            let gradients = draw();
+            // Small enough that epsilon matters, and with it the norm.
+            let gradient_scale = 1e-5 / engine.global_norm(&gradients);
+            let step = AdamW { step, lr: 0.1, weight_decay: 0.2, gradient_scale };
+            engine.adamw(&step, &mut weights, &gradients, &mut moments);
+        }
+        vec![weights.into_iter().flat_map(values).collect()]
+    });
+}

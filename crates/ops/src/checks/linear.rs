@@ -1,0 +1,113 @@
+use burn::tensor::Tensor;
+
+use super::{
+    Depth::{Full, Large, Quick},
+    comparison::{Comparison, Input, values},
+    random::Random,
+};
+use crate::{Dropout, Engine, Frozen, Lora};
+
+pub(crate) struct Case {
+    tokens: usize,
+    inputs: usize,
+    outputs: Vec<usize>,
+    rank: usize,
+    nf4: bool,
+    dropout: f32,
+}
+
+impl Case {
+    fn usual(tokens: usize, inputs: usize, outputs: &[usize]) -> Self {
+        Self { tokens, inputs, outputs: outputs.to_vec(), rank: 16, nf4: true, dropout: 0.05 }
+    }
+
+    pub(crate) fn spanning_several_blocks() -> Self {
+        Self::usual(211, 832, &[640, 128, 131])
+    }
+
+    fn odd(seed: u64) -> Self {
+        let mut random = Random::new(seed);
+        Self {
+            tokens: if seed < 2 { 1 } else { 1 + random.below(60) },
+            inputs: 1 + random.below(150),
+            outputs: (0..=random.below(3)).map(|_| 1 + random.below(90)).collect(),
+            rank: 1 + random.below(40),
+            nf4: seed.is_multiple_of(2),
+            dropout: if seed.is_multiple_of(3) { 0.0 } else { 0.3 },
+        }
+    }
+
+    pub(crate) fn inputs(&self) -> [Input; 3] {
+        let (outputs, mut random) = (self.outputs.iter().sum(), Random::new(1));
+        [
+            Input::Activation(random.matrix([self.tokens, self.inputs], 1.0)),
+            Input::Adapter(random.matrix([self.outputs.len() * self.rank, self.inputs], 1.0)),
+            Input::Adapter(random.matrix([outputs, self.rank], 1.0)),
+        ]
+    }
+
+    fn base(&self, engine: &Engine) -> Vec<Frozen> {
+        let mut random = Random::new(2);
+        let frozen = |&rows| random.frozen([rows, self.inputs], self.nf4, &engine.device());
+        self.outputs.iter().map(frozen).collect()
+    }
+
+    pub(crate) fn apply(&self, engine: &Engine, [x, a, b]: [Tensor<2>; 3]) -> Tensor<2> {
+        let dropout = (self.dropout > 0.0).then(|| Dropout {
+            probability: self.dropout,
+            token_keys: Random::new(3).indices(self.tokens, 1 << 30).into(),
+            projection_keys: Random::new(4).indices(self.outputs.len(), 1 << 30),
+        });
+        engine.linear(x, &self.base(engine), Some(Lora { a, b, scale: 0.7, dropout }))
+    }
+
+    fn compare(&self, comparison: &mut Comparison) {
+        let name = format!("{} x {} to {:?}, rank {}", self.tokens, self.inputs, self.outputs, self.rank);
+        comparison.differentiate(name.clone(), self.inputs(), |engine, inputs| self.apply(engine, inputs));
+        let [x, ..] = self.inputs();
+        comparison.differentiate(format!("{name}, base alone"), [x], |engine, [x]| {
+            engine.linear(x, &self.base(engine), None)
+        });
+    }
+}
+
+pub(super) fn linear(comparison: &mut Comparison) {
+    let listed = comparison.within([
+        (Quick, Case::usual(133, 256, &[256, 128, 128])),
+        (Quick, Case::usual(70, 128, &[192, 192])),
+        (Quick, Case::usual(70, 192, &[128])),
+        (Quick, Case { nf4: false, ..Case::usual(33, 128, &[128, 64, 64]) }),
+        (Full, Case::spanning_several_blocks()),
+        (Large, Case::usual(515, 3840, &[15_360, 15_360])),
+        (Large, Case::usual(515, 15_360, &[3840])),
+    ]);
+    let odd = (0..if comparison.depth >= Full { 24 } else { 0 }).map(Case::odd);
+    listed.into_iter().chain(odd).for_each(|case| case.compare(comparison));
+}
+
+pub(super) fn cross_entropy(comparison: &mut Comparison) {
+    for [tokens, width, vocabulary] in comparison.within([
+        (Quick, [21, 128, 2112]),
+        (Full, [1, 5, 3]),
+        (Full, [37, 67, 1031]),
+        // Several chunks in each part of the vocabulary, and then several blocks of tokens.
+        (Full, [7, 16, 13_001]),
+        (Full, [397, 8, 300]),
+        (Large, [531, 64, 262_208]),
+    ]) {
+        let targets = Random::new(1).indices(tokens, vocabulary);
+        let hidden = Input::Activation(Random::new(2).matrix([tokens, width], 1.0));
+        comparison.differentiate(format!("{tokens} x {vocabulary}"), [hidden], |engine, [hidden]| {
+            let head = Random::new(3).frozen([vocabulary, width], false, &engine.device());
+            engine.cross_entropy(hidden, &head, &targets)
+        });
+    }
+    // Large logits must not overflow, and a NaN must reach the loss, where it stops the run.
+    for scale in comparison.within([(Full, 500.0), (Full, f32::NAN)]) {
+        comparison.compare(format!("logits scaled by {scale}"), |engine| {
+            let hidden = Input::Activation(Random::new(1).matrix([3, 32], scale)).on(engine);
+            let head = Random::new(2).frozen([9000, 32], false, &engine.device());
+            vec![values(engine.cross_entropy(hidden, &head, &[0, 4000, 8999]))]
+        });
+    }
+}
