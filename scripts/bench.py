@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measures a training step of tune beside PyTorch + PEFT, each in a process of its own.
 
-Exits with 1 unless, on every shape, tune is 1.3 times as fast in at most half the peak memory.
+Exits with 1 unless every shape meets the goals. On the CPU, tune must be 1.3 times as fast in at most half
+the peak memory; on a GPU, 1.5 times as fast, at half the rate of a plain matmul or more.
 Run it on a machine that is doing nothing else.
 """
 
@@ -13,14 +14,26 @@ import platform
 import re
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from installed import SCRIPTS, peer
 
-SHAPES = ["smollm2-135m", "gemma3-270m"]
-LEAST_SPEED_RATIO = 1.3
-MOST_MEMORY_RATIO = 0.5
+
+@dataclass(frozen=True)
+class Goals:
+    shapes: tuple[str, ...]
+    length: int
+    least_speed_ratio: float
+    most_memory_ratio: float = math.inf
+    least_share_of_matmul: float = 0.0
+
+
+GOALS = {
+    "cpu": Goals(("smollm2-135m", "gemma3-270m"), 1024, least_speed_ratio=1.3, most_memory_ratio=0.5),
+    "cuda": Goals(("gemma3-12b",), 4096, least_speed_ratio=1.5, least_share_of_matmul=0.5),
+}
 # A dtype whose plain matmul is this many times slower than the other's cannot win, and may take hours.
 HOPELESS = 3.0
 
@@ -41,48 +54,58 @@ def processor() -> str:
     return f"{found[1] if found else platform.machine()}, {len(os.sched_getaffinity(0))} threads"
 
 
-def report(ours: Figures, theirs: dict[str, Figures], their_matmul_rate: float) -> bool:
+def report(ours: Figures, theirs: dict[str, Figures], their_matmul_rate: float, goals: Goals) -> bool:
     """Prints one shape's table and verdict, and returns whether the goals are met."""
     flops_per_token = ours["model_flops_per_s"] / ours["tokens_per_s"]
     matmul_rate = max(ours["matmul_flops_per_s"], their_matmul_rate)
-    print(f"{'':14}{'tokens/s':>10}{'peak MiB':>10}{'grad norm':>11}{'GFLOP/s':>9}{'of matmul':>11}")
+    print(f"{'':26}{'tokens/s':>10}{'peak MiB':>10}{'grad norm':>11}{'GFLOP/s':>9}{'of matmul':>11}")
     for name, row in {"tune": ours, **theirs}.items():
         rate = row["tokens_per_s"] * flops_per_token
         print(
-            f"{name:14}{row['tokens_per_s']:10.1f}{row['peak_bytes'] / 2**20:10.0f}"
+            f"{name:26}{row['tokens_per_s']:10.1f}{row['peak_bytes'] / 2**20:10.0f}"
             f"{row['grad_norm'] or 0:11.4f}{rate / 1e9:9.1f}{rate / matmul_rate:11.0%}"
         )
     print(f"tune's matmul: {ours['matmul_flops_per_s'] / 1e9:.1f} GFLOP/s")
 
+    if not theirs:
+        print("FAILED: PyTorch does not fit this card, even with recomputation; take a smaller --shape")
+        return False
     rival = max(theirs, key=lambda name: theirs[name]["tokens_per_s"])
     speed, memory = (ours[key] / theirs[rival][key] for key in ("tokens_per_s", "peak_bytes"))
     print(f"against {rival}: {speed:.2f} times the speed, {memory:.2f} of the memory")
-    goals = {
-        f"the speed is under {LEAST_SPEED_RATIO} times the peer's": speed >= LEAST_SPEED_RATIO,
-        f"the memory is over {MOST_MEMORY_RATIO} of the peer's": memory <= MOST_MEMORY_RATIO,
+    share = ours["model_flops_per_s"] / matmul_rate
+    verdicts = {
+        f"the speed is under {goals.least_speed_ratio} times the peer's": speed >= goals.least_speed_ratio,
+        f"the memory is over {goals.most_memory_ratio} of the peer's": memory <= goals.most_memory_ratio,
+        f"the work is under {goals.least_share_of_matmul:.0%} of matmul": share
+        >= goals.least_share_of_matmul,
         "a gradient is zero or not finite": all(
             0 < (row["grad_norm"] or 0) < math.inf for row in (ours, theirs[rival])
         ),
     }
-    for failure, met in goals.items():
+    for failure, met in verdicts.items():
         if not met:
             print(f"FAILED: {failure}")
-    return all(goals.values())
+    return all(verdicts.values())
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", choices=SHAPES, action="append", help="may be repeated (default: both)")
-    parser.add_argument("--len", type=int, default=1024, help="tokens in the row (default: %(default)s)")
+    parser.add_argument("--device", choices=GOALS, default="cpu")
+    parser.add_argument("--shape", action="append", help="as for `tune bench`; may be repeated")
+    parser.add_argument("--len", type=int, help="tokens in the row (default: 1024, on a GPU 4096)")
+    parser.add_argument("--python", type=Path, help="one with PyTorch and PEFT (default: the tests' peer)")
     parser.add_argument("--tune", type=Path, help="the binary to measure (default: build this checkout's)")
     args = parser.parse_args()
+    goals = GOALS[args.device]
+    length = str(args.len or goals.length)
 
     cargo_run = ["cargo", "run", "--quiet", "--release", "--locked", "--bin", "tune", "--manifest-path"]
     tune: Command = [args.tune.resolve()] if args.tune else [*cargo_run, SCRIPTS.parent / "Cargo.toml", "--"]
-    pytorch = [peer("python/bin/python"), SCRIPTS / "peers/bench_step.py"]
+    pytorch = [args.python or peer("python/bin/python"), SCRIPTS / "peers/bench_step.py", args.device]
 
     print(processor())
-    rates = {dtype: measure(*pytorch, "matmul", dtype)["matmul_flops_per_s"] for dtype in ("f32", "bf16")}
+    rates = {dtype: measure(*pytorch, dtype, "matmul")["matmul_flops_per_s"] for dtype in ("f32", "bf16")}
     best_rate = max(rates.values())
     dtypes = [dtype for dtype, rate in rates.items() if rate * HOPELESS > best_rate]
     for dtype, rate in rates.items():
@@ -90,13 +113,17 @@ def main() -> int:
         print(f"PyTorch's {dtype} matmul: {rate / 1e9:.1f} GFLOP/s{note}")
 
     met = []
-    for shape in args.shape or SHAPES:
-        print(f"\n{shape}, {args.len} tokens", flush=True)
-        ours = measure(*tune, "bench", "--shape", shape, "--len", str(args.len), "--json")
-        theirs = {
-            f"PyTorch {dtype}": measure(*pytorch, "step", dtype, shape, str(args.len)) for dtype in dtypes
-        }
-        met.append(report(ours, theirs, best_rate))
+    for shape in args.shape or goals.shapes:
+        print(f"\n{shape}, {length} tokens", flush=True)
+        bench = ["bench", "--shape", shape, "--len", length, "--set", f"train.device={args.device}", "--json"]
+        ours = measure(*tune, *bench)
+        theirs = {}
+        for dtype in dtypes:
+            if figures := measure(*pytorch, dtype, "step", shape, length):
+                theirs[f"PyTorch {dtype}"] = figures
+            elif figures := measure(*pytorch, dtype, "step", shape, length, "recompute"):
+                theirs[f"PyTorch {dtype}, recomputing"] = figures
+        met.append(report(ours, theirs, best_rate, goals))
     return 0 if all(met) else 1
 
 
