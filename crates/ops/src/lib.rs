@@ -21,7 +21,10 @@ use burn::tensor::{DType, Device, Tensor};
 
 pub use dropout::{Dropout, mix};
 pub use frozen::{Frozen, Nf4};
-pub use gpu::{GpuError, SCRATCH_BYTES};
+pub use gpu::{
+    GpuError, SCRATCH_BYTES,
+    cuda::{Card, Version},
+};
 pub use layout::Layout;
 pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotation};
 
@@ -35,6 +38,11 @@ pub trait Ops: Send + Sync {
     /// The type of the activations that operations take and give, and of their gradients.
     fn activation_dtype(&self) -> DType {
         DType::F32
+    }
+
+    /// The NVIDIA card that it runs on, with the memory that is free right now.
+    fn card(&self) -> Option<Card> {
+        None
     }
 
     /// The same device with plainer kernels, to fall back on when a tuned one fails its check.

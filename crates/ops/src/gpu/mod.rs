@@ -35,12 +35,22 @@ pub const SCRATCH_BYTES: usize = 256 << 20;
 pub struct GpuError {
     problem: String,
     remedy: String,
+    absent: bool,
 }
 
 impl GpuError {
     /// Both are whole sentences.
     fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { problem: problem.into(), remedy: remedy.into() }
+        Self { problem: problem.into(), remedy: remedy.into(), absent: false }
+    }
+
+    fn absent(problem: &str, remedy: &str) -> Self {
+        Self { absent: true, ..Self::new(problem, remedy) }
+    }
+
+    /// Whether the machine simply has no NVIDIA driver or card, rather than one that cannot be used.
+    pub fn is_absent(&self) -> bool {
+        self.absent
     }
 }
 
@@ -89,6 +99,10 @@ impl Ops for Gpu {
 
     fn activation_dtype(&self) -> DType {
         self.dtype
+    }
+
+    fn card(&self) -> Option<cuda::Card> {
+        self.describe_card()
     }
 
     fn safer(&self) -> Option<Engine> {
