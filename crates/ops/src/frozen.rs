@@ -1,6 +1,6 @@
 //! A base model's matrix on a device, in the form in which it stays there.
 
-use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use burn::tensor::{Device, Int, Tensor, TensorData, kind::Basic};
 use half::bf16;
 
 /// Weights that share one scale.
@@ -48,14 +48,13 @@ pub(crate) struct Nf4Tensors {
 
 impl Frozen {
     pub fn bf16([rows, cols]: [usize; 2], values: Vec<bf16>, device: &Device) -> Self {
-        let values = Tensor::from_data(TensorData::new(values, [rows * cols]), (device, DType::BF16));
+        let values = upload(TensorData::new(values, [rows * cols]), device);
         Self { rows, cols, storage: Storage::Bf16(Box::new(values)) }
     }
 
     pub fn nf4([rows, cols]: [usize; 2], matrix: Nf4, device: &Device) -> Self {
-        let bytes =
-            |values, len: usize| Tensor::from_data(TensorData::new(values, [len]), (device, DType::U8));
-        let floats = |values, len: usize| Tensor::from_data(TensorData::new(values, [len]), device);
+        let bytes = |values, len: usize| upload(TensorData::new(values, [len]), device);
+        let floats = |values, len: usize| upload(TensorData::new(values, [len]), device);
         let blocks = (rows * cols).div_ceil(BLOCK);
         let tensors = Nf4Tensors {
             codes: bytes(matrix.codes, (rows * cols).div_ceil(2)),
@@ -67,4 +66,10 @@ impl Frozen {
         };
         Self { rows, cols, storage: Storage::Nf4(Box::new(tensors)) }
     }
+}
+
+/// Weights stay for the whole run. They get buffers of their own size, outside the pool of activations.
+pub(crate) fn upload<const D: usize, K: Basic>(data: TensorData, device: &Device) -> Tensor<D, K> {
+    let dtype = data.dtype();
+    device.memory_persistent_allocations(data, |data| Tensor::from_data(data, (device, dtype)))
 }

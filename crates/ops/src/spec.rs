@@ -1,8 +1,10 @@
 //! The small descriptions that operations take beside their tensors.
 
+use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
+
 use burn::tensor::{Device, Tensor, TensorData};
 
-use crate::{Dropout, Layout};
+use crate::{Dropout, Layout, frozen::upload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
@@ -16,6 +18,16 @@ pub enum Precision {
 pub enum Activation {
     Silu,
     GeluTanh,
+}
+
+impl Activation {
+    /// Both are `g sigmoid(c₁ g + c₃ g³)`, since `(1 + tanh z) / 2 = sigmoid 2z`.
+    pub(crate) fn coefficients(self) -> [f32; 2] {
+        match self {
+            Self::Silu => [1.0, 0.0],
+            Self::GeluTanh => [1.0, 0.044715].map(|c| c * SQRT_2 * FRAC_2_SQRT_PI),
+        }
+    }
 }
 
 /// How a `qkv` row divides: query heads, then key heads, then value heads, each `size` wide.
@@ -35,7 +47,7 @@ pub struct Norm {
 impl Norm {
     pub fn new(weight: Vec<f32>, epsilon: f32, device: &Device) -> Self {
         let shape = [1, weight.len()];
-        Self { weight: Tensor::from_data(TensorData::new(weight, shape), device), epsilon }
+        Self { weight: upload(TensorData::new(weight, shape), device), epsilon }
     }
 }
 
@@ -87,6 +99,25 @@ impl AdamW {
     pub(crate) fn corrections(&self) -> [f64; 2] {
         Self::BETAS.map(|beta| 1.0 - beta.powf(self.step as f64))
     }
+
+    pub(crate) fn rates(&self) -> Rates {
+        let [first, second] = self.corrections();
+        Rates {
+            forget: Self::BETAS.map(|beta| (1.0 - beta) as f32),
+            decay: (1.0 - self.lr * self.weight_decay) as f32,
+            rate: (self.lr / first) as f32,
+            root_correction: second.sqrt() as f32,
+        }
+    }
+}
+
+/// Each moment moves by `forget` of the way to its new sample, and then a weight becomes
+/// `decay * weight - rate * first / (sqrt(second) / root_correction + epsilon)`.
+pub(crate) struct Rates {
+    pub forget: [f32; 2],
+    pub decay: f32,
+    pub rate: f32,
+    pub root_correction: f32,
 }
 
 /// Running means of one tensor's gradient and of its square.

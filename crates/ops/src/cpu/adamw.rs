@@ -4,7 +4,7 @@ use burn::tensor::Tensor;
 use rayon::prelude::*;
 
 use super::{Cpu, buffer::Buffer, host::Host, isa::vectorized, math};
-use crate::{AdamW, Moments};
+use crate::{AdamW, Moments, spec::Rates};
 
 impl Cpu {
     pub(super) fn norm(self, tensors: &[Tensor<2>]) -> f32 {
@@ -44,10 +44,7 @@ impl Cpu {
 
 vectorized! {
     fn descend(step: &AdamW, gradient: &[f32], weight: &mut [f32], first: &mut [f32], second: &mut [f32]) {
-        let [forget1, forget2] = AdamW::BETAS.map(|beta| (1.0 - beta) as f32);
-        let [correction1, correction2] = step.corrections();
-        let (rate, root_correction) = ((step.lr / correction1) as f32, correction2.sqrt() as f32);
-        let decay = (1.0 - step.lr * step.weight_decay) as f32;
+        let Rates { forget: [forget1, forget2], decay, rate, root_correction } = step.rates();
         for (((weight, first), second), gradient) in weight.iter_mut().zip(first).zip(second).zip(gradient) {
             let gradient = gradient * step.gradient_scale;
             *first += forget1 * (gradient - *first);

@@ -1,8 +1,4 @@
 //! The MLP's gated activation.
-//!
-//! Both activations are `g sigmoid(c₁ g + c₃ g³)`, since `(1 + tanh z) / 2 = sigmoid 2z`.
-
-use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use burn::tensor::Tensor;
 
@@ -11,10 +7,7 @@ use crate::Activation;
 
 impl Cpu {
     pub(super) fn gate(self, input: Tensor<2>, activation: Activation) -> Tensor<2> {
-        let coefficients = match activation {
-            Activation::Silu => [1.0, 0.0],
-            Activation::GeluTanh => [1.0, 0.044715].map(|c| c * SQRT_2 * FRAC_2_SQRT_PI),
-        };
+        let coefficients = activation.coefficients();
         let x = Host::of(&input);
         let y = Host::from_rows([x.rows, x.cols / 2], 0, |_, row, y| {
             forward(self.isa, coefficients, x.row(row), y)

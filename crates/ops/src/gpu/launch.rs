@@ -10,7 +10,7 @@ use cubecl::prelude::*;
 use super::Gpu;
 
 /// Units in a cube of a kernel that only streams memory.
-const UNITS: u32 = 256;
+pub(super) const UNITS: u32 = 256;
 /// The most planes in a cube that [`cube_sum`] and [`cube_max`] allow.
 const MAX_PLANES: usize = 64;
 
@@ -27,6 +27,11 @@ impl Gpu {
         (self.grid(units.div_ceil(UNITS as usize)), CubeDim::new_1d(UNITS))
     }
 
+    /// A cube for each of `rows`, of whole planes, and no larger than a row of `vectors` can keep busy.
+    pub(super) fn cube_a_row(&self, rows: usize, vectors: usize) -> (CubeCount, CubeDim) {
+        (self.grid(rows), CubeDim::new_1d(UNITS.min(vectors.next_multiple_of(self.plane_size()) as u32)))
+    }
+
     /// Units in a plane, which CUDA calls a warp. On a device where that varies, the most.
     pub(super) fn plane_size(&self) -> usize {
         self.client.properties().hardware.plane_size_max as usize
@@ -39,9 +44,21 @@ impl Gpu {
     }
 }
 
+#[cube]
+pub(super) fn widen<E: Float, N: Size>(stored: Vector<E, N>) -> Vector<f32, N> {
+    Vector::cast_from(stored)
+}
+
+#[cube]
+pub(super) fn narrow<E: Float, N: Size>(computed: Vector<f32, N>) -> Vector<E, N> {
+    Vector::cast_from(computed)
+}
+
 /// The sum of `value` over a cube of one dimension, in a fixed order. Every unit must call it, and gets it.
 #[cube]
 pub(super) fn cube_sum(value: f32) -> f32 {
+    // CubeCL's shuffles take in only the units that arrive together, and a loop may have parted them.
+    sync_plane();
     let of_planes = share(plane_sum(value));
     let mut sum = 0.0f32;
     for plane in 0..CUBE_DIM.div_ceil(PLANE_DIM) {
@@ -55,6 +72,7 @@ pub(super) fn cube_sum(value: f32) -> f32 {
 /// As [`cube_sum`], for the largest value.
 #[cube]
 pub(super) fn cube_max(value: f32) -> f32 {
+    sync_plane();
     let of_planes = share(plane_max(value));
     let mut largest = of_planes[0];
     for plane in 1..CUBE_DIM.div_ceil(PLANE_DIM) {

@@ -88,6 +88,12 @@ impl Matrix {
 }
 
 impl Gpu {
+    /// An activation that an operation is given. A kernel would misread any other type without a word.
+    pub(super) fn input(&self, tensor: &Tensor<2>) -> Matrix {
+        assert_eq!(tensor.dtype(), self.dtype, "an activation has the engine's type");
+        Matrix::of(tensor)
+    }
+
     /// Holds whatever its memory held before.
     pub(super) fn empty(&self, shape: [usize; 2], dtype: DType) -> Matrix {
         self.matrix(self.client.empty(shape[0] * shape[1] * dtype.size()), shape, dtype)

@@ -3,3 +3,5 @@
 mod cpu;
 mod dropout;
 mod layout;
+#[cfg(feature = "vulkan")]
+mod vulkan;
