@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tooltune_ops::checks::{Depth, Operation};
@@ -42,20 +42,28 @@ pub fn open(config: &Config) -> Result<Engine> {
         config::Precision::F32 => Precision::F32,
     };
     let engine = match config.train.device {
-        Device::Cpu => Engine::cpu(precision),
+        Device::Cpu => cpu(precision)?,
         Device::Cuda(index) => Engine::cuda(index, precision)?,
         Device::Vulkan => vulkan(precision)?,
-        Device::Auto => Engine::cuda(0, precision).unwrap_or_else(|error| {
+        Device::Auto => Engine::cuda(0, precision).or_else(|error| {
             if error.is_absent() {
                 ui::note(format_args!("No GPU: {error}"));
             } else {
                 ui::warn(format_args!("the GPU cannot be used: {error}"));
             }
-            Engine::cpu(precision)
-        }),
+            cpu(precision)
+        })?,
     };
     ui::note(format_args!("Device: {}", engine.name()));
     Ok(engine)
+}
+
+fn cpu(precision: Precision) -> Result<Engine> {
+    let Some(name) = env::var("TUNE_INSTRUCTIONS").ok().filter(|name| !name.is_empty()) else {
+        return Ok(Engine::cpu(precision));
+    };
+    Engine::cpu_in(&name, precision)
+        .map_err(|known| anyhow!("TUNE_INSTRUCTIONS is {name}, but this processor has {}", known.join(", ")))
 }
 
 #[cfg(feature = "vulkan")]

@@ -109,6 +109,14 @@ impl Engine {
         Self(Arc::new(cpu::Cpu::new(cpu::Isa::best(), precision)))
     }
 
+    /// The same in the named instruction set, or else the names of those that this processor has.
+    pub fn cpu_in(instructions: &str, precision: Precision) -> Result<Self, Vec<String>> {
+        let available = cpu::Isa::available();
+        let isa = available.iter().find(|isa| isa.key().eq_ignore_ascii_case(instructions));
+        let &isa = isa.ok_or_else(|| available.iter().map(|isa| isa.key()).collect::<Vec<_>>())?;
+        Ok(Self(Arc::new(cpu::Cpu::new(isa, precision))))
+    }
+
     /// The CUDA card with this index.
     pub fn cuda(index: usize, precision: Precision) -> Result<Self, GpuError> {
         gpu::cuda::open(index, precision).map(gpu::Gpu::into_engine)

@@ -10,7 +10,7 @@ use crate::{Dropout, Layout, frozen::upload};
 pub enum Precision {
     F32,
     /// Activations kept for the backward pass, and the factors of large products, may be rounded to
-    /// bf16. Sums stay in f32.
+    /// bf16, or to 16-bit integers with a scale. Sums have 32 bits.
     Bf16,
 }
 

@@ -12,7 +12,7 @@ use crate::Engine;
 use comparison::Comparison;
 pub use comparison::Outcome;
 #[cfg(test)]
-pub(crate) use comparison::run;
+pub(crate) use comparison::{Input, run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {

@@ -46,6 +46,11 @@ impl Isa {
         Self::available().pop().unwrap_or(Self(Level::Portable))
     }
 
+    /// What a user types to choose it, such as `avx512-vnni`.
+    pub(crate) fn key(self) -> String {
+        self.name().replace('-', "").replace(' ', "-").to_lowercase()
+    }
+
     pub(super) fn level(self) -> Level {
         self.0
     }

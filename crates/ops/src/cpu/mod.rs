@@ -1,7 +1,7 @@
 //! The operations for the CPU: threaded, in vector instructions chosen at run time.
 //!
 //! Tensors between operations are always f32. [`Precision::Bf16`] halves what is kept for the backward
-//! pass, and lets the large products use bf16 instructions where there are any.
+//! pass, and lets the large products use 16-bit factors: bf16 where there are instructions for it, else integers.
 
 mod adamw;
 mod attention;

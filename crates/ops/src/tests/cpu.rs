@@ -1,8 +1,10 @@
 use std::sync::Arc;
 
+use burn::tensor::TensorData;
+
 use crate::{
     Engine, Precision,
-    checks::{Depth, Operation, linear::Case, run},
+    checks::{Depth, Input, Operation, linear::Case, random::Random, run},
     cpu::{Cpu, Isa},
 };
 
@@ -16,6 +18,40 @@ fn every_operation_agrees_in_every_instruction_set() {
                 assert!(outcome.passed(), "{}: {outcome}", engine.name());
             }
         }
+    }
+}
+
+#[test]
+fn integer_products_are_no_less_accurate_than_bf16_even_with_outliers() {
+    let (mut random, [tokens, inputs]) = (Random::new(1), [24, 1000]);
+    let mut x = random.floats(tokens * inputs);
+    // Real models have a few features far larger than the others, and tokens far larger than the others.
+    x.iter_mut().step_by(inputs / 2).for_each(|feature| *feature *= 1e3);
+    x[..inputs].iter_mut().for_each(|feature| *feature *= 1e4);
+    let x = [Input::Activation(TensorData::new(x, [tokens, inputs]))];
+    let product = |engine: &Engine| {
+        let weights = [Random::new(2).frozen([200, inputs], true, &engine.device())];
+        run(engine, &x, |engine, [x]| engine.linear(x, &weights, None))
+    };
+    let expected = product(&Engine::reference());
+    // For the output and the gradient, the mean over the tokens of each one's relative error.
+    let errors = |isa| {
+        let actual = product(&Engine(Arc::new(Cpu::new(isa, Precision::Bf16))));
+        [(1, 200), (2, inputs)].map(|(result, width)| {
+            let rows = actual[result].chunks(width).zip(expected[result].chunks(width));
+            let relative = |(actual, expected): (&[f32], &[f32])| {
+                let off: f32 = actual.iter().zip(expected).map(|(a, e)| (a - e).powi(2)).sum();
+                (off / expected.iter().map(|e| e * e).sum::<f32>()).sqrt()
+            };
+            rows.map(relative).sum::<f32>() / tokens as f32
+        })
+    };
+    let (bf16, others): (Vec<_>, Vec<_>) =
+        Isa::available().into_iter().partition(|isa| isa.key().ends_with("bf16"));
+    let allowed = errors(bf16[0]);
+    for isa in others {
+        let errors = errors(isa);
+        assert!(errors[0] < allowed[0] && errors[1] < allowed[1], "{isa:?}: {errors:?}, bf16 {allowed:?}");
     }
 }
 
