@@ -1,6 +1,6 @@
 //! The trainable weights: on the device, stacked as the fused projections use them.
 
-use std::array;
+use std::{array, sync::Arc};
 
 use burn::tensor::{Tensor, TensorData};
 use rand::{RngExt, SeedableRng};
@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use tooltune_ops::{Dropout, Lora, mix};
 use tooltune_weights::{Adapter, LoraPair, ModelConfig, Projection};
 
-use crate::{Model, Row};
+use crate::Model;
 
 /// Projections that read the same input, and so run as one product.
 #[derive(Clone, Copy)]
@@ -30,6 +30,11 @@ impl Group {
             Self::GateUp => &[Gate, Up],
             Self::Down => &[Down],
         }
+    }
+
+    /// Where its A is among [`Adapters::tensors`]. B follows.
+    pub(crate) fn first_tensor(self, layer: usize) -> usize {
+        2 * (layer * Self::ALL.len() + self as usize)
     }
 }
 
@@ -119,7 +124,7 @@ impl Adapters {
     }
 
     /// Without a `dropout_key`, nothing is dropped.
-    pub(crate) fn lora(&self, layer: usize, group: Group, row: &Row, dropout_key: Option<u32>) -> Lora {
+    pub(crate) fn lora(&self, layer: usize, group: Group, token_keys: Arc<[u32]>, dropout_key: Option<u32>) -> Lora {
         let LoraSettings { r, alpha, dropout: probability } = self.settings;
         let dropout = dropout_key.filter(|_| probability > 0.0).map(|key| {
             let place =
@@ -128,11 +133,11 @@ impl Adapters {
                 group.projections().iter().map(|projection| mix(key ^ mix(place(projection))));
             Dropout {
                 probability,
-                token_keys: row.prefix_keys.clone(),
+                token_keys,
                 projection_keys: projection_keys.collect(),
             }
         });
-        let [a, b] = self.tensors.as_chunks().0[layer * Group::ALL.len() + group as usize].clone();
+        let [a, b] = [0, 1].map(|index| self.tensors[group.first_tensor(layer) + index].clone());
         Lora { a, b, scale: alpha / r as f32, dropout }
     }
 }

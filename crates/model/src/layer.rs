@@ -60,28 +60,39 @@ impl Layer {
         })
     }
 
-    /// `x` is `[tokens, hidden]`.
-    pub(crate) fn forward(
+    /// The first half of the layer. `x` is `[tokens, hidden]`.
+    pub(crate) fn attention(
         &self,
         ops: &Engine,
         x: Tensor<2>,
         layout: &Layout,
         rotation: &Rotation,
-        lora: impl Fn(Group) -> Option<Lora>,
+        mut lora: impl FnMut(Group) -> Option<Lora>,
     ) -> Tensor<2> {
-        let project = |x, group: Group| ops.linear(x, &self.projections[group as usize], lora(group));
-        let join = |x, branch, norm: &Option<Norm>| match norm {
-            Some(norm) => ops.add(x, ops.rms_norm(branch, norm)),
-            None => ops.add(x, branch),
-        };
-
+        let mut project = |x, group: Group| ops.linear(x, &self.projections[group as usize], lora(group));
         let qkv = project(ops.rms_norm(x.clone(), &self.before_attention), Group::Qkv);
         let qkv = ops.rope(qkv, self.heads, self.query_and_key.as_ref(), rotation);
         let attended = ops.attention(qkv, self.heads, layout, self.window, self.attention_scale);
-        let x = join(x, project(attended, Group::Output), &self.after_attention);
+        join(ops, x, project(attended, Group::Output), self.after_attention.as_ref())
+    }
 
+    /// The second half, which treats each token alone.
+    pub(crate) fn mlp(
+        &self,
+        ops: &Engine,
+        x: Tensor<2>,
+        mut lora: impl FnMut(Group) -> Option<Lora>,
+    ) -> Tensor<2> {
+        let mut project = |x, group: Group| ops.linear(x, &self.projections[group as usize], lora(group));
         let gate_up = project(ops.rms_norm(x.clone(), &self.before_mlp), Group::GateUp);
-        join(x, project(ops.gated(gate_up, self.activation), Group::Down), &self.after_mlp)
+        join(ops, x, project(ops.gated(gate_up, self.activation), Group::Down), self.after_mlp.as_ref())
+    }
+}
+
+fn join(ops: &Engine, x: Tensor<2>, branch: Tensor<2>, norm: Option<&Norm>) -> Tensor<2> {
+    match norm {
+        Some(norm) => ops.add(x, ops.rms_norm(branch, norm)),
+        None => ops.add(x, branch),
     }
 }
 

@@ -1,11 +1,17 @@
 //! Gemma 3 and Llama with LoRA adapters, written forward only and for no device in particular.
 
 mod adapters;
+mod backward;
+mod embedding;
 mod layer;
 mod model;
+mod pass;
+mod plan;
 mod row;
 
 pub use adapters::{Adapters, LoraSettings};
+pub use backward::GradientSum;
 pub use model::Model;
-pub use row::{Row, Rows, Sequence};
+pub use plan::{Backend, Limits, Parts, Plan, Strategy, Work, Workload};
+pub use row::{Row, RowSize, Rows, Sequence};
 pub use tooltune_ops::{Engine, Precision};

@@ -77,7 +77,24 @@ pub struct Row {
     pub(crate) targets: Vec<u32>,
 }
 
+/// What the memory of a row depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowSize {
+    pub tokens: usize,
+    pub labels: usize,
+}
+
+impl RowSize {
+    pub fn all_labelled(tokens: usize) -> Self {
+        Self { tokens, labels: tokens }
+    }
+}
+
 impl Row {
+    pub fn size(&self) -> RowSize {
+        RowSize { tokens: self.ids.len(), labels: self.targets.len() }
+    }
+
     pub(crate) fn unlabelled(ids: &[u32]) -> Self {
         let mut forest = Forest::default();
         forest.grow(ids, 0);

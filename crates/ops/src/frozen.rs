@@ -22,6 +22,13 @@ pub struct Nf4 {
     pub scale_offset: f32,
 }
 
+impl Nf4 {
+    /// The bytes of the codes, the scale codes and the group scales of this many weights.
+    pub fn bytes(weights: usize) -> [usize; 3] {
+        [weights.div_ceil(2), weights.div_ceil(BLOCK), weights.div_ceil(BLOCK * GROUP) * size_of::<f32>()]
+    }
+}
+
 #[derive(Clone)]
 pub struct Frozen {
     pub(crate) rows: usize,

@@ -11,6 +11,7 @@ mod frozen;
 mod gpu;
 mod layout;
 mod reference;
+mod segment;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ pub use gpu::{
     cuda::{Card, Version},
 };
 pub use layout::Layout;
+pub use segment::backward_from;
 pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotation};
 
 /// What a device must be able to do. Frozen matrices and norm weights get no gradient.
@@ -52,6 +54,12 @@ pub trait Ops: Send + Sync {
 
     fn precision(&self) -> Precision {
         if self.activation_dtype() == DType::F32 { Precision::F32 } else { Precision::Bf16 }
+    }
+
+    /// The most bytes that tensors have taken at once since the last call, in the whole process. The CPU
+    /// counts only what operations make. A GPU starts to count at the first call, and is slower from then on.
+    fn take_peak_bytes(&self) -> Option<u64> {
+        None
     }
 
     /// The rows `ids` of `table`, times `scale`.
@@ -83,6 +91,13 @@ pub trait Ops: Send + Sync {
 
     /// The given rows of `x`. They may repeat, and then their gradients add.
     fn select(&self, x: Tensor<2>, rows: &[u32]) -> Tensor<2>;
+
+    /// `pieces` one below the other. They must need no gradient.
+    fn concat(&self, pieces: Vec<Tensor<2>>) -> Tensor<2> {
+        let shape = [pieces.iter().map(|piece| piece.dims()[0]).sum(), pieces[0].dims()[1]];
+        // As vectors, since burn may pad the rows of a matrix.
+        Tensor::<1>::cat(pieces.into_iter().map(|piece| piece.flatten(0, 1)).collect(), 0).reshape(shape)
+    }
 
     /// The cross entropy of `hidden headᵀ` against one target a row, summed to `[1, 1]`.
     fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2>;

@@ -6,7 +6,7 @@ use std::f64::consts::PI;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Result, Sequence, Settings, TrainError};
+use crate::{Result, Rows, Sequence, Settings, TrainError};
 
 pub struct Dataset {
     pub examples: Vec<Sequence>,
@@ -78,6 +78,18 @@ impl Schedule {
         order.sort_unstable();
         let units = order.into_iter().skip(within * self.units_per_step).take(self.units_per_step);
         units.flat_map(|(_, unit)| unit).copied().collect()
+    }
+
+    /// No row of the run is longer than this, in a step or of the held-out examples.
+    pub fn longest_row(&self, data: &Dataset, rows: Rows) -> usize {
+        let tokens = |unit: &Vec<usize>| unit.iter().map(|&index| data.examples[index].ids.len()).sum();
+        let mut units: Vec<usize> = self.units.iter().map(tokens).collect();
+        units.sort_unstable();
+        let step: usize = units.into_iter().rev().take(self.units_per_step).sum();
+        let held_out = data.holdout.iter().map(|example| example.ids.len()).sum();
+        let stretched = if rows.share_prefixes { rows.max_shared_len } else { 0 };
+        let alone = data.examples.iter().chain(&data.holdout).map(|example| example.ids.len());
+        step.max(held_out).min(alone.fold(rows.max_len.max(stretched), usize::max))
     }
 
     /// A line up from zero and then a cosine down to it, step for step as in transformers.

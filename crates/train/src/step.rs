@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tooltune_model::{Adapters, Model};
+use burn::tensor::Tensor;
+use tooltune_model::{Adapters, GradientSum, Model, Row};
 use tooltune_ops::{AdamW, Moments};
 
 use crate::{Rows, Sequence};
@@ -30,24 +31,10 @@ pub fn gradient(
     // Every row is divided by the whole step's count. A mean of the rows' means would weigh a token
     // by the company that it keeps.
     let labelled = labelled_tokens(examples);
-    let (mut loss, mut total) = (0.0, None::<Adapters>);
-    for row in rows.build(examples.iter().copied()) {
-        if stop.load(Ordering::Relaxed) {
-            return None;
-        }
-        let leaves = adapters.map(|_, tensor| tensor.clone().autodiff().require_grad());
-        let sum = model.loss(&row, Some(&leaves), dropout_key);
-        let mut gradients = (sum.clone() / labelled).backward();
-        loss += sum.into_scalar::<f64>() / labelled;
-        total = Some(leaves.map(|index, leaf| {
-            let gradient = leaf.grad_remove(&mut gradients).expect("every adapter reaches the loss");
-            match &total {
-                Some(total) => gradient + total.tensors()[index].clone(),
-                None => gradient,
-            }
-        }));
-    }
-    total.map(|values| Gradient { loss, norm: model.engine().global_norm(values.tensors()), values })
+    let mut sum = GradientSum::new(model, adapters, dropout_key, labelled);
+    let loss = summed_loss(examples, rows, stop, |row| sum.add(row))? / labelled;
+    let values = sum.finish();
+    Some(Gradient { loss, norm: model.engine().global_norm(values.tensors()), values })
 }
 
 /// Without dropout. `None` as for [`gradient`].
@@ -58,11 +45,20 @@ pub fn mean_loss(
     rows: Rows,
     stop: &AtomicBool,
 ) -> Option<f64> {
-    let row_loss = |row| {
-        (!stop.load(Ordering::Relaxed)).then(|| model.loss(&row, Some(adapters), None).into_scalar::<f64>())
-    };
-    let sum: f64 = rows.build(examples.iter().copied()).into_iter().map(row_loss).sum::<Option<_>>()?;
-    Some(labelled_tokens(examples)).filter(|&labelled| labelled > 0.0).map(|labelled| sum / labelled)
+    Some(summed_loss(examples, rows, stop, |row| model.loss(row, Some(adapters), None))? / labelled_tokens(examples))
+}
+
+/// Summed on the device and read once, so that a GPU need not wait between rows.
+fn summed_loss(
+    examples: &[&Sequence],
+    rows: Rows,
+    stop: &AtomicBool,
+    mut loss: impl FnMut(&Row) -> Tensor<2>,
+) -> Option<f64> {
+    let rows = rows.build(examples.iter().copied());
+    let losses = rows.iter().map(|row| (!stop.load(Ordering::Relaxed)).then(|| loss(row)));
+    let losses: Vec<_> = losses.collect::<Option<_>>()?;
+    Some(losses.into_iter().reduce(|sum, loss| sum + loss)?.into_scalar())
 }
 
 /// All that changes during a run.

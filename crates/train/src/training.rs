@@ -124,6 +124,7 @@ impl Run<'_> {
             seconds,
             eval_loss: None,
         };
+        drop(gradient);
         if self.evaluates_at(step) {
             let holdout: Vec<_> = data.holdout.iter().collect();
             let Some(loss) = mean_loss(model, &next.adapters, &holdout, settings.rows, stop) else {

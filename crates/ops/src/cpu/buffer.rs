@@ -13,7 +13,7 @@ use memmap2::MmapMut;
 
 const PAGE: usize = 4096;
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { idle: VecDeque::new(), held: 0, in_use: 0, peak_in_use: 0 });
+static POOL: Mutex<Pool> = Mutex::new(Pool::EMPTY);
 
 struct Pool {
     /// Longest idle first.
@@ -21,9 +21,18 @@ struct Pool {
     held: usize,
     in_use: usize,
     peak_in_use: usize,
+    recent_peak: usize,
+}
+
+/// The most bytes in use since the last call.
+pub(super) fn take_peak() -> usize {
+    let pool = &mut *Pool::lock();
+    std::mem::replace(&mut pool.recent_peak, pool.in_use)
 }
 
 impl Pool {
+    const EMPTY: Self = Self { idle: VecDeque::new(), held: 0, in_use: 0, peak_in_use: 0, recent_peak: 0 };
+
     fn lock() -> MutexGuard<'static, Self> {
         POOL.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -35,6 +44,7 @@ impl Pool {
         let map = best.and_then(|index| self.idle.remove(index)).unwrap_or_else(|| self.grow(bytes));
         self.in_use += map.len();
         self.peak_in_use = self.peak_in_use.max(self.in_use);
+        self.recent_peak = self.recent_peak.max(self.in_use);
         map
     }
 
@@ -109,7 +119,7 @@ mod tests {
 
     #[test]
     fn the_pool_stays_near_its_peak_use_when_sizes_keep_changing() {
-        let mut pool = Pool { idle: VecDeque::new(), held: 0, in_use: 0, peak_in_use: 0 };
+        let mut pool = Pool::EMPTY;
         for pages in (1..200).chain((1..200).rev()) {
             let maps: Vec<_> = (0..10).map(|_| pool.take(pages * PAGE)).collect();
             pool.in_use = 0;

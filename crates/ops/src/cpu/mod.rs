@@ -61,6 +61,10 @@ impl Ops for Cpu {
         self.precision
     }
 
+    fn take_peak_bytes(&self) -> Option<u64> {
+        Some(buffer::take_peak() as u64)
+    }
+
     fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2> {
         let table = Stack::new(self.isa, std::slice::from_ref(table));
         let embedded = Host::from_rows([ids.len(), table.cols], 0, |_, token, row| {
@@ -127,6 +131,12 @@ impl Ops for Cpu {
                 [Some(Host::new(dx, shape))]
             }
         })
+    }
+
+    fn concat(&self, pieces: Vec<Tensor<2>>) -> Tensor<2> {
+        let pieces: Vec<_> = pieces.iter().map(Host::of).collect();
+        let rows: Vec<_> = pieces.iter().flat_map(|piece| piece.chunks(piece.cols)).collect();
+        Host::from_rows([rows.len(), pieces[0].cols], 0, |_, row, y| y.copy_from_slice(rows[row])).into_tensor()
     }
 
     fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {

@@ -1,12 +1,12 @@
 //! Rows of the embedding table.
 
-use burn::tensor::Tensor;
-
-use super::Gpu;
+use super::{Gpu, tensor::Matrix, weights::Rows};
 use crate::Frozen;
 
 impl Gpu {
-    pub(super) fn look_up(&self, _table: &Frozen, _ids: &[u32], _scale: f32) -> Tensor<2> {
-        todo!()
+    pub(super) fn look_up(&self, table: &Frozen, ids: &[u32], scale: f32) -> Matrix {
+        let rows = self.activation([ids.len(), table.cols]);
+        self.expand(table, Rows::Listed(ids), scale, &rows, 0);
+        rows
     }
 }

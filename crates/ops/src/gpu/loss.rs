@@ -1,12 +1,244 @@
-//! The head and its cross entropy.
+//! The head and its cross entropy, in one pass over the vocabulary.
+//!
+//! As on the CPU, the softmax-weighted mean of the head's rows is gathered a panel of logits at a time,
+//! and rescaled whenever the largest logit so far rises. The target is kept out of the sums, so that the
+//! small gradient of a token that is nearly learned is not the difference of two rounded large ones.
 
-use burn::tensor::Tensor;
+use std::{ops::Range, slice};
 
-use super::Gpu;
+use burn::tensor::{DType, Tensor};
+use cubecl::prelude::*;
+
+use super::{
+    Gpu,
+    launch::{cube_max, cube_sum, vector_sum},
+    product::{View, Write},
+    tensor::Matrix,
+    weights::split,
+};
 use crate::Frozen;
 
+/// The most tokens that go through the vocabulary together.
+const TOKEN_BLOCK: usize = 1024;
+const UNITS: u32 = 256;
+
+// What is known of each token's logits so far.
+const LARGEST: usize = 0;
+/// The sum of `exp(logit - largest)`, without the target's.
+const OTHERS: usize = 1;
+const TARGET_LOGIT: usize = 2;
+const STATISTICS: usize = 3;
+const LOWEST: f32 = f32::MIN;
+
+struct Scan<'a> {
+    gpu: &'a Gpu,
+    hidden: Matrix,
+    head: &'a Frozen,
+    targets: Matrix,
+    /// `[tokens, STATISTICS]`
+    statistics: Matrix,
+    /// Holds each target's row of the head, until its token's block is done.
+    gradient: Option<Matrix>,
+}
+
 impl Gpu {
-    pub(super) fn head_loss(&self, _hidden: Tensor<2>, _head: &Frozen, _targets: &[u32]) -> Tensor<2> {
-        todo!()
+    pub(super) fn head_loss(&self, input: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+        let hidden = Matrix::of(&input);
+        assert!(targets.len() == hidden.rows && targets.iter().all(|&target| (target as usize) < head.rows));
+        let scan = Scan {
+            gpu: self,
+            hidden,
+            head,
+            targets: self.upload(targets),
+            statistics: self.empty([targets.len(), STATISTICS], DType::F32),
+            gradient: input.is_tracked().then(|| self.look_up(head, targets, 1.0)),
+        };
+        split(targets.len(), TOKEN_BLOCK).for_each(|tokens| scan.block(tokens));
+
+        let loss = self.empty([1, 1], DType::F32);
+        let (cubes, dim) = (CubeCount::new_single(), CubeDim::new_1d(UNITS));
+        sum_losses::launch(&self.client, cubes, dim, scan.statistics.arg(), loss.arg());
+        loss.record([input], || {
+            let (gpu, gradient) = (self.clone(), scan.gradient);
+            move |dy: Matrix| [gradient.inspect(|gradient| gpu.scale_in_place(gradient, &dy))]
+        })
+    }
+
+    fn scale_in_place(&self, values: &Matrix, factor: &Matrix) {
+        let size = self.vector_size(self.dtype, &[values.cols]);
+        let (cubes, dim) = self.spread(values.len() / size);
+        scale::launch(&self.client, cubes, dim, size, values.arg(), factor.arg(), values.elem());
+    }
+}
+
+impl Scan<'_> {
+    fn block(&self, tokens: Range<usize>) {
+        let (gpu, count) = (self.gpu, tokens.len());
+        let hidden = View::of(&self.hidden).rows(tokens.clone());
+        // The head's rows, weighted as in `OTHERS`.
+        let weighted = self.gradient.as_ref().map(|_| gpu.empty([count, self.head.cols], DType::F32));
+        // Panels do not depend on the number of tokens, so neither do their kernels.
+        let limit = gpu.scratch_bytes() / (TOKEN_BLOCK * (DType::F32.size() + gpu.dtype.size()));
+        gpu.for_each_panel(slice::from_ref(self.head), limit, |ids, rows| {
+            let logits = gpu.empty([count, ids.len()], DType::F32);
+            gpu.product(&hidden, &rows.clone().transposed(), &View::of(&logits), Write::Replace);
+            let weights = weighted.as_ref().map(|_| gpu.activation(logits.shape()));
+            let size = gpu.vector_size(DType::F32, &[ids.len()]);
+            // SAFETY: a cube keeps to its token's row of each matrix, and the grid has one for each.
+            unsafe {
+                weigh::launch_unchecked(
+                    &gpu.client,
+                    CubeCount::Static(count as u32, 1, 1),
+                    CubeDim::new_1d(UNITS),
+                    size,
+                    logits.arg(),
+                    self.targets.arg(),
+                    self.statistics.arg(),
+                    weights.as_ref().map(Matrix::arg).into(),
+                    weighted.as_ref().map(Matrix::arg).into(),
+                    PanelLaunch::new(tokens.start, ids.start, ids.len() / size, self.head.cols),
+                    self.hidden.elem(),
+                );
+            }
+            if let Some((weights, weighted)) = weights.zip(weighted.as_ref()) {
+                gpu.product(&View::of(&weights), &rows, &View::of(weighted), Write::term_at(ids.start));
+            }
+        });
+
+        if let Some((weighted, gradient)) = weighted.zip(self.gradient.as_ref()) {
+            let size = gpu.vector_size(DType::F32, &[gradient.cols]);
+            let (cubes, dim) = gpu.spread(weighted.len() / size);
+            finish::launch(
+                &gpu.client,
+                cubes,
+                dim,
+                size,
+                weighted.arg(),
+                self.statistics.arg(),
+                gradient.arg(),
+                tokens.start,
+                gradient.cols / size,
+                gradient.elem(),
+            );
+        }
+    }
+}
+
+#[derive(CubeLaunch, CubeType)]
+struct Panel {
+    first_token: usize,
+    first_id: usize,
+    /// The vectors of one token's logits.
+    width: usize,
+    hidden_width: usize,
+}
+
+/// Takes one token's logits into its statistics, writes their `weights`, and rescales `weighted` to match.
+#[cube(launch_unchecked)]
+fn weigh<E: Float, N: Size>(
+    logits: &[Vector<f32, N>],
+    targets: &[u32],
+    statistics: &mut [f32],
+    mut weights: ComptimeOption<&mut [Vector<E, N>]>,
+    weighted: ComptimeOption<&mut [f32]>,
+    panel: Panel,
+    #[define(E)] _elem: ElemType,
+) {
+    let (row, token) = (CUBE_POS * panel.width, panel.first_token + CUBE_POS);
+    let (known, target) = (token * STATISTICS, targets[token] as usize);
+    let mut before = LOWEST.runtime();
+    let mut others = 0.0f32;
+    if panel.first_id > 0 {
+        before = statistics[known + LARGEST];
+        others = statistics[known + OTHERS];
+    }
+
+    let mut largest = before;
+    for column in range_stepped(UNIT_POS as usize, panel.width, CUBE_DIM as usize) {
+        let vector = logits[row + column];
+        #[unroll]
+        for index in 0..N::value() {
+            largest = max(largest, vector.extract(index));
+        }
+    }
+    largest = cube_max(largest);
+
+    let mut sum = 0.0f32;
+    for column in range_stepped(UNIT_POS as usize, panel.width, CUBE_DIM as usize) {
+        let vector = logits[row + column];
+        let mut weight = (vector - Vector::new(largest)).exp();
+        #[unroll]
+        for index in 0..N::value() {
+            if panel.first_id + column * N::value() + index == target {
+                statistics[known + TARGET_LOGIT] = vector.extract(index);
+                weight.insert(index, 0.0f32);
+            }
+        }
+        sum += vector_sum(weight);
+        #[comptime]
+        if let ComptimeOption::Some(weights) = &mut weights {
+            weights[row + column] = Vector::cast_from(weight);
+        }
+    }
+    sum = cube_sum(sum);
+
+    let shrink = (before - largest).exp();
+    if UNIT_POS == 0 {
+        statistics[known + LARGEST] = largest;
+        statistics[known + OTHERS] = others * shrink + sum;
+    }
+    #[comptime]
+    if let ComptimeOption::Some(weighted) = weighted {
+        if panel.first_id > 0 && largest > before {
+            for column in range_stepped(UNIT_POS as usize, panel.hidden_width, CUBE_DIM as usize) {
+                weighted[CUBE_POS * panel.hidden_width + column] *= shrink;
+            }
+        }
+    }
+}
+
+/// The sum of `exp(logit - largest)` over the whole vocabulary.
+#[cube]
+fn total(statistics: &[f32], token: usize) -> f32 {
+    let known = token * STATISTICS;
+    statistics[known + OTHERS] + (statistics[known + TARGET_LOGIT] - statistics[known + LARGEST]).exp()
+}
+
+/// Turns the targets' rows in `gradient` into their tokens' gradients.
+#[cube(launch)]
+fn finish<E: Float, N: Size>(
+    weighted: &[Vector<f32, N>],
+    statistics: &[f32],
+    gradient: &mut [Vector<E, N>],
+    first_token: usize,
+    width: usize,
+    #[define(E)] _elem: ElemType,
+) {
+    if ABSOLUTE_POS < weighted.len() {
+        let (token, at) = (first_token + ABSOLUTE_POS / width, first_token * width + ABSOLUTE_POS);
+        let target = Vector::<f32, N>::cast_from(gradient[at]);
+        let pull = weighted[ABSOLUTE_POS] - target * Vector::new(statistics[token * STATISTICS + OTHERS]);
+        gradient[at] = Vector::cast_from(pull / Vector::new(total(statistics, token)));
+    }
+}
+
+#[cube(launch)]
+fn sum_losses(statistics: &[f32], loss: &mut [f32]) {
+    let mut sum = 0.0f32;
+    for token in range_stepped(UNIT_POS as usize, statistics.len() / STATISTICS, CUBE_DIM as usize) {
+        let margin = statistics[token * STATISTICS + LARGEST] - statistics[token * STATISTICS + TARGET_LOGIT];
+        sum += total(statistics, token).ln() + margin;
+    }
+    sum = cube_sum(sum);
+    if UNIT_POS == 0 {
+        loss[0] = sum;
+    }
+}
+
+#[cube(launch)]
+fn scale<E: Float, N: Size>(values: &mut [Vector<E, N>], factor: &[f32], #[define(E)] _elem: ElemType) {
+    if ABSOLUTE_POS < values.len() {
+        let scaled = Vector::<f32, N>::cast_from(values[ABSOLUTE_POS]) * Vector::new(factor[0]);
+        values[ABSOLUTE_POS] = Vector::cast_from(scaled);
     }
 }

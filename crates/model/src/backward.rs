@@ -1,0 +1,161 @@
+//! The gradient of a row, by the strategy that the memory plan picks for it.
+//!
+//! The last layers and the loss are one graph. Each layer before them keeps only its input, and is run
+//! again, as a graph of its own, when the backward pass reaches it.
+
+use std::ops::Range;
+
+use burn::tensor::{DType, Gradients, Tensor, TensorData};
+use tooltune_ops::{Engine, backward_from};
+
+use crate::{
+    Adapters, Model, Row, Strategy,
+    pass::{Leaves, Pass, track},
+};
+
+const REACHES_LOSS: &str = "whatever is tracked reaches the loss";
+
+/// The gradient of a step's loss, gathered row by row.
+pub struct GradientSum<'a> {
+    model: &'a Model,
+    adapters: &'a Adapters,
+    dropout_key: Option<u32>,
+    /// What each row's loss is divided by.
+    divisor: f64,
+    sums: Vec<Option<Tensor<2>>>,
+}
+
+impl<'a> GradientSum<'a> {
+    /// Training passes a `dropout_key`: a hash of the seed and the step.
+    pub fn new(model: &'a Model, adapters: &'a Adapters, dropout_key: Option<u32>, divisor: f64) -> Self {
+        // Made amid a row's activations, the sums would split up the free pages of a GPU's pool.
+        let start = |like: &Tensor<2>| model.engine.is_gpu().then(|| like.zeros_like());
+        Self { model, adapters, dropout_key, divisor, sums: adapters.tensors().iter().map(start).collect() }
+    }
+
+    /// Returns the row's summed cross entropy, as `[1, 1]` and not divided.
+    pub fn add(&mut self, row: &Row) -> Tensor<2> {
+        let Strategy { recomputed, mlp_chunk, parked, .. } = self.model.strategy(row);
+        let pass = Pass::new(self.model, row, Some(self.adapters), self.dropout_key);
+        let (mut x, mut inputs) = (pass.embed(), Vec::new());
+        for layer in 0..recomputed {
+            inputs.push(if layer < parked { Input::park(&x) } else { Input::Device(x.clone()) });
+            x = pass.untracked_layer(layer, x, mlp_chunk);
+        }
+        let (loss, mut dy) = self.kept_layers(&pass, recomputed, x);
+        for (layer, input) in inputs.into_iter().enumerate().rev() {
+            let input = input.fetch(&self.model.engine);
+            dy = self.recomputed_layer(&pass, layer, input, dy.expect(REACHES_LOSS), mlp_chunk);
+        }
+        loss
+    }
+
+    /// At least one row must have been added.
+    pub fn finish(mut self) -> Adapters {
+        self.adapters.map(|index, _| self.sums[index].take().expect("a row was added"))
+    }
+
+    /// Runs the layers from `first` on. Returns the loss, and the gradient of `x` if layers precede it.
+    fn kept_layers(&mut self, pass: &Pass, first: usize, x: Tensor<2>) -> (Tensor<2>, Option<Tensor<2>>) {
+        let (mut x, input) = start_graph(first, x);
+        let mut leaves = Leaves::new();
+        for layer in first..self.model.layers.len() {
+            x = pass.attention(layer, x, Some(&mut leaves));
+            x = pass.mlp(layer, x, 0, Some(&mut leaves));
+        }
+        let loss = pass.loss(x);
+        (loss.clone().inner(), self.gather(leaves, (loss / self.divisor).backward(), input))
+    }
+
+    /// Returns the gradient of `x` if layers precede it.
+    fn recomputed_layer(
+        &mut self,
+        pass: &Pass,
+        layer: usize,
+        x: Tensor<2>,
+        dy: Tensor<2>,
+        mlp_chunk: Option<usize>,
+    ) -> Option<Tensor<2>> {
+        let (x, input) = start_graph(layer, x);
+        let mut leaves = Leaves::new();
+        let x = pass.attention(layer, x, Some(&mut leaves));
+        let gradients = match pass.chunks(mlp_chunk) {
+            None => backward_from(pass.mlp(layer, x, 0, Some(&mut leaves)), dy),
+            Some(chunks) => {
+                let dx = self.mlp_in_chunks(pass, layer, x.clone().inner(), dy, chunks);
+                backward_from(x, dx)
+            }
+        };
+        self.gather(leaves, gradients, input)
+    }
+
+    /// An MLP treats each token alone, so each chunk goes forward and backward before the next begins.
+    fn mlp_in_chunks(
+        &mut self,
+        pass: &Pass,
+        layer: usize,
+        x: Tensor<2>,
+        dy: Tensor<2>,
+        chunks: impl Iterator<Item = Range<usize>>,
+    ) -> Tensor<2> {
+        let gradient = |tokens: Range<usize>| {
+            let (input, mut leaves) = (track(pass.rows(&x, &tokens)), Leaves::new());
+            let y = pass.mlp(layer, input.clone(), tokens.start, Some(&mut leaves));
+            self.gather(leaves, backward_from(y, pass.rows(&dy, &tokens)), Some(input)).expect(REACHES_LOSS)
+        };
+        let pieces = chunks.map(gradient).collect();
+        drop(dy);
+        pass.model.engine.concat(pieces)
+    }
+
+    /// Adds the gradients of `leaves` to the sums, and returns that of `input`.
+    fn gather(
+        &mut self,
+        leaves: Leaves,
+        mut gradients: Gradients,
+        input: Option<Tensor<2>>,
+    ) -> Option<Tensor<2>> {
+        for (index, leaf) in leaves {
+            let gradient = leaf.grad_remove(&mut gradients).expect(REACHES_LOSS);
+            self.sums[index] = Some(match self.sums[index].take() {
+                // burn adds into its left term, so a sum stays where it is.
+                Some(sum) => sum + gradient,
+                None => gradient,
+            });
+        }
+        input?.grad_remove(&mut gradients)
+    }
+}
+
+/// The input of `layer`, and the same again if it needs a gradient, which the embedding's output does not.
+fn start_graph(layer: usize, x: Tensor<2>) -> (Tensor<2>, Option<Tensor<2>>) {
+    if layer == 0 {
+        return (x, None);
+    }
+    let x = track(x);
+    (x.clone(), Some(x))
+}
+
+/// What a recomputed layer keeps.
+enum Input {
+    Device(Tensor<2>),
+    Host { bytes: Vec<u8>, shape: [usize; 2], dtype: DType },
+}
+
+impl Input {
+    fn park(x: &Tensor<2>) -> Self {
+        // The copy matters: burn reads lazily, and its data holds on to the device's buffer.
+        Self::Host { bytes: x.to_data().as_bytes().to_vec(), shape: x.dims(), dtype: x.dtype() }
+    }
+
+    fn fetch(self, engine: &Engine) -> Tensor<2> {
+        match self {
+            Self::Device(x) => x,
+            Self::Host { bytes, shape, dtype } => {
+                // As a vector, since burn may pad the rows of a matrix.
+                let data = TensorData::from_bytes_vec(bytes, [shape[0] * shape[1]], dtype);
+                Tensor::<1>::from_data(data, (&engine.device(), dtype)).reshape(shape)
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The pieces of one row's forward pass, each of which can be run again.
+
+use std::{cell::OnceCell, ops::Range};
+
+use burn::tensor::Tensor;
+use tooltune_ops::{Lora, Rotation};
+use tooltune_weights::Family;
+
+use crate::{Adapters, Model, Row, adapters::Group};
+
+/// The adapter tensors that a piece of the graph has used, each with its index.
+pub(crate) type Leaves = Vec<(usize, Tensor<2>)>;
+
+pub(crate) fn track(tensor: Tensor<2>) -> Tensor<2> {
+    tensor.autodiff().require_grad()
+}
+
+/// A piece that is given [`Leaves`] tracks its adapters, and notes them there.
+pub(crate) struct Pass<'a> {
+    pub model: &'a Model,
+    row: &'a Row,
+    adapters: Option<&'a Adapters>,
+    dropout_key: Option<u32>,
+    /// Layers without a window share one rotation, and those with one share another.
+    rotations: [OnceCell<Rotation>; 2],
+}
+
+impl<'a> Pass<'a> {
+    pub(crate) fn new(
+        model: &'a Model,
+        row: &'a Row,
+        adapters: Option<&'a Adapters>,
+        dropout_key: Option<u32>,
+    ) -> Self {
+        Self { model, row, adapters, dropout_key, rotations: Default::default() }
+    }
+
+    pub(crate) fn embed(&self) -> Tensor<2> {
+        let Model { config, engine, embed_tokens, .. } = self.model;
+        let scale = match config.family {
+            Family::Gemma3 => (config.hidden_size as f32).sqrt(),
+            Family::Llama => 1.0,
+        };
+        embed_tokens.look_up(engine, &self.row.ids, scale)
+    }
+
+    pub(crate) fn attention(&self, layer: usize, x: Tensor<2>, mut leaves: Option<&mut Leaves>) -> Tensor<2> {
+        let (Model { config, engine, layers, .. }, layout) = (self.model, &self.row.layout);
+        let rotation = self.rotations[usize::from(config.window(layer).is_some())]
+            .get_or_init(|| Rotation::new(layout, &config.inverse_frequencies(layer), &engine.device()));
+        let lora = |group| self.lora(layer, group, 0..layout.tokens(), leaves.as_deref_mut());
+        layers[layer].attention(engine, x, layout, rotation, lora)
+    }
+
+    /// `x` holds the row's tokens from number `first` on, and perhaps not all of them.
+    pub(crate) fn mlp(
+        &self,
+        layer: usize,
+        x: Tensor<2>,
+        first: usize,
+        mut leaves: Option<&mut Leaves>,
+    ) -> Tensor<2> {
+        let tokens = first..first + x.dims()[0];
+        let lora = |group| self.lora(layer, group, tokens.clone(), leaves.as_deref_mut());
+        self.model.layers[layer].mlp(&self.model.engine, x, lora)
+    }
+
+    /// A whole layer that keeps nothing, with its MLP run on `mlp_chunk` tokens at a time.
+    pub(crate) fn untracked_layer(&self, layer: usize, x: Tensor<2>, mlp_chunk: Option<usize>) -> Tensor<2> {
+        let x = self.attention(layer, x, None);
+        match self.chunks(mlp_chunk) {
+            None => self.mlp(layer, x, 0, None),
+            Some(chunks) => {
+                let run = |tokens: Range<usize>| self.mlp(layer, self.rows(&x, &tokens), tokens.start, None);
+                self.model.engine.concat(chunks.map(run).collect())
+            }
+        }
+    }
+
+    /// The cross entropy summed over the row's labels, given what the last layer leaves.
+    pub(crate) fn loss(&self, x: Tensor<2>) -> Tensor<2> {
+        let Model { engine, norm, lm_head, .. } = self.model;
+        let labelled = engine.select(x, &self.row.predictors);
+        engine.cross_entropy(engine.rms_norm(labelled, norm), lm_head, &self.row.targets)
+    }
+
+    /// `None` if the row is run whole.
+    pub(crate) fn chunks(&self, size: Option<usize>) -> Option<impl Iterator<Item = Range<usize>> + use<>> {
+        let tokens = self.row.ids.len();
+        let size = size.filter(|&size| size < tokens)?;
+        Some((0..tokens).step_by(size).map(move |first| first..tokens.min(first + size)))
+    }
+
+    pub(crate) fn rows(&self, x: &Tensor<2>, tokens: &Range<usize>) -> Tensor<2> {
+        self.model.engine.select(x.clone(), &Vec::from_iter(tokens.start as u32..tokens.end as u32))
+    }
+
+    fn lora(
+        &self,
+        layer: usize,
+        group: Group,
+        tokens: Range<usize>,
+        leaves: Option<&mut Leaves>,
+    ) -> Option<Lora> {
+        let keys = &self.row.prefix_keys;
+        let keys = if tokens.len() == keys.len() { keys.clone() } else { keys[tokens].into() };
+        let lora = self.adapters?.lora(layer, group, keys, self.dropout_key);
+        let Some(leaves) = leaves else { return Some(lora) };
+        let [a, b] = [lora.a, lora.b].map(track);
+        leaves.extend((group.first_tensor(layer)..).zip([a.clone(), b.clone()]));
+        Some(Lora { a, b, ..lora })
+    }
+}

@@ -1,0 +1,45 @@
+//! The large matrix products, by cuBLAS or by burn's matmul. Both sum in f32, and neither uses TF32.
+
+mod burn_matmul;
+mod choice;
+mod cublas;
+mod view;
+
+use super::Gpu;
+pub(super) use cublas::Cublas;
+pub(super) use view::View;
+
+/// A view that starts at a multiple of this many rows or columns is aligned on every device.
+pub(super) const ALIGNMENT: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Write {
+    Replace,
+    Add,
+}
+
+impl Write {
+    /// For a sum whose first term starts at zero.
+    pub(super) fn term_at(start: usize) -> Self {
+        if start == 0 { Self::Replace } else { Self::Add }
+    }
+}
+
+impl Gpu {
+    /// `left` times `right`, both of the activation type, into `out`, which is of that type or f32.
+    pub(super) fn product(&self, left: &View, right: &View, out: &View, write: Write) {
+        let ([rows, depth], cols) = (left.window.shape, out.window.shape[1]);
+        assert_eq!([right.window.shape, out.window.shape], [[depth, cols], [rows, cols]], "a product's shapes");
+        assert_eq!([left.matrix.dtype(), right.matrix.dtype()], [self.dtype; 2], "the types of the factors");
+        assert!(!out.window.transposed, "a product is written row by row");
+        match &self.cublas {
+            Some(cublas) => cublas.product([left, right, out], write),
+            None => self.burn_product(left, right, out, write),
+        }
+    }
+
+    /// Who computes the products, for people.
+    pub(super) fn products_name(&self) -> &'static str {
+        if self.cublas.is_some() { "cuBLAS" } else { "burn's matmul" }
+    }
+}

@@ -1,0 +1,24 @@
+//! Runs the backward pass of one piece of a model, so that the pieces need not be in memory together.
+
+use burn::{
+    backend::{Autodiff, Backend, Cube, DispatchKindConversion, DispatchTensor, Flex},
+    tensor::{Device, Gradients, Tensor},
+};
+
+use crate::autodiff;
+
+/// As `output.backward()`, given the gradient of the loss with respect to `output`.
+pub fn backward_from(output: Tensor<2>, gradient: Tensor<2>) -> Gradients {
+    let root = if gradient.device() == Device::flex() { root::<Flex> } else { root::<Cube> };
+    root(output, gradient).backward()
+}
+
+/// One unused value, whose backward pass hands on `gradient`. burn's own can only start from ones.
+fn root<B: Backend>(output: Tensor<2>, gradient: Tensor<2>) -> Tensor<2>
+where
+    DispatchTensor: DispatchKindConversion<B> + DispatchKindConversion<Autodiff<B>>,
+{
+    let [unused, gradient] = [Tensor::empty([1, 1], &gradient.device()), gradient]
+        .map(|tensor| tensor.try_into_primitive::<B>().expect("a gradient is outside the graph"));
+    autodiff::record::<B, _, 1>([output], unused, || |_| [Some(gradient)])
+}
