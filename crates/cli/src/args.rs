@@ -30,6 +30,8 @@ pub enum Command {
     Prepare,
     /// Show prepared examples, with the learned text highlighted
     Inspect(InspectArgs),
+    /// Show the memory, disk and work that a run needs, from the model's config.json alone
+    Plan(PlanArgs),
     /// Train adapters; prepares first if needed, and resumes by itself
     Train(TrainArgs),
     /// Merge a run's adapter into its base, and write a GGUF file and a Modelfile
@@ -68,6 +70,13 @@ pub struct InspectArgs {
 }
 
 #[derive(clap::Args)]
+pub struct PlanArgs {
+    /// Plan one row of data.max_len for this model's sizes, with no network
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(SHAPES))]
+    pub shape: Option<String>,
+}
+
+#[derive(clap::Args)]
 pub struct ExportArgs {
     /// Write GGUF, which is also the default
     #[arg(long)]
@@ -95,6 +104,13 @@ pub struct BenchArgs {
     #[arg(long, value_name = "N", default_value_t = 1024)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(4..=1 << 17))]
     pub len: usize,
+    /// Steps to time after one that warms up; the fastest counts
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
+    pub steps: usize,
+    /// Also show the time of each operation
+    #[arg(long)]
+    pub profile: bool,
 }
 
 #[derive(clap::Args)]

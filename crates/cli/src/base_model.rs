@@ -30,17 +30,7 @@ pub struct BaseModel {
 impl BaseModel {
     /// Fetches the config and the tokenizer, and no weights.
     pub fn open(spec: &str, format: Option<Format>) -> Result<Self> {
-        let tasks = Tasks::default();
-        let progress = Arc::new(move |download| tasks.show_download(download));
-        let repo = match spec {
-            TINY => Repo::model(&write_tiny_model()?.to_string_lossy(), progress)?,
-            _ if spec.starts_with("builtin:") => {
-                bail!("there is no model {spec}; the one built in is {TINY}")
-            }
-            _ => Repo::model(spec, progress).context("model.id")?,
-        };
-        repo.get("config.json")?;
-        let config = ModelConfig::from_dir(repo.dir())?;
+        let (repo, config) = open_config(spec)?;
         let format = format.unwrap_or(match config.family {
             Family::Gemma3 => Format::Gemma,
             Family::Llama => Format::ChatMl,
@@ -96,6 +86,20 @@ impl BaseModel {
         }
         Ok(Some(hash.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()))
     }
+}
+
+/// Fetches `config.json` and nothing else.
+pub fn open_config(spec: &str) -> Result<(Repo, ModelConfig)> {
+    let tasks = Tasks::default();
+    let progress = Arc::new(move |download| tasks.show_download(download));
+    let repo = match spec {
+        TINY => Repo::model(&write_tiny_model()?.to_string_lossy(), progress)?,
+        _ if spec.starts_with("builtin:") => bail!("there is no model {spec}; the one built in is {TINY}"),
+        _ => Repo::model(spec, progress).context("model.id")?,
+    };
+    repo.get("config.json")?;
+    let config = ModelConfig::from_dir(repo.dir())?;
+    Ok((repo, config))
 }
 
 fn hash_samples(path: &Path, hash: &mut Sha256) -> io::Result<()> {

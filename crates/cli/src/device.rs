@@ -6,10 +6,10 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use tooltune_ops::checks::{Depth, Operation};
-use tooltune_ops::{Engine, Precision};
+use tooltune_ops::checks::Depth;
+use tooltune_ops::{Engine, Operation, Precision};
 
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::{cache, ui};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -37,10 +37,7 @@ impl TryFrom<String> for Device {
 
 /// Says which device it took and, if `auto` found no GPU, why.
 pub fn open(config: &Config) -> Result<Engine> {
-    let precision = match config.train.precision {
-        config::Precision::Bf16 => Precision::Bf16,
-        config::Precision::F32 => Precision::F32,
-    };
+    let precision = config.train.precision.into();
     let engine = match config.train.device {
         Device::Cpu => cpu(precision)?,
         Device::Cuda(index) => Engine::cuda(index, precision)?,

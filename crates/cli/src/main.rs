@@ -7,6 +7,7 @@ mod commands;
 mod config;
 mod device;
 mod interrupt;
+mod memory;
 mod run_dir;
 mod training;
 mod ui;
@@ -35,6 +36,7 @@ fn run(Args { common, command }: Args) -> anyhow::Result<()> {
         Command::Run(args) => commands::run::main(&common, &args),
         Command::Prepare => commands::prepare::main(&common),
         Command::Inspect(args) => commands::inspect::main(&common, &args),
+        Command::Plan(args) => commands::plan::main(&common, &args),
         Command::Train(args) => commands::train::main(&common, &args),
         Command::Export(args) => commands::export::main(&common, &args),
         Command::Doctor(args) => commands::doctor::main(&common, &args),

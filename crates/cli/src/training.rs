@@ -2,16 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::{HumanDuration, ProgressBar};
 use tooltune_data::{Prepared, Split};
-use tooltune_model::Model;
-use tooltune_train::{Batching, Dataset, Event, Length, Metrics, Outcome, Rows, Sequence, Settings};
+use tooltune_model::{Engine, Model, Plan, RowSize};
+use tooltune_train::{
+    Batching, Dataset, Event, Length, Metrics, Outcome, Rows, Schedule, Sequence, Settings,
+};
 use tooltune_weights::Checkpoint;
 
+use crate::base_model::BaseModel;
 use crate::config::Config;
-use crate::device;
+use crate::device::{self, Device};
 use crate::interrupt::{self, Interrupted};
+use crate::memory::Target;
 use crate::ui::{self, Tasks};
 
 /// With fewer steps than this, the adapters barely move.
@@ -19,17 +23,61 @@ const FEW_STEPS: usize = 30;
 /// Where there is no bar, the least time between two lines of progress.
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
-pub fn load(config: &Config, checkpoint: &Checkpoint, name: &str) -> Result<Model> {
-    let engine = device::open(config)?;
-    let engine = device::checked(engine)?;
+/// On a CPU that `auto` chose, a run that would take longer than this is refused.
+const LONGEST_UNASKED: Duration = Duration::from_secs(24 * 3600);
+/// What a thread of the CPU engine does in a step, roughly.
+const FLOPS_A_THREAD: f64 = 50e9;
+
+/// A run that fits its device, and needs only its weights.
+pub struct Job {
+    pub engine: Engine,
+    pub plan: Plan,
+    data: Dataset,
+    settings: Settings,
+}
+
+impl Job {
+    pub fn new(config: &Config, model: &BaseModel, prepared: Prepared) -> Result<Self> {
+        let (data, settings) = (dataset(prepared), settings(config, &model.name));
+        let schedule = Schedule::new(&data, &settings)?;
+        let engine = device::open(config)?;
+        let row = RowSize::all_labelled(schedule.longest_row(&data, settings.rows));
+        let target = Target::of(config, &engine);
+        let plan = target.plan(config, &model.config, row);
+        if config.train.device == Device::Auto && !engine.is_gpu() {
+            refuse_days_on_the_cpu(&plan, schedule.tokens(&data))?;
+        }
+        target.admit(&plan)?;
+        Ok(Self { engine: device::checked(engine)?, plan, data, settings })
+    }
+}
+
+fn refuse_days_on_the_cpu(plan: &Plan, tokens: f64) -> Result<()> {
+    let flops = plan.work().flops * tokens / plan.workload.row.tokens as f64;
+    let seconds = flops / (FLOPS_A_THREAD * rayon::current_num_threads() as f64);
+    ensure!(
+        seconds <= LONGEST_UNASKED.as_secs_f64(),
+        "there is no GPU to use, and on this CPU the run could take {:.1} days. \
+         Take a smaller model or less data, or add --set train.device=cpu to start it anyway.",
+        seconds / (24.0 * 3600.0)
+    );
+    Ok(())
+}
+
+pub fn load(
+    config: &Config,
+    checkpoint: &Checkpoint,
+    name: &str,
+    plan: &Plan,
+    engine: Engine,
+) -> Result<Model> {
     let base = config.values.text("model.base").unwrap_or_default();
     let (tasks, title) = (Tasks::default(), format!("Loading {name} as {base}"));
-    Ok(Model::load(checkpoint, config.model.base, engine, |done, total| tasks.show(&title, done, total))?)
+    Ok(Model::load_planned(checkpoint, plan, engine, |done, total| tasks.show(&title, done, total))?)
 }
 
 /// Returns `Ok` only if the run has finished and nobody asked to stop.
-pub fn train(config: &Config, name: &str, model: &Model, prepared: Prepared) -> Result<()> {
-    let (data, settings) = (dataset(prepared), settings(config, name));
+pub fn train(config: &Config, model: &Model, Job { data, settings, .. }: Job) -> Result<()> {
     let mut meter = None;
     let show = |event: Event| match event {
         Event::Skipped(error) => ui::warn(format_args!("a checkpoint cannot be used: {error}")),

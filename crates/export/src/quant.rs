@@ -60,7 +60,7 @@ impl Quant {
         if cols.is_multiple_of(self.layout().block_values) { self } else { Self::F16 }
     }
 
-    pub(crate) fn bytes_for(self, values: usize) -> usize {
+    pub fn bytes_for(self, values: usize) -> usize {
         values / self.layout().block_values * self.layout().block_bytes
     }
 

@@ -124,18 +124,20 @@ impl Adapters {
     }
 
     /// Without a `dropout_key`, nothing is dropped.
-    pub(crate) fn lora(&self, layer: usize, group: Group, token_keys: Arc<[u32]>, dropout_key: Option<u32>) -> Lora {
+    pub(crate) fn lora(
+        &self,
+        layer: usize,
+        group: Group,
+        token_keys: Arc<[u32]>,
+        dropout_key: Option<u32>,
+    ) -> Lora {
         let LoraSettings { r, alpha, dropout: probability } = self.settings;
         let dropout = dropout_key.filter(|_| probability > 0.0).map(|key| {
             let place =
                 |&projection: &Projection| (layer * Projection::ALL.len() + projection as usize) as u32;
             let projection_keys =
                 group.projections().iter().map(|projection| mix(key ^ mix(place(projection))));
-            Dropout {
-                probability,
-                token_keys,
-                projection_keys: projection_keys.collect(),
-            }
+            Dropout { probability, token_keys, projection_keys: projection_keys.collect() }
         });
         let [a, b] = [0, 1].map(|index| self.tensors[group.first_tensor(layer) + index].clone());
         Lora { a, b, scale: alpha / r as f32, dropout }

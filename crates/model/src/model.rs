@@ -1,6 +1,6 @@
 //! The frozen base: embedding, layers and head.
 
-use burn::tensor::{Device, Tensor};
+use burn::tensor::Tensor;
 use tooltune_ops::{Engine, Frozen, Norm};
 use tooltune_weights::{Base, Checkpoint, Matrix, ModelConfig, Result};
 
@@ -58,10 +58,10 @@ impl Model {
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Self> {
         let (config, device) = (checkpoint.config().clone(), engine.device());
-        let head = upload(&device, || {
-            Ok(checkpoint.head()?.map(|head| freeze(Matrix::Bf16(head), &device)))
-        })?;
-        let table = || upload(&device, || Ok(freeze(Matrix::Bf16(checkpoint.embedding()?), &device)));
+        let head = checkpoint.head()?.map(|head| freeze(Matrix::Bf16(head), &device));
+        let table = || checkpoint.embedding().map(|table| freeze(Matrix::Bf16(table), &device));
+        // The host's copy of an upload is otherwise held until more have followed it.
+        device.memory_cleanup();
         let (embed_tokens, lm_head) = match head {
             Some(head) if plan.as_ref().is_some_and(|plan| plan.strategy.host_embedding) => {
                 (Embedding::Host(checkpoint.embedding()?), head)
@@ -69,10 +69,11 @@ impl Model {
             Some(head) => (Embedding::Device(table()?), head),
             None => table().map(|table| (Embedding::Device(table.clone()), table))?,
         };
-        let norm = upload(&device, || Ok(Norm::new(checkpoint.final_norm()?, config.rms_norm_eps, &device)))?;
+        let norm = Norm::new(checkpoint.final_norm()?, config.rms_norm_eps, &device);
         let mut layers = Vec::new();
         for index in 0..config.num_hidden_layers {
-            layers.push(upload(&device, || Layer::load(checkpoint, index, base, &device))?);
+            device.memory_cleanup();
+            layers.push(Layer::load(checkpoint, index, base, &device)?);
             progress(index + 1, config.num_hidden_layers);
         }
         Ok(Self { config, engine, embed_tokens, layers, norm, lm_head, plan })
@@ -114,12 +115,4 @@ impl Model {
     pub fn training_flops(&self, row: &Row, rank: usize) -> f64 {
         Work::of(&self.config, rank, &row.layout, row.targets.len(), 0).flops
     }
-}
-
-/// Gives weights allocations of their own on a GPU, outside the pool that activations share.
-fn upload<T: Send>(device: &Device, read: impl Fn() -> Result<T> + Send) -> Result<T> {
-    let weights = device.memory_persistent_allocations((), move |()| read());
-    // The host's copies of an upload are otherwise held until two more have followed it.
-    device.memory_cleanup();
-    weights
 }

@@ -19,9 +19,19 @@ impl Dropout {
     pub(crate) fn mask(&self, projection: usize, token: usize) -> Mask {
         Mask {
             seed: mix(self.token_keys[token] ^ self.projection_keys[projection]),
-            threshold: (f64::from(self.probability) * 2f64.powi(32)) as u32,
-            kept: 1.0 / (1.0 - self.probability),
+            threshold: self.threshold(),
+            kept: self.kept(),
         }
+    }
+
+    /// An input is dropped if its hash is below this.
+    pub(crate) fn threshold(&self) -> u32 {
+        (f64::from(self.probability) * 2f64.powi(32)) as u32
+    }
+
+    /// What the other inputs are multiplied by, to keep the mean unchanged.
+    pub(crate) fn kept(&self) -> f32 {
+        1.0 / (1.0 - self.probability)
     }
 }
 
@@ -41,10 +51,13 @@ impl Mask {
     }
 }
 
-/// A bijection in which every input bit moves every output bit. The constants are MurmurHash3's.
+/// MurmurHash3's.
+pub(crate) const MIX_FACTORS: [u32; 2] = [0x85eb_ca6b, 0xc2b2_ae35];
+
+/// A bijection in which every input bit moves every output bit.
 #[inline(always)]
 pub fn mix(x: u32) -> u32 {
-    let x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
-    let x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
+    let x = (x ^ (x >> 16)).wrapping_mul(MIX_FACTORS[0]);
+    let x = (x ^ (x >> 13)).wrapping_mul(MIX_FACTORS[1]);
     x ^ (x >> 16)
 }

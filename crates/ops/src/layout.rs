@@ -44,6 +44,17 @@ impl Layout {
         &self.end
     }
 
+    /// For each token, the one before it in its example. A root stands for itself.
+    pub(crate) fn parents(&self) -> Vec<u32> {
+        let mut path = Vec::new();
+        let parent = |(token, &depth): (u32, &u32)| {
+            path.truncate(depth as usize);
+            path.push(token);
+            path[depth.saturating_sub(1) as usize]
+        };
+        (0..).zip(self.position.iter()).map(parent).collect()
+    }
+
     pub(crate) fn sees(&self, query: usize, key: usize, window: Option<usize>) -> bool {
         (key..self.end[key] as usize).contains(&query)
             && window.is_none_or(|window| ((self.position[query] - self.position[key]) as usize) < window)

@@ -10,6 +10,8 @@ mod dropout;
 mod frozen;
 mod gpu;
 mod layout;
+mod operation;
+mod profile;
 mod reference;
 mod segment;
 mod spec;
@@ -27,6 +29,8 @@ pub use gpu::{
     cuda::{Card, Version},
 };
 pub use layout::Layout;
+pub use operation::Operation;
+pub use profile::{Profile, Spent};
 pub use segment::backward_from;
 pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotation};
 
@@ -54,12 +58,6 @@ pub trait Ops: Send + Sync {
 
     fn precision(&self) -> Precision {
         if self.activation_dtype() == DType::F32 { Precision::F32 } else { Precision::Bf16 }
-    }
-
-    /// The most bytes that tensors have taken at once since the last call, in the whole process. The CPU
-    /// counts only what operations make. A GPU starts to count at the first call, and is slower from then on.
-    fn take_peak_bytes(&self) -> Option<u64> {
-        None
     }
 
     /// The rows `ids` of `table`, times `scale`.

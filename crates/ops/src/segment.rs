@@ -5,7 +5,7 @@ use burn::{
     tensor::{Device, Gradients, Tensor},
 };
 
-use crate::autodiff;
+use crate::{Operation, autodiff};
 
 /// As `output.backward()`, given the gradient of the loss with respect to `output`.
 pub fn backward_from(output: Tensor<2>, gradient: Tensor<2>) -> Gradients {
@@ -20,5 +20,5 @@ where
 {
     let [unused, gradient] = [Tensor::empty([1, 1], &gradient.device()), gradient]
         .map(|tensor| tensor.try_into_primitive::<B>().expect("a gradient is outside the graph"));
-    autodiff::record::<B, _, 1>([output], unused, || |_| [Some(gradient)])
+    autodiff::record::<B, _, 1>(Operation::Add, [output], unused, || |_| [Some(gradient)])
 }

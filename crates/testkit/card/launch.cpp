@@ -99,6 +99,8 @@ API cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigne
         return SUCCESS;
     }
 
+    if (idle() && threads > 1) return SUCCESS;
+
     Launch launch{kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes,
                   fails("corrupt", kernel.name, launches)};
     for (unsigned index = 0; index < kernel.count; index++) {

@@ -66,7 +66,7 @@ char* device_bytes(DevicePointer pointer, size_t size) {
     static char* arena = map(nullptr, ARENA, PROT_READ | PROT_WRITE, MAP_SHARED, arena_file());
     if (bytes_until_end(pointer) < std::max(size, 1ul)) return nullptr;
     auto& [start, allocation] = *allocation_of(pointer);
-    if (size_t end = pointer + size - start; end > allocation.spoiled) {
+    if (size_t end = pointer + size - start; end > allocation.spoiled && !idle()) {
         memset(arena + (start - FIRST_ADDRESS) + allocation.spoiled, 0xff, end - allocation.spoiled);
         allocation.spoiled = end;
     }
@@ -197,6 +197,7 @@ API cuMemcpy2DAsync_v2(const Copy* described, Stream* stream) {
     Copy copy = *described;
     if (!stream_exists(stream)) return INVALID_HANDLE;
     if (copy.width == 0 || copy.height == 0) return SUCCESS;
+    if (skips(copy.width * copy.height)) return SUCCESS;
     char *source = copy.start(copy.from), *target = copy.start(copy.to);
     if (!source || !target || copy.width > std::min(copy.from.pitch, copy.to.pitch)) return INVALID_VALUE;
     if (copy.from.kind == Rows::HOST && !is_pinned(source)) {

@@ -21,7 +21,7 @@ struct Program {
 
 // Unoptimized, since kernels are long and their runs short, and so that each vector's access stays whole.
 static const char* const COMPILE =
-    "g++ -std=c++17 -O0 -g1 -w -pipe -fPIC -shared -nostdlib -fno-builtin -fno-exceptions -fno-strict-aliasing "
+    "env -u LD_PRELOAD g++ -std=c++17 -O0 -g1 -w -pipe -fPIC -shared -nostdlib -fno-builtin -fno-exceptions -fno-strict-aliasing "
     "-ftrivial-auto-var-init=pattern -fsanitize=address,alignment -fno-sanitize-address-use-after-scope "
     "--param=asan-globals=0 --param=asan-use-after-return=0 --param=asan-instrumentation-with-call-threshold=0";
 

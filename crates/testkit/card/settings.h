@@ -33,6 +33,11 @@ inline bool fails(const std::string& kind, const std::string& name, long ordinal
     return !target.empty() && (target == "#" + std::to_string(ordinal) || name.find(target) != name.npos);
 }
 
+// With CARD_IDLE, the card only keeps count of its memory, so that the largest models can run. It still does
+// the little work with which an engine tries it out.
+inline bool idle() { return !setting("CARD_IDLE").empty(); }
+inline bool skips(size_t work) { return idle() && work > 1 << 15; }
+
 inline void record(const std::string& event) {
     static int log = open(setting("CARD_LOG", "/dev/null").c_str(), O_WRONLY | O_APPEND | O_CREAT, 0644);
     if (write(log, (event + "\n").data(), event.size() + 1) < 0) abort();

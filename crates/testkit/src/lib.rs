@@ -11,5 +11,5 @@ mod tiny;
 pub use hub::StandInHub;
 pub use llama_server::LlamaServer;
 pub use ollama::Ollama;
-pub use peers::{gemma_tokenizer, python, repository, shared_data, smollm2};
+pub use peers::{cuda_packages, gemma_tokenizer, peers_root, python, repository, shared_data, smollm2};
 pub use tiny::{Tiny, tiny_model};

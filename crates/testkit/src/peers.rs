@@ -10,7 +10,7 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the crate lies in crates/")
 }
 
-pub(crate) fn peers_root() -> PathBuf {
+pub fn peers_root() -> PathBuf {
     env::var_os("TUNE_PEERS").map(PathBuf::from).unwrap_or_else(|| {
         env::home_dir().expect("neither TUNE_PEERS nor HOME is set").join(".cache/tooltune-peers")
     })
@@ -31,6 +31,11 @@ pub fn smollm2() -> PathBuf {
 /// The path of Gemma 3's real `tokenizer.json`.
 pub fn gemma_tokenizer() -> PathBuf {
     peer("gemma-tokenizer/tokenizer.json")
+}
+
+/// NVIDIA's pip packages of NVRTC and the headers.
+pub fn cuda_packages() -> PathBuf {
+    peer("cuda")
 }
 
 /// The folder of real tool-calling data that `TUNE_TEST_DATA` names.

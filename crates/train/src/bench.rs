@@ -4,30 +4,50 @@ use std::{sync::atomic::AtomicBool, time::Instant};
 
 use burn::tensor::{Tensor, bf16};
 use serde::Serialize;
-use tooltune_model::{Adapters, Engine, Model};
-use tooltune_ops::{Frozen, mix};
+use tooltune_model::{Adapters, Engine, Model, RowSize};
+use tooltune_ops::{Frozen, Profile, mix};
 
 use crate::{LoraSettings, Result, Rows, Sequence, State, TrainError, gradient};
 
-const TIMED_RUNS: usize = 4;
+/// The side of the plain matmul doubles up to the last of these, or until it takes [`LONG_PRODUCT`].
+const MATMUL_SIDES: [usize; 6] = [256, 512, 1024, 2048, 4096, 8192];
+const LONG_PRODUCT: f64 = 0.03;
 
 #[derive(Debug, Serialize)]
 pub struct Benchmark {
     pub tokens_per_s: f64,
-    /// The process's peak resident size, where the system tells it.
+    /// What the card's driver counts as used, or on the CPU the process's peak resident size.
     pub peak_bytes: Option<u64>,
     /// Shows that the step did its work.
     pub grad_norm: f32,
     pub model_flops_per_s: f64,
     pub matmul_flops_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
 }
 
-/// The best of a few steps on `len` random tokens, the last quarter of them labelled.
-pub fn bench(model: &Model, lora: LoraSettings, len: usize) -> Result<Benchmark> {
+#[derive(Clone, Copy)]
+pub struct Trial {
+    /// Random tokens in the one row, the last quarter of them labelled.
+    pub len: usize,
+    /// Timed after one that warms up. The best counts.
+    pub steps: usize,
+    /// Run one more step, an operation at a time.
+    pub profile: bool,
+}
+
+impl Trial {
+    pub fn row(self) -> RowSize {
+        RowSize { tokens: self.len, labels: self.len.div_ceil(4) }
+    }
+}
+
+pub fn bench(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmark> {
+    let (len, engine) = (trial.len, model.engine());
     // The token after the row is its last target, so that the row stores exactly `len`.
     let example = Sequence {
         ids: (0..=len as u32).map(|at| mix(at) % model.config().vocab_size as u32).collect(),
-        learned: (0..=len).map(|at| at > len - len.div_ceil(4)).collect(),
+        learned: (0..=len).map(|at| at > len - trial.row().labels).collect(),
     };
     let rows = Rows { max_len: len, max_shared_len: len, share_prefixes: false };
     let flops =
@@ -35,38 +55,52 @@ pub fn bench(model: &Model, lora: LoraSettings, len: usize) -> Result<Benchmark>
 
     let (mut state, mut grad_norm, never) =
         (State::new(Adapters::new(lora, 0, model)), 0.0, AtomicBool::new(false));
-    let seconds = best_seconds(|| {
+    let mut step = || {
         let gradient = gradient(model, &state.adapters, &[&example], rows, Some(state.step as u32), &never);
         let gradient = gradient.expect("the row has labels");
         state.update(model, &gradient, 1e-4, 0.0, 1.0);
         grad_norm = gradient.norm;
-    });
+    };
+    let seconds = best_seconds(engine, trial.steps, &mut step);
+    let profile = trial.profile.then(|| engine.profile(step));
+    let peak_bytes = match engine.card() {
+        Some(card) => Some(card.total_bytes - card.free_bytes),
+        None => peak_resident_bytes(),
+    };
     Ok(Benchmark {
         tokens_per_s: len as f64 / seconds,
-        peak_bytes: peak_resident_bytes(),
+        peak_bytes,
         grad_norm,
         model_flops_per_s: flops / seconds,
-        matmul_flops_per_s: matmul_rate(model.engine()),
+        matmul_flops_per_s: matmul_rate(engine),
+        profile,
     })
 }
 
 /// After one run to warm up.
-fn best_seconds(mut run: impl FnMut()) -> f64 {
-    let times = (0..=TIMED_RUNS).map(|_| {
+fn best_seconds(engine: &Engine, runs: usize, mut run: impl FnMut()) -> f64 {
+    let times = (0..=runs).map(|_| {
         let start = Instant::now();
         run();
-        start.elapsed().as_secs_f64()
+        engine.device().sync().map_or(f64::INFINITY, |()| start.elapsed().as_secs_f64())
     });
     times.collect::<Vec<_>>()[1..].iter().copied().fold(f64::INFINITY, f64::min)
 }
 
 fn matmul_rate(engine: &Engine) -> f64 {
-    const SIZE: usize = 2048;
-    let values =
-        (0..SIZE * SIZE).map(|index| bf16::from_f32(mix(index as u32) as f32 / u32::MAX as f32 - 0.5));
-    let weight = [Frozen::bf16([SIZE; 2], values.collect(), &engine.device())];
-    let x: Tensor<2> = engine.embed(&weight[0], &Vec::from_iter(0..SIZE as u32), 1.0);
-    2.0 * SIZE.pow(3) as f64 / best_seconds(|| drop(engine.linear(x.clone(), &weight, None)))
+    let mut best = 0.0;
+    for side in MATMUL_SIDES {
+        let values =
+            (0..side * side).map(|index| bf16::from_f32(mix(index as u32) as f32 / u32::MAX as f32 - 0.5));
+        let weight = [Frozen::bf16([side; 2], values.collect(), &engine.device())];
+        let x: Tensor<2> = engine.embed(&weight[0], &Vec::from_iter(0..side as u32), 1.0);
+        let seconds = best_seconds(engine, 4, || drop(engine.linear(x.clone(), &weight, None)));
+        best = f64::max(best, 2.0 * side.pow(3) as f64 / seconds);
+        if seconds > LONG_PRODUCT {
+            break;
+        }
+    }
+    best
 }
 
 fn peak_resident_bytes() -> Option<u64> {

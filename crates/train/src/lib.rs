@@ -9,7 +9,7 @@ mod schedule;
 mod step;
 mod training;
 
-pub use bench::{Benchmark, bench};
+pub use bench::{Benchmark, Trial, bench};
 pub use error::{Result, TrainError};
 pub use metrics::Metrics;
 pub use output::Output;

@@ -92,6 +92,12 @@ impl Schedule {
         step.max(held_out).min(alone.fold(rows.max_len.max(stretched), usize::max))
     }
 
+    /// About how many tokens the whole run holds, as if nothing were shared.
+    pub fn tokens(&self, data: &Dataset) -> f64 {
+        let epoch: usize = self.units.iter().flatten().map(|&index| data.examples[index].ids.len()).sum();
+        epoch as f64 * self.steps as f64 / self.units.len().div_ceil(self.units_per_step) as f64
+    }
+
     /// A line up from zero and then a cosine down to it, step for step as in transformers.
     pub fn lr(&self, step: usize) -> f64 {
         let (done, warmup) = ((step - 1) as f64, self.warmup_steps as f64);

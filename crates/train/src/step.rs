@@ -45,7 +45,10 @@ pub fn mean_loss(
     rows: Rows,
     stop: &AtomicBool,
 ) -> Option<f64> {
-    Some(summed_loss(examples, rows, stop, |row| model.loss(row, Some(adapters), None))? / labelled_tokens(examples))
+    Some(
+        summed_loss(examples, rows, stop, |row| model.loss(row, Some(adapters), None))?
+            / labelled_tokens(examples),
+    )
 }
 
 /// Summed on the device and read once, so that a GPU need not wait between rows.

@@ -3,8 +3,8 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use tooltune_ops::checks::{Depth, Operation, Outcome};
-use tooltune_ops::{Card, Engine, Precision};
+use tooltune_ops::checks::{Depth, Outcome};
+use tooltune_ops::{Card, Engine, Operation, Precision};
 
 use crate::args::{Common, DoctorArgs};
 use crate::device;

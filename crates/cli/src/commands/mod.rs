@@ -4,6 +4,7 @@ pub mod bench;
 pub mod doctor;
 pub mod export;
 pub mod inspect;
+pub mod plan;
 pub mod prepare;
 pub mod run;
 pub mod train;

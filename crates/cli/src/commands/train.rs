@@ -13,7 +13,8 @@ use crate::args::{Common, TrainArgs};
 use crate::base_model::BaseModel;
 use crate::config::{Config, Resolved, Values};
 use crate::run_dir::RunDir;
-use crate::{training, ui};
+use crate::training::{self, Job};
+use crate::ui;
 
 pub fn main(common: &Common, args: &TrainArgs) -> Result<()> {
     let (_, _, report) = train(&common.load_config()?, args)?;
@@ -44,14 +45,16 @@ pub fn train(config: &Config, args: &TrainArgs) -> Result<(BaseModel, prepare::R
     let already_finished = earlier.is_some() && run.is_finished();
     if !already_finished {
         check_fit(&model, &prepared)?;
+        let job = Job::new(config, &model, prepared)?;
         model.fetch_weights()?;
-        let loaded = training::load(config, &Checkpoint::open(model.dir())?, &model.name)?;
+        let checkpoint = Checkpoint::open(model.dir())?;
+        let loaded = training::load(config, &checkpoint, &model.name, &job.plan, job.engine.clone())?;
         // Only now, so that a restart that cannot start destroys nothing.
         if args.restart {
             run.clear()?;
         }
         run.write_record(&config.values_for(Some(model.format))?, &resolved)?;
-        training::train(config, &model.name, &loaded, prepared)?;
+        training::train(config, &loaded, job)?;
     }
     let last = run.last_metrics();
     let report = Report {

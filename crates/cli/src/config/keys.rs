@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow, bail};
 use strsim::{jaro_winkler, sorensen_dice};
 use toml::Value;
 
+use super::Size;
 use crate::device::Device;
 
 pub struct Key {
@@ -26,6 +27,7 @@ enum Rule {
     /// The test that a finite number must pass, and the same in words.
     Number(fn(f64) -> bool, &'static str),
     Device,
+    Size,
     /// The choices that work, and those that the config format reserves but this version lacks.
     Choice(&'static [&'static str], &'static [&'static str]),
 }
@@ -73,6 +75,7 @@ pub const KEYS: &[Key] = &[
     free("train.device", Rule::Device, Some("auto")),
     fixed("train.precision", Rule::Choice(&["auto", "bf16", "f32"], &[]), Some("auto")),
     free("train.share_prefixes", Rule::Flag, Some("true")),
+    free("train.memory_limit", Rule::Size, None),
     free("train.out", Rule::Text, None),
     free("export.quant", QUANTS, Some("q8_0")),
 ];
@@ -146,6 +149,7 @@ impl Rule {
                 let text = text.to_lowercase();
                 Device::try_from(text.clone()).is_ok().then(|| text.into())
             }
+            (Rule::Size, Value::String(text)) => Size::try_from(text.clone()).is_ok().then(|| value.clone()),
             (Rule::Choice(choices, _), Value::String(text)) => {
                 choices.iter().find(|choice| choice.eq_ignore_ascii_case(text)).map(|&choice| choice.into())
             }
@@ -161,6 +165,7 @@ impl Rule {
             Rule::Whole { least, most } => format!("a whole number from {least} to {most}"),
             Rule::Number(_, words) => (*words).into(),
             Rule::Device => "one of auto, cpu, cuda, cuda:N, vulkan".into(),
+            Rule::Size => "a size with its unit, such as \"22GiB\", \"20.5GB\" or \"900MiB\"".into(),
             Rule::Choice(choices, _) => format!("one of {}", choices.join(", ")),
         }
     }

@@ -2,6 +2,7 @@
 
 mod file;
 mod keys;
+mod size;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -17,6 +18,7 @@ use tooltune_weights::Base;
 
 use crate::device::Device;
 pub use file::{ConfigFile, Resolved, pinned};
+pub use size::Size;
 pub use values::Values;
 
 #[derive(Debug, Deserialize)]
@@ -84,6 +86,7 @@ pub struct TrainSection {
     pub device: Device,
     pub precision: Precision,
     pub share_prefixes: bool,
+    pub memory_limit: Option<Size>,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
@@ -135,6 +138,15 @@ impl DataSection {
 impl LoraSection {
     pub fn settings(&self) -> LoraSettings {
         LoraSettings { r: self.r, alpha: self.alpha, dropout: self.dropout }
+    }
+}
+
+impl From<Precision> for tooltune_ops::Precision {
+    fn from(precision: Precision) -> Self {
+        match precision {
+            Precision::Bf16 => Self::Bf16,
+            Precision::F32 => Self::F32,
+        }
     }
 }
 

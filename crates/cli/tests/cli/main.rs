@@ -1,12 +1,17 @@
 //! Runs the real binary, each test in an empty folder with a hub of its own on loopback.
 
 mod commands;
+#[cfg(target_os = "linux")]
+mod cuda;
 mod export;
 mod hub;
 mod parity;
+mod plan;
 mod rerun;
 #[cfg(unix)]
 mod resume;
 mod sandbox;
 mod serving;
 mod trained;
+#[cfg(feature = "vulkan")]
+mod vulkan;

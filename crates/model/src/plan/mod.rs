@@ -4,6 +4,7 @@ mod operations;
 mod parts;
 mod work;
 
+use serde::Serialize;
 use tooltune_ops::Precision;
 use tooltune_weights::{Base, ModelConfig};
 
@@ -14,7 +15,8 @@ pub use work::Work;
 /// Each chunk expands the MLP's weights again, which starts to show below the last of these.
 const MLP_CHUNKS: [usize; 4] = [8192, 4096, 2048, 1024];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Backend {
     Cpu,
     Cuda,
@@ -35,7 +37,7 @@ pub struct Workload {
 }
 
 /// How a row is run. It changes time and memory, and the gradient only by the order of its sums.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Strategy {
     /// The first this many layers keep only their inputs, and are run again in the backward pass.
     pub recomputed: usize,
@@ -116,7 +118,8 @@ impl Workload {
         fits: impl Fn(&Parts) -> bool,
         size: fn(&Parts) -> u64,
     ) -> (Strategy, Parts) {
-        let options = self.by_cost(row, host_embedding).map(|strategy| (strategy, self.predict(row, strategy)));
+        let options =
+            self.by_cost(row, host_embedding).map(|strategy| (strategy, self.predict(row, strategy)));
         let fitting = options.clone().find(|(_, parts)| fits(parts));
         fitting.or_else(|| options.min_by_key(|(_, parts)| size(parts))).expect("there are strategies")
     }

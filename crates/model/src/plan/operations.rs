@@ -131,7 +131,8 @@ impl<'a> Sizes<'a> {
     pub(super) fn loss(self, labels: usize) -> Piece {
         let labelled = Self { tokens: labels as u64, ..self };
         let both = self.residual() + labelled.residual();
-        let select = Piece { kept: 0, forward: both, recording: both, backward: both, largest: self.residual() };
+        let select =
+            Piece { kept: 0, forward: both, recording: both, backward: both, largest: self.residual() };
         let gradient = labelled.tokens * self.hidden() * F32;
         let head = labelled.operation([self.hidden(), 0], false, gradient, labelled.head_scratch());
         let piece = select.then(labelled.norm()).then(head);
@@ -178,7 +179,11 @@ impl<'a> Sizes<'a> {
                 // A padded copy of each key and value head, and each task's own sums for their gradients.
                 let head = self.tokens * (size.div_ceil(16) | 1) * 16 * F32;
                 let tasks = query * CPU_ATTENTION_TASKS.div_ceil(query).min(self.tokens.div_ceil(512));
-                Borrowed { forward: 2 * key_value * head, backward: 2 * (key_value + tasks) * head, largest: 0 }
+                Borrowed {
+                    forward: 2 * key_value * head,
+                    backward: 2 * (key_value + tasks) * head,
+                    largest: 0,
+                }
             }
             _ => Borrowed { forward: 0, backward: self.tokens * query * F32, largest: 0 },
         }

@@ -1,5 +1,6 @@
 //! The memory that a strategy needs: the most over the moments of a step at which it could peak.
 
+use serde::Serialize;
 use tooltune_ops::Nf4;
 use tooltune_weights::{Base, Weight};
 
@@ -22,7 +23,7 @@ const OTHER_RUNTIME: u64 = 128 * MIB;
 const ADAPTER_COPIES: u64 = 4;
 
 /// In bytes, at the peak. All but `host` are on the device.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Parts {
     /// The frozen projections and the norms.
     pub weights: u64,

@@ -24,7 +24,8 @@ impl Work {
         let shapes = Projection::ALL.map(|projection| config.projection_shape(projection));
         let tokens = layout.tokens() as f64;
         let frozen = tokens * shapes.iter().map(|(outputs, inputs)| outputs * inputs).sum::<usize>() as f64;
-        let lora = tokens * shapes.iter().map(|(outputs, inputs)| rank * (outputs + inputs)).sum::<usize>() as f64;
+        let lora =
+            tokens * shapes.iter().map(|(outputs, inputs)| rank * (outputs + inputs)).sum::<usize>() as f64;
         let width = (config.num_attention_heads * config.head_dim) as f64;
 
         let head = 4.0 * labels as f64 * (config.vocab_size * config.hidden_size) as f64;

@@ -1,3 +1,5 @@
+use burn::tensor::{DType, TensorData};
+
 use super::{
     Depth::{Full, Large, Quick},
     comparison::{Comparison, Input, values},
@@ -21,6 +23,7 @@ pub(super) fn attention(comparison: &mut Comparison) {
     ]) {
         compare(comparison, layout, heads, window);
     }
+    rising_scores(comparison);
     if comparison.depth >= Full {
         random_forests(comparison);
         edge_of_the_window(comparison);
@@ -33,6 +36,20 @@ fn compare(comparison: &mut Comparison, layout: &Layout, heads: Heads, window: O
     let scale = 3.0 / (heads.size as f32).sqrt();
     comparison.differentiate(case, [Input::Activation(qkv)], |engine, [qkv]| {
         engine.attention(qkv, heads, layout, window, scale)
+    });
+}
+
+/// Later keys score ever higher, so that what has been summed must be scaled down again and again.
+fn rising_scores(comparison: &mut Comparison) {
+    let (tokens, heads) = (100, Heads { query: 1, key_value: 1, size: 64 });
+    let (layout, width) = (Layout::from_positions((0..tokens as u32).collect()), 3 * heads.size);
+    let mut qkv = Random::new(1).floats(tokens * width);
+    for (token, row) in qkv.chunks_mut(width).enumerate() {
+        (row[0], row[heads.size]) = ((token % 4) as f32, (token / 8) as f32);
+    }
+    let qkv = TensorData::new(qkv, [tokens, width]).convert_dtype(DType::BF16);
+    comparison.compare("rising scores".into(), |engine| {
+        vec![values(engine.attention(Input::Activation(qkv.clone()).on(engine), heads, &layout, None, 0.5))]
     });
 }
 
@@ -57,7 +74,7 @@ fn edge_of_the_window(comparison: &mut Comparison) {
         let last_output = |changed: Option<usize>| {
             let mut qkv = Random::new(1).floats(tokens * width);
             changed.inspect(|distance| qkv[(tokens - 1 - distance) * width..][..width].fill(1.0));
-            let qkv = Input::Activation(burn::tensor::TensorData::new(qkv, [tokens, width])).on(engine);
+            let qkv = Input::Activation(TensorData::new(qkv, [tokens, width])).on(engine);
             values(engine.attention(qkv, heads, &layout, Some(window), 0.1))
                 .split_off((tokens - 1) * heads.size)
         };

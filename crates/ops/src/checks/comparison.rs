@@ -5,8 +5,8 @@ use std::fmt;
 use burn::tensor::{DType, Tensor, TensorData};
 use serde::Serialize;
 
-use super::{Depth, Operation, random::Random};
-use crate::{Engine, Precision};
+use super::{Depth, random::Random};
+use crate::{Engine, Operation, Precision};
 
 /// Errors are relative to the largest value of their tensor.
 #[derive(Clone, Debug, Serialize)]

@@ -85,6 +85,10 @@ pub(super) fn select(comparison: &mut Comparison) {
         comparison.differentiate(format!("{shape:?}"), [activation(1, shape, 1.0)], |engine, [x]| {
             engine.select(x, &rows)
         });
+        comparison.compare(format!("{shape:?}, joined"), |engine| {
+            let x = activation(1, shape, 1.0).on(engine);
+            vec![values(engine.concat(vec![engine.select(x.clone(), &rows), x]))]
+        });
     }
 }
 

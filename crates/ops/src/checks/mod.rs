@@ -8,25 +8,11 @@ pub(crate) mod random;
 
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::Engine;
+use crate::{Engine, Operation};
 use comparison::Comparison;
 pub use comparison::Outcome;
 #[cfg(test)]
 pub(crate) use comparison::{Input, run};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Embed,
-    Linear,
-    RmsNorm,
-    Add,
-    Rope,
-    Attention,
-    Gated,
-    Select,
-    CrossEntropy,
-    AdamW,
-}
 
 /// Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,34 +26,6 @@ pub enum Depth {
 }
 
 impl Operation {
-    pub const ALL: [Self; 10] = [
-        Self::Embed,
-        Self::Linear,
-        Self::RmsNorm,
-        Self::Add,
-        Self::Rope,
-        Self::Attention,
-        Self::Gated,
-        Self::Select,
-        Self::CrossEntropy,
-        Self::AdamW,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Embed => "embed",
-            Self::Linear => "linear",
-            Self::RmsNorm => "rms_norm",
-            Self::Add => "add",
-            Self::Rope => "rope",
-            Self::Attention => "attention",
-            Self::Gated => "gated",
-            Self::Select => "select",
-            Self::CrossEntropy => "cross_entropy",
-            Self::AdamW => "adamw",
-        }
-    }
-
     /// A kernel that fails to compile or to launch panics, which is reported as an infinite error.
     pub fn check(self, engine: &Engine, depth: Depth) -> Outcome {
         let cases = match self {

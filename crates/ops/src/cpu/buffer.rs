@@ -11,6 +11,8 @@ use std::{
 
 use memmap2::MmapMut;
 
+use crate::profile;
+
 const PAGE: usize = 4096;
 
 static POOL: Mutex<Pool> = Mutex::new(Pool::EMPTY);
@@ -21,17 +23,10 @@ struct Pool {
     held: usize,
     in_use: usize,
     peak_in_use: usize,
-    recent_peak: usize,
-}
-
-/// The most bytes in use since the last call.
-pub(super) fn take_peak() -> usize {
-    let pool = &mut *Pool::lock();
-    std::mem::replace(&mut pool.recent_peak, pool.in_use)
 }
 
 impl Pool {
-    const EMPTY: Self = Self { idle: VecDeque::new(), held: 0, in_use: 0, peak_in_use: 0, recent_peak: 0 };
+    const EMPTY: Self = Self { idle: VecDeque::new(), held: 0, in_use: 0, peak_in_use: 0 };
 
     fn lock() -> MutexGuard<'static, Self> {
         POOL.lock().unwrap_or_else(PoisonError::into_inner)
@@ -44,7 +39,7 @@ impl Pool {
         let map = best.and_then(|index| self.idle.remove(index)).unwrap_or_else(|| self.grow(bytes));
         self.in_use += map.len();
         self.peak_in_use = self.peak_in_use.max(self.in_use);
-        self.recent_peak = self.recent_peak.max(self.in_use);
+        profile::allocated(|_| self.in_use as u64);
         map
     }
 

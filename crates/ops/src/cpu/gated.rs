@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 
 use super::{Cpu, host::Host, isa::vectorized, math};
-use crate::Activation;
+use crate::{Operation, Activation};
 
 impl Cpu {
     pub(super) fn gate(self, input: Tensor<2>, activation: Activation) -> Tensor<2> {
@@ -12,7 +12,7 @@ impl Cpu {
         let y = Host::from_rows([x.rows, x.cols / 2], 0, |_, row, y| {
             forward(self.isa, coefficients, x.row(row), y)
         });
-        y.record([input], || {
+        y.record(Operation::Gated, [input], || {
             let (shape, saved) = (x.shape(), self.save(&x));
             move |dy| {
                 [Some(Host::from_rows(shape, shape[1], |x, row, dx| {

@@ -10,7 +10,7 @@ use burn_std::{AccessError, AccessPolicy, AllocationController, AllocationProper
 use rayon::prelude::*;
 
 use super::{Cpu, Isa, buffer::Buffer, math, matmul::View};
-use crate::{Precision, autodiff};
+use crate::{Operation, Precision, autodiff};
 
 /// A task gets about this many floats, so that handing it over costs little beside the work.
 const TASK_LEN: usize = 16 * 1024;
@@ -70,13 +70,14 @@ impl Host {
     /// See [`autodiff::record`].
     pub(super) fn record<F, const N: usize>(
         self,
+        operation: Operation,
         inputs: [Tensor<2>; N],
         save: impl FnOnce() -> F,
     ) -> Tensor<2>
     where
         F: FnOnce(Host) -> [Option<Host>; N] + Send + 'static,
     {
-        autodiff::record::<Flex, _, N>(inputs, self.tensor, || {
+        autodiff::record::<Flex, _, N>(operation, inputs, self.tensor, || {
             let backward = save();
             |gradient| backward(Self::from_flex(gradient)).map(|gradient| Some(gradient?.tensor))
         })

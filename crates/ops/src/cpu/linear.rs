@@ -13,7 +13,7 @@ use super::{
     matmul::{Right, ViewMut, Write},
     weights::Stack,
 };
-use crate::{Frozen, Lora};
+use crate::{Operation, Frozen, Lora};
 
 impl Cpu {
     pub(super) fn project(self, input: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
@@ -23,7 +23,7 @@ impl Cpu {
         let Some(lora) = lora else {
             let y = self.base_product(&x, whole(&base).transposed(), y, shape, Write::Replace);
             let (x_shape, dx) = (x.shape(), x.len());
-            return y.record([input], || {
+            return y.record(Operation::Linear, [input], || {
                 move |dy| {
                     [Some(self.base_product(&dy, whole(&base), Buffer::dirty(dx), x_shape, Write::Replace))]
                 }
@@ -34,7 +34,7 @@ impl Cpu {
         let h = adapters.forward(&x, &mut y);
         let y = self.base_product(&x, whole(&base).transposed(), y, shape, Write::Add);
         let needs_dx = input.is_tracked();
-        y.record([input, lora.a, lora.b], || {
+        y.record(Operation::Linear, [input, lora.a, lora.b], || {
             let (x_shape, x) = (x.shape(), self.save(&x));
             move |dy| {
                 let mut dx = Buffer::dirty(x_shape[0] * x_shape[1]);

@@ -20,7 +20,7 @@ mod weights;
 
 use burn::tensor::{Device, Tensor};
 
-use crate::{Activation, AdamW, Frozen, Heads, Layout, Lora, Moments, Norm, Ops, Precision, Rotation};
+use crate::{Activation, AdamW, Frozen, Heads, Layout, Lora, Moments, Norm, Operation, Ops, Precision, Rotation};
 use buffer::Buffer;
 use host::Host;
 pub(crate) use isa::Isa;
@@ -61,10 +61,6 @@ impl Ops for Cpu {
         self.precision
     }
 
-    fn take_peak_bytes(&self) -> Option<u64> {
-        Some(buffer::take_peak() as u64)
-    }
-
     fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2> {
         let table = Stack::new(self.isa, std::slice::from_ref(table));
         let embedded = Host::from_rows([ids.len(), table.cols], 0, |_, token, row| {
@@ -88,7 +84,7 @@ impl Ops for Cpu {
             sum.copy_from_slice(terms[0].row(row));
             math::add_scaled(self.isa, sum, terms[1].row(row), 1.0);
         });
-        sum.record([x, y], || |dy: Host| [Some(dy.clone()), Some(dy)])
+        sum.record(Operation::Add, [x, y], || |dy: Host| [Some(dy.clone()), Some(dy)])
     }
 
     fn rope(
@@ -121,7 +117,7 @@ impl Ops for Cpu {
         let y = Host::from_rows([rows.len(), x.cols], 0, |_, index, y| {
             y.copy_from_slice(x.row(rows[index] as usize))
         });
-        y.record([input], || {
+        y.record(Operation::Select, [input], || {
             let (rows, shape) = (rows.to_vec(), x.shape());
             move |dy| {
                 let mut dx = Buffer::zeroed(shape[0] * shape[1]);

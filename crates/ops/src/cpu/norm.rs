@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 
 use super::{Cpu, Isa, host::Host, isa::vectorized, math};
-use crate::Norm;
+use crate::{Operation, Norm};
 
 pub(super) struct RowNorm {
     isa: Isa,
@@ -37,7 +37,7 @@ impl Cpu {
     pub(super) fn normalize(self, input: Tensor<2>, norm: &Norm) -> Tensor<2> {
         let (x, norm) = (Host::of(&input), RowNorm::new(self.isa, norm));
         let y = Host::from_rows(x.shape(), 0, |_, row, y| norm.forward(x.row(row), y));
-        y.record([input], || {
+        y.record(Operation::RmsNorm, [input], || {
             let saved = self.save(&x);
             move |dy| {
                 [Some(Host::from_rows(dy.shape(), dy.cols, |x, row, dx| {

@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 
 use super::{Cpu, host::Host, isa::vectorized, norm::RowNorm};
-use crate::{Heads, Norm, Rotation};
+use crate::{Operation, Heads, Norm, Rotation};
 
 impl Cpu {
     pub(super) fn rotate(
@@ -29,7 +29,7 @@ impl Cpu {
                 turn(self.isa, x, angles, 1.0, y);
             }
         });
-        rotated.record([input], || {
+        rotated.record(Operation::Rope, [input], || {
             // A rotation alone is undone without its input.
             let normed = norms.map(|norms| (norms, self.save(&qkv)));
             move |dy| {

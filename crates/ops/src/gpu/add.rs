@@ -8,6 +8,7 @@ use super::{
     launch::{narrow, widen},
     tensor::Matrix,
 };
+use crate::Operation;
 
 impl Gpu {
     pub(super) fn sum(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2> {
@@ -18,7 +19,7 @@ impl Gpu {
         let vectors = sum.len() / size;
         let (grid, cube) = self.spread(vectors);
         add::launch(&self.client, grid, cube, size, left.arg(), right.arg(), sum.arg(), vectors, sum.elem());
-        sum.record([x, y], || |dy: Matrix| [Some(dy.clone()), Some(dy)])
+        sum.record(Operation::Add, [x, y], || |dy: Matrix| [Some(dy.clone()), Some(dy)])
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
     launch::{narrow, widen},
     tensor::Matrix,
 };
-use crate::Activation;
+use crate::{Operation, Activation};
 
 impl Gpu {
     pub(super) fn gate(&self, input: Tensor<2>, activation: Activation) -> Tensor<2> {
@@ -19,7 +19,7 @@ impl Gpu {
         let [linear, cubic] = activation.coefficients();
         let (grid, cube) = self.spread(vectors);
         gated::launch(&self.client, grid, cube, size, x.arg(), y.arg(), vectors, width, linear, cubic, elem);
-        y.record([input], || {
+        y.record(Operation::Gated, [input], || {
             let gpu = self.clone();
             move |dy: Matrix| {
                 let dx = gpu.activation(x.shape());

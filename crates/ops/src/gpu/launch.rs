@@ -4,8 +4,8 @@
 //! type is chosen at run time by [`Matrix::elem`](super::tensor::Matrix::elem). A vector size, `N: Size`,
 //! is a run-time argument of `launch` too, right after the cube's size.
 
-use burn::tensor::DType;
-use cubecl::prelude::*;
+use burn::{backend::cubecl::dtype_to_elem_type, tensor::DType};
+use cubecl::{features::MmaConfig, prelude::*};
 
 use super::Gpu;
 
@@ -35,6 +35,18 @@ impl Gpu {
     /// Units in a plane, which CUDA calls a warp. On a device where that varies, the most.
     pub(super) fn plane_size(&self) -> usize {
         self.client.properties().hardware.plane_size_max as usize
+    }
+
+    /// The side of a tensor-core product of activations that sums in f32, if the device has one.
+    pub(super) fn tensor_core_side(&self) -> Option<usize> {
+        let hardware = &self.client.properties().hardware;
+        let usable = self.dtype != DType::F32 && hardware.plane_size_min == hardware.plane_size_max;
+        let [factor, cd_type] = [self.dtype, DType::F32].map(dtype_to_elem_type);
+        let offered = |&side: &u32| {
+            let config = MmaConfig { a_type: factor, b_type: factor, cd_type, m: side, n: side, k: side };
+            usable && self.client.features().matmul.cmma.contains(&config)
+        };
+        [16, 8].into_iter().find(offered).map(|side| side as usize)
     }
 
     /// The most elements of `dtype` that one load takes and that divide each of `widths`.
@@ -91,15 +103,4 @@ fn share(value: f32) -> Shared<[f32]> {
     }
     sync_cube();
     of_planes
-}
-
-/// The sum of a vector's elements.
-#[cube]
-pub(super) fn vector_sum<N: Size>(vector: Vector<f32, N>) -> f32 {
-    let mut sum = 0.0f32;
-    #[unroll]
-    for index in 0..vector.vector_size() {
-        sum += vector.extract(index);
-    }
-    sum
 }

@@ -11,14 +11,14 @@ use super::{
     product::{View, Write},
     tensor::Matrix,
 };
-use crate::{Frozen, Lora};
+use crate::{Operation, Frozen, Lora};
 
 impl Gpu {
     pub(super) fn project(&self, input: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
-        let x = Matrix::of(&input);
+        let x = self.input(&input);
         let y = self.base_forward(&x, projections);
         let Some(lora) = lora else {
-            return y.record([input], || {
+            return y.record(Operation::Linear, [input], || {
                 let (gpu, base) = (self.clone(), projections.to_vec());
                 move |dy| [Some(gpu.base_backward(&dy, &base))]
             });
@@ -27,7 +27,7 @@ impl Gpu {
         let adapters = Adapters::new(self, &lora, projections, x.rows);
         let h = adapters.forward(&x, &y);
         let needs_dx = input.is_tracked();
-        y.record([input, lora.a, lora.b], || {
+        y.record(Operation::Linear, [input, lora.a, lora.b], || {
             let (gpu, base) = (self.clone(), projections.to_vec());
             move |dy| {
                 let dx = needs_dx.then(|| gpu.base_backward(&dy, &base));

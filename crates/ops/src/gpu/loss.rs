@@ -11,16 +11,15 @@ use cubecl::prelude::*;
 
 use super::{
     Gpu,
-    launch::{cube_max, cube_sum, vector_sum},
+    launch::{cube_max, cube_sum, UNITS},
     product::{View, Write},
     tensor::Matrix,
     weights::split,
 };
-use crate::Frozen;
+use crate::{Operation, Frozen};
 
 /// The most tokens that go through the vocabulary together.
 const TOKEN_BLOCK: usize = 1024;
-const UNITS: u32 = 256;
 
 // What is known of each token's logits so far.
 const LARGEST: usize = 0;
@@ -43,7 +42,7 @@ struct Scan<'a> {
 
 impl Gpu {
     pub(super) fn head_loss(&self, input: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
-        let hidden = Matrix::of(&input);
+        let hidden = self.input(&input);
         assert!(targets.len() == hidden.rows && targets.iter().all(|&target| (target as usize) < head.rows));
         let scan = Scan {
             gpu: self,
@@ -58,7 +57,7 @@ impl Gpu {
         let loss = self.empty([1, 1], DType::F32);
         let (cubes, dim) = (CubeCount::new_single(), CubeDim::new_1d(UNITS));
         sum_losses::launch(&self.client, cubes, dim, scan.statistics.arg(), loss.arg());
-        loss.record([input], || {
+        loss.record(Operation::CrossEntropy, [input], || {
             let (gpu, gradient) = (self.clone(), scan.gradient);
             move |dy: Matrix| [gradient.inspect(|gradient| gpu.scale_in_place(gradient, &dy))]
         })
@@ -174,7 +173,7 @@ fn weigh<E: Float, N: Size>(
                 weight.insert(index, 0.0f32);
             }
         }
-        sum += vector_sum(weight);
+        sum += weight.vector_sum();
         #[comptime]
         if let ComptimeOption::Some(weights) = &mut weights {
             weights[row + column] = Vector::cast_from(weight);

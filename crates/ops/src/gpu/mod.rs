@@ -11,13 +11,16 @@ mod embed;
 mod gated;
 mod launch;
 mod linear;
+mod lora;
 mod loss;
 mod norm;
+mod product;
 mod rope;
 mod select;
 mod tensor;
 #[cfg(feature = "vulkan")]
 pub(crate) mod vulkan;
+mod weights;
 
 use std::sync::Arc;
 
@@ -68,12 +71,13 @@ pub(crate) struct Gpu {
     /// The type of activations.
     dtype: DType,
     kernels: Kernels,
+    cublas: Option<Arc<product::Cublas>>,
 }
 
 impl Gpu {
     /// `device` must be known to work: CubeCL panics on one that does not.
     fn new(device: cubecl::Device, dtype: DType) -> Self {
-        Self { client: device.client(), device, dtype, kernels: Kernels::Tuned }
+        Self { client: device.client(), device, dtype, kernels: Kernels::Tuned, cublas: None }
     }
 
     pub(crate) fn into_engine(self) -> Engine {
@@ -90,7 +94,8 @@ impl Ops for Gpu {
     fn name(&self) -> String {
         let runtime = if matches!(self.device, cubecl::Device::Cuda(_)) { "cuda" } else { "vulkan" };
         let safe = if self.kernels == Kernels::Safe { ", safe kernels" } else { "" };
-        format!("{runtime} ({}, {}{safe})", self.client.properties().identity.name, self.dtype.name())
+        let (card, dtype) = (&self.client.properties().identity.name, self.dtype.name());
+        format!("{runtime} ({card}, {dtype}, {}{safe})", self.products_name())
     }
 
     fn device(&self) -> Device {
@@ -107,11 +112,11 @@ impl Ops for Gpu {
 
     fn safer(&self) -> Option<Engine> {
         (self.kernels == Kernels::Tuned)
-            .then(|| Self { kernels: Kernels::Safe, ..self.clone() }.into_engine())
+            .then(|| Self { kernels: Kernels::Safe, cublas: None, ..self.clone() }.into_engine())
     }
 
     fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2> {
-        self.look_up(table, ids, scale)
+        self.look_up(table, ids, scale).into_tensor()
     }
 
     fn linear(&self, x: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {

@@ -8,7 +8,7 @@ use super::{
     launch::{cube_sum, narrow, widen},
     tensor::Matrix,
 };
-use crate::Norm;
+use crate::{Operation, Norm};
 
 impl Gpu {
     pub(super) fn normalize(&self, input: Tensor<2>, norm: &Norm) -> Tensor<2> {
@@ -30,7 +30,7 @@ impl Gpu {
             epsilon,
             elem,
         );
-        y.record([input], || {
+        y.record(Operation::RmsNorm, [input], || {
             let gpu = self.clone();
             move |dy: Matrix| {
                 let dx = gpu.activation(x.shape());

@@ -12,7 +12,7 @@ use super::{
     norm::{along_input, inverse_rms},
     tensor::Matrix,
 };
-use crate::{Heads, Norm, Rotation};
+use crate::{Operation, Heads, Norm, Rotation};
 
 /// How the heads of a row are shared out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,7 +57,7 @@ impl Gpu {
             norms: norms.map(|norms| norms.each_ref().map(|norm| (Matrix::of(&norm.weight), norm.epsilon))),
         };
         let qkv = self.input(&input);
-        rope.forward(&qkv).record([input], || {
+        rope.forward(&qkv).record(Operation::Rope, [input], || {
             // A rotation alone is undone without its input.
             let saved = rope.norms.is_some().then_some(qkv);
             move |dy: Matrix| [Some(rope.backward(saved, &dy))]

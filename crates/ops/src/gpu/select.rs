@@ -8,12 +8,13 @@ use super::{
     launch::{narrow, widen},
     tensor::Matrix,
 };
+use crate::Operation;
 
 impl Gpu {
     pub(super) fn pick(&self, input: Tensor<2>, rows: &[u32]) -> Tensor<2> {
         let x = self.input(&input);
         let starts: Vec<u32> = (0..=rows.len() as u32).collect();
-        self.sum_rows(&x, &starts, rows).record([input], || {
+        self.sum_rows(&x, &starts, rows).record(Operation::Select, [input], || {
             let mut picks: Vec<u32> = (0..rows.len() as u32).collect();
             picks.sort_by_key(|&pick| rows[pick as usize]);
             let start = |row| picks.partition_point(|&pick| rows[pick as usize] < row) as u32;

@@ -8,7 +8,7 @@ use burn_cubecl::{kernel::into_contiguous, tensor::CubeTensor};
 use cubecl::{ir::ElemType, prelude::BufferArg, server::Handle};
 
 use super::Gpu;
-use crate::autodiff;
+use crate::{Operation, autodiff, profile};
 
 const ELSEWHERE: &str = "a GPU engine's tensors are on its device";
 
@@ -47,13 +47,14 @@ impl Matrix {
     /// See [`autodiff::record`]. Each gradient must have its input's type.
     pub(super) fn record<F, const N: usize>(
         self,
+        operation: Operation,
         inputs: [Tensor<2>; N],
         save: impl FnOnce() -> F,
     ) -> Tensor<2>
     where
         F: FnOnce(Matrix) -> [Option<Matrix>; N] + Send + 'static,
     {
-        autodiff::record::<Cube, _, N>(inputs, self.tensor, || {
+        autodiff::record::<Cube, _, N>(operation, inputs, self.tensor, || {
             let backward = save();
             |gradient| backward(Self::from_cube(gradient)).map(|gradient| Some(gradient?.tensor))
         })
@@ -96,7 +97,9 @@ impl Gpu {
 
     /// Holds whatever its memory held before.
     pub(super) fn empty(&self, shape: [usize; 2], dtype: DType) -> Matrix {
-        self.matrix(self.client.empty(shape[0] * shape[1] * dtype.size()), shape, dtype)
+        let handle = self.client.empty(shape[0] * shape[1] * dtype.size());
+        profile::allocated(|device| device.memory_pool_usage().map_or(0, |usage| usage.bytes_in_use));
+        self.matrix(handle, shape, dtype)
     }
 
     /// An [`empty`](Self::empty) matrix of the activation type.
@@ -113,7 +116,7 @@ impl Gpu {
         )
     }
 
-    fn matrix(&self, handle: Handle, [rows, cols]: [usize; 2], dtype: DType) -> Matrix {
+    pub(super) fn matrix(&self, handle: Handle, [rows, cols]: [usize; 2], dtype: DType) -> Matrix {
         let (client, device) = (self.client.clone(), self.device.clone());
         Matrix {
             tensor: CubeTensor::new_contiguous(client, device, [rows, cols].into(), handle, dtype),

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use burn::tensor::TensorData;
 
 use crate::{
-    Engine, Precision,
-    checks::{Depth, Input, Operation, linear::Case, random::Random, run},
+    Engine, Operation, Precision,
+    checks::{Depth, Input, linear::Case, random::Random, run},
     cpu::{Cpu, Isa},
 };
 

@@ -4,8 +4,8 @@
 use burn::tensor::{DType, Tensor};
 
 use crate::{
-    AdamW, Engine, Moments, Norm,
-    checks::{Depth, Operation, random::Random},
+    AdamW, Engine, Moments, Norm, Operation,
+    checks::{Depth, random::Random},
     gpu,
 };
 

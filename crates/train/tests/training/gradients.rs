@@ -1,7 +1,7 @@
 use std::sync::atomic::AtomicBool;
 
 use tooltune_model::Adapters;
-use tooltune_train::{Gradient, bench, gradient};
+use tooltune_train::{Gradient, Trial, bench, gradient};
 
 use super::*;
 
@@ -101,6 +101,6 @@ fn dropout_follows_its_key_and_is_off_without_one() {
 
 #[test]
 fn a_benchmark_reports_a_gradient_that_is_not_zero() {
-    let benchmark = bench(&cpu_model(), LORA, 13).unwrap();
+    let benchmark = bench(&cpu_model(), LORA, Trial { len: 13, steps: 1, profile: false }).unwrap();
     assert!(benchmark.grad_norm > 0.0 && benchmark.grad_norm.is_finite());
 }

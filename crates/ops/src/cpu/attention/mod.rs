@@ -20,7 +20,7 @@ use super::{
     math,
     matmul::{TILE_ROWS, ViewMut},
 };
-use crate::{Heads, Layout};
+use crate::{Operation, Heads, Layout};
 use head_rows::HeadRows;
 use tiles::Block;
 
@@ -44,7 +44,7 @@ impl Cpu {
         let blocks = tiles::plan(layout, window);
         let attention = Attention { isa: self.isa, qkv, heads, tokens: layout.tokens(), blocks, scale };
         let (output, log_sums) = attention.forward();
-        output.clone().record([input], || {
+        output.clone().record(Operation::Attention, [input], || {
             let output = self.save(&output);
             move |dy| [Some(attention.backward(&output, &log_sums, &dy))]
         })

@@ -1,19 +1,113 @@
-//! Attention.
+//! Attention over a forest, with no matrix of scores.
+//!
+//! The forward pass keeps the log of each query's softmax sum, from which the backward pass rebuilds the
+//! weights. One kernel then writes the queries' gradients and another the keys' and values', so no sum
+//! needs atomics and every run gives the same bits.
 
-use burn::tensor::Tensor;
+mod plain;
+mod tiled;
+mod visits;
 
-use super::Gpu;
-use crate::{Heads, Layout};
+use burn::tensor::{DType, Tensor};
+use cubecl::prelude::*;
+
+use super::{Gpu, tensor::Matrix};
+use crate::{Heads, Layout, Operation};
+use tiled::Tiling;
+
+/// Arrays of one value a token are padded to a multiple of this, so that a tile can read past the last.
+const PADDING: usize = 64;
+
+struct Attention {
+    gpu: Gpu,
+    heads: Heads,
+    layout: Layout,
+    window: u32,
+    scale: f32,
+    qkv: Matrix,
+    positions: Matrix,
+    /// Zero in the padding, which therefore nothing sees.
+    ends: Matrix,
+    /// `[query heads, padded tokens]`
+    log_sums: Matrix,
+}
+
+/// The sizes of one call. They are arguments, so a kernel is compiled once for each head size.
+#[derive(CubeLaunch, CubeType)]
+struct Sizes {
+    tokens: usize,
+    padded: usize,
+    query_heads: usize,
+    key_heads: usize,
+    window: u32,
+    scale: f32,
+}
+
+#[cube]
+impl Sizes {
+    /// The heads in a row of `qkv`.
+    fn heads(&self) -> usize {
+        self.query_heads + 2 * self.key_heads
+    }
+
+    /// Query heads that share a key head.
+    fn group(&self) -> usize {
+        self.query_heads / self.key_heads
+    }
+
+    /// Where in `qkv` the keys of `query_head` are. Its values are `key_heads` further on.
+    fn keys_of(&self, query_head: usize) -> usize {
+        self.query_heads + query_head / self.group()
+    }
+}
 
 impl Gpu {
     pub(super) fn attend(
         &self,
-        _qkv: Tensor<2>,
-        _heads: Heads,
-        _layout: &Layout,
-        _window: Option<usize>,
-        _scale: f32,
+        input: Tensor<2>,
+        heads: Heads,
+        layout: &Layout,
+        window: Option<usize>,
+        scale: f32,
     ) -> Tensor<2> {
-        todo!()
+        let (qkv, padded) = (self.input(&input), layout.tokens().next_multiple_of(PADDING));
+        assert_eq!(qkv.shape(), [layout.tokens(), (heads.query + 2 * heads.key_value) * heads.size]);
+        let [positions, ends] = [layout.position(), layout.end()]
+            .map(|values| self.upload(&[values, &vec![0; padded - values.len()]].concat()));
+        let output = self.activation([qkv.rows, heads.query * heads.size]);
+        let attention = Attention {
+            gpu: self.clone(),
+            heads,
+            layout: layout.clone(),
+            window: window.unwrap_or(usize::MAX).min(padded) as u32,
+            scale,
+            qkv,
+            positions,
+            ends,
+            log_sums: self.empty([heads.query, padded], DType::F32),
+        };
+        let tiling = Tiling::of(self, heads.size);
+        match tiling {
+            Some(tiling) => attention.tiled_forward(tiling, &output),
+            None => attention.plain_forward(&output),
+        }
+        output.clone().record(Operation::Attention, [input], || {
+            move |dy: Matrix| {
+                let dots = attention.dots(&output, &dy);
+                let gradient = attention.gpu.activation(attention.qkv.shape());
+                match tiling {
+                    Some(tiling) => attention.tiled_backward(tiling, &dy, &dots, &gradient),
+                    None => attention.plain_backward(&dy, &dots, &gradient),
+                }
+                [Some(gradient)]
+            }
+        })
+    }
+}
+
+impl Attention {
+    fn sizes(&self) -> SizesLaunch {
+        let Self { heads, qkv, ends, .. } = self;
+        SizesLaunch::new(qkv.rows, ends.cols, heads.query, heads.key_value, self.window, self.scale)
     }
 }

@@ -68,7 +68,7 @@ pub(crate) fn open(index: usize, precision: Precision) -> Result<Gpu, GpuError> 
             "Check that CUDA_PATH holds NVRTC and headers of one version, and that the card has free memory.",
         )
     })?;
-    Ok(gpu)
+    gpu.with_best_products()
 }
 
 impl Gpu {

@@ -3,8 +3,7 @@
 //! Left to itself it picks a kernel by the shape, so rows of new lengths would compile new ones, and it
 //! rounds f32 factors to TF32.
 
-use burn::tensor::DType;
-use cubecl::{features::MmaConfig, prelude::*};
+use cubecl::prelude::*;
 use cubek_matmul::{
     definition::{MatmulElems, MatmulGlobalElems, MatmulProblem, MatmulSetupError},
     launch::launch_ref,
@@ -66,7 +65,7 @@ impl Gpu {
             let blueprint = builder.partition_buffering(PartitionBuffering::Single).build();
             BatchMatmulBlueprint { check_m_bounds: true, ..blueprint }
         };
-        if let Some(tile) = self.tensor_core_tile(problem.global_dtypes.lhs) {
+        if let Some(tile) = self.tensor_core_side().map(|side| side as u32) {
             // Four planes with 2 x 8 tiles each: 128 x 128 outputs on CUDA.
             let tiling = [(tile, tile, tile), (2, 8, 2), (4, 1, 1)];
             return Strategy::SimpleCyclicCmma(Forced(blueprint(
@@ -79,17 +78,6 @@ impl Gpu {
         let tile = self.client.io_optimized_vector_sizes(self.dtype.size()).fold(4, usize::max) as u32;
         let tiling = [(tile, tile, tile), (1, 1, 2), (16, 8, 1)];
         Strategy::SimpleUnit(Forced(blueprint(TileMatmulKind::Register, tiling, hardware.plane_size_min)))
-    }
-
-    /// The side of a tensor-core product of `factor`s that sums in f32, if the device has one.
-    fn tensor_core_tile(&self, factor: ElemType) -> Option<u32> {
-        let hardware = &self.client.properties().hardware;
-        let usable = self.dtype != DType::F32 && hardware.plane_size_min == hardware.plane_size_max;
-        let cd_type = f32::elem_type_native();
-        [16, 8].into_iter().find(|&side| {
-            let config = MmaConfig { a_type: factor, b_type: factor, cd_type, m: side, n: side, k: side };
-            usable && self.client.features().matmul.cmma.contains(&config)
-        })
     }
 
     fn add_to(&self, term: &View, total: &View) {

@@ -1,0 +1,117 @@
+//! The memory that a run may take, and the plan that keeps within it.
+
+use anyhow::{Result, bail};
+use indicatif::{HumanBytes, HumanCount};
+use sysinfo::System;
+use tooltune_model::{Backend, Engine, Limits, Plan, RowSize, Strategy, Workload};
+use tooltune_weights::ModelConfig;
+
+use crate::config::Config;
+use crate::ui;
+
+const MIB: u64 = 1 << 20;
+/// Left free for a desktop. A card has more: its context is counted as used, and again by the plan.
+const ROOM_ON_A_CARD: u64 = 256 * MIB;
+const ROOM_ON_THE_HOST: u64 = 1024 * MIB;
+/// What a 24 GB card has free beside a desktop.
+const USUAL_CARD: u64 = 22 * 1024 * MIB;
+
+/// The device that a plan is for.
+pub struct Target {
+    pub backend: Backend,
+    pub limits: Limits,
+}
+
+impl Target {
+    pub fn of(config: &Config, engine: &Engine) -> Self {
+        match engine.card() {
+            Some(card) => {
+                Self::new(config, Backend::Cuda, Some(card.free_bytes.saturating_sub(ROOM_ON_A_CARD)))
+            }
+            // CubeCL does not say how much a Vulkan device has.
+            None if engine.is_gpu() => Self::new(config, Backend::Vulkan, Some(USUAL_CARD)),
+            None => Self::new(config, Backend::Cpu, None),
+        }
+    }
+
+    /// A card that this machine lacks.
+    pub fn usual_card(config: &Config) -> Self {
+        Self::new(config, Backend::Cuda, Some(USUAL_CARD))
+    }
+
+    fn new(config: &Config, backend: Backend, free_on_device: Option<u64>) -> Self {
+        let host = usable_host_memory();
+        let device = config.train.memory_limit.map(|limit| limit.0).or(free_on_device).unwrap_or(host);
+        Self { backend, limits: Limits { device, host } }
+    }
+
+    pub fn plan(&self, config: &Config, model: &ModelConfig, row: RowSize) -> Plan {
+        let workload = Workload {
+            config: model.clone(),
+            base: config.model.base,
+            rank: config.lora.r,
+            backend: self.backend,
+            precision: config.train.precision.into(),
+            row,
+        };
+        workload.plan(self.limits)
+    }
+
+    /// Says how the run will fit, or refuses it.
+    pub fn admit(&self, plan: &Plan) -> Result<()> {
+        if !plan.fits {
+            bail!("{}", self.shortfall(plan));
+        }
+        let [peak, limit] = [plan.parts.peak(), self.limits.device].map(HumanBytes);
+        ui::note(format_args!("Memory: {peak} of {limit}; {}", describe(plan)));
+        Ok(())
+    }
+
+    pub fn longest_fitting(&self, plan: &Plan) -> Option<usize> {
+        let workload = &plan.workload;
+        workload
+            .longest_fitting(self.limits, workload.row.tokens.max(workload.config.max_position_embeddings))
+    }
+
+    pub fn shortfall(&self, plan: &Plan) -> String {
+        let (parts, limits) = (plan.parts, self.limits);
+        let need = if parts.peak() > limits.device {
+            format!("{}, and the limit is {}", HumanBytes(parts.peak()), HumanBytes(limits.device))
+        } else {
+            format!("{} of host memory too, and {} is free", HumanBytes(parts.host), HumanBytes(limits.host))
+        };
+        let advice = match self.longest_fitting(plan) {
+            Some(tokens) => format!(
+                "The longest that fits is {tokens} tokens: lower data.max_len and data.max_example_len to that"
+            ),
+            None => "No length fits: take a smaller model, the nf4 base or a lower lora.r".to_owned(),
+        };
+        let tokens = HumanCount(plan.workload.row.tokens as u64);
+        format!(
+            "a row of {tokens} tokens needs {need}. {advice}, or free memory, or raise train.memory_limit."
+        )
+    }
+}
+
+pub fn describe(plan: &Plan) -> String {
+    let Strategy { recomputed, mlp_chunk, parked, host_embedding } = plan.strategy;
+    let layers = plan.workload.config.num_hidden_layers;
+    let mut measures = vec![match recomputed {
+        0 => "keeps all activations".to_owned(),
+        _ => format!("recomputes {recomputed} of {layers} layers"),
+    }];
+    measures.extend(mlp_chunk.map(|tokens| format!("runs the MLP on {tokens} tokens at a time")));
+    measures.extend((parked > 0).then(|| format!("parks {parked} layer inputs in host memory")));
+    measures.extend(host_embedding.then(|| "keeps the embedding table in host memory".to_owned()));
+    measures.join(", ")
+}
+
+fn usable_host_memory() -> u64 {
+    let mut system = System::new();
+    system.refresh_memory();
+    // A container's own count of what is free takes its file cache for used.
+    let allowed =
+        system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    let free = system.available_memory().min(allowed);
+    free - ROOM_ON_THE_HOST.min(free / 4)
+}

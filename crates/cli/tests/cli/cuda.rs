@@ -1,0 +1,183 @@
+//! The CUDA path, on the emulated card of `scripts/emulated-card`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::Value;
+use tooltune_testkit::{cuda_packages, peers_root, python, repository};
+
+use crate::sandbox::{Printed, RUN, Sandbox, TUNE, assert_says, finish, json_lines};
+
+const CUBLAS: &str = "TUNE_PRODUCTS=cublas";
+/// What a block may have on a GeForce card.
+const SHARED_BYTES: usize = 99 << 10;
+
+/// What `tune` printed, and what the card saw: a line for each event.
+struct OnCard {
+    printed: Printed,
+    log: String,
+}
+
+/// `settings` are the card's environment variables, as `NAME=VALUE`.
+#[track_caller]
+fn on_card(sandbox: &Sandbox, settings: &[&str], line: &str, status: i32) -> OnCard {
+    sandbox.write("card.log", "");
+    let mut launcher = Command::new(repository().join("scripts/emulated-card"));
+    launcher.arg(TUNE);
+    let mut command = sandbox.confine(launcher, line);
+    command.env("PATH", env::var_os("PATH").unwrap()).env("TUNE_PEERS", peers_root());
+    command.env("CARD_LOG", sandbox.path("card.log"));
+    command.envs(settings.iter().map(|setting| setting.split_once('=').unwrap()));
+    OnCard { printed: finish(&mut command, status), log: sandbox.text("card.log") }
+}
+
+impl OnCard {
+    /// The words after `kind`, for each event of that kind.
+    fn events<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
+        self.log.lines().filter_map(move |line| {
+            let mut words = line.split(' ');
+            (words.next() == Some(kind)).then(|| words.collect())
+        })
+    }
+
+    /// For each source file, its kernel's name and shared memory.
+    fn kernels(&self) -> BTreeMap<String, (String, usize)> {
+        let kernel = |words: Vec<&str>| (words[3].into(), (words[0].into(), words[2].parse().unwrap()));
+        self.events("launch").map(kernel).collect()
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn the_kernels_of_a_card_agree_under_the_sanitizer_and_compile_for_each_architecture() {
+    let mut kernels = BTreeMap::new();
+    for products in [CUBLAS, "TUNE_PRODUCTS=burn"] {
+        let run = on_card(&Sandbox::new(), &[products], "doctor --quick --set train.device=cuda", 0);
+        println!("{}", run.printed.stdout);
+        assert_eq!(run.events("gemm").next().is_some(), products == CUBLAS);
+        kernels.extend(run.kernels());
+    }
+    let tiled = kernels.values().filter(|(name, _)| name.starts_with("tiled_"));
+    assert_eq!(tiled.count(), 9, "three kernels for each of three head sizes");
+
+    for (capability, architecture) in [("8.6", "sm_86"), ("8.9", "sm_89"), ("9.0", "sm_90a")] {
+        // An idle card gets every answer wrong, but it is sent the same code.
+        let settings = ["CARD_IDLE=1", "TUNE_PRODUCTS=burn", &format!("CARD_CAPABILITY={capability}")];
+        let sent = on_card(&Sandbox::new(), &settings, "doctor --quick --set train.device=cuda", 1).kernels();
+        assert!(kernels.keys().all(|source| sent.contains_key(source)), "{architecture} gets other code");
+
+        let packages = cuda_packages().to_string_lossy().into_owned();
+        let arguments = [packages, architecture.to_owned()].into_iter().chain(kernels.keys().cloned());
+        let compiled = json_lines(&python("compile_kernels.py", arguments));
+        assert_eq!(compiled.len(), kernels.len());
+        for ((name, shared), figures) in kernels.values().zip(compiled) {
+            assert!(*shared <= SHARED_BYTES, "{name} takes {shared} bytes of shared memory");
+            println!("{architecture} {name}: {shared} bytes shared, {figures}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn training_follows_the_cpu_reads_back_only_totals_and_compiles_each_kernel_once() {
+    let sandbox = Sandbox::with_small_run();
+    let short =
+        "--set train.max_steps=3 --set train.examples_per_step=1 --set lora.r=16 --set data.holdout=0";
+    sandbox.ok(&format!("train {short} --set train.precision=f32 --set train.out=cpu"));
+    let first = on_card(&sandbox, &[CUBLAS], &format!("train {short}"), 0);
+    assert_says(&first.printed.stderr, &["cuda (Emulated card 0, bf16, cuBLAS)", "Checking the kernels"]);
+    for (ours, theirs) in sandbox.metrics(RUN).iter().zip(sandbox.metrics("cpu")) {
+        for field in ["loss", "grad_norm"] {
+            let ratio = ours[field].as_f64().unwrap() / theirs[field].as_f64().unwrap();
+            assert!((ratio - 1.0).abs() < 2e-2, "{ours} is not {theirs}");
+        }
+    }
+
+    // Another seed draws rows of other lengths.
+    let tokens =
+        |run| BTreeSet::from_iter(sandbox.metrics(run).iter().map(|line| line["tokens"].to_string()));
+    let again = format!("train {short} --set train.seed=1 --set train.max_steps=2 --set train.out=again");
+    let second = on_card(&sandbox, &[CUBLAS], &format!("{again} --set train.save_every=9"), 0);
+    assert!(!tokens("again").is_subset(&tokens(RUN)));
+    assert!(!second.printed.stderr.contains("Checking the kernels"));
+    assert_eq!(second.events("compile").collect::<Vec<_>>(), [[""; 0]; 0]);
+
+    let steps = &second.log
+        [second.log.find("launch expand_nf4").unwrap()..second.log.rfind("launch sum_squares").unwrap()];
+    // Each step reads its loss and two norms, and the last of those comes after the last launch.
+    assert_eq!(steps.lines().filter(|line| line.starts_with("read ")).count(), 2 * 3 - 1);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn a_wrong_tuned_kernel_gives_way_to_a_safe_one_and_any_other_stops_the_run() {
+    let sandbox = Sandbox::with_small_run();
+    let line = "train --set train.max_steps=1 --set train.examples_per_step=1 --set data.holdout=0";
+    let stopped = on_card(&sandbox, &[CUBLAS, "CARD_FAIL=corrupt:widen_bf16"], line, 1);
+    assert_says(&stopped.printed.stderr, &["a kernel gives wrong results", "embed", "train.device=cpu"]);
+    assert_eq!(sandbox.list(RUN), [".lock"]);
+
+    let safe = on_card(&sandbox, &[CUBLAS, "CARD_FAIL=corrupt:tiled_keys"], line, 0);
+    assert_says(&safe.printed.stderr, &["slower ones take over", "attention", "safe kernels"]);
+    let training = &safe.log[safe.log.find("launch plain_attention").unwrap()..];
+    assert!(!training.contains("launch tiled_") && !training.contains("gemm\n"));
+    assert!(sandbox.metrics(RUN)[0]["loss"].is_f64());
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn whatever_is_missing_is_named_with_its_remedy() {
+    let sandbox = Sandbox::with_small_run();
+    let bare = sandbox.path("bare");
+    fs::create_dir_all(&bare).unwrap();
+    let headless = sandbox.path("headless");
+    fs::create_dir_all(&headless).unwrap();
+    std::os::unix::fs::symlink(peers_root().join("card/lib"), headless.join("lib")).unwrap();
+    let [bare, headless] = [bare, headless].map(|root| format!("CUDA_PATH={}", root.display()));
+    for (settings, phrases) in [
+        (&["CARD_COUNT=0"][..], &["shows no card", "nvidia-smi"][..]),
+        (&["CARD_CAPABILITY=7.5"], &["compute capability 7.5", "RTX 30"]),
+        (&["CARD_DRIVER=11.8"], &["up to 11.8", "Update the driver"]),
+        (&["CARD_DRIVER=12.4"], &["too old for NVRTC 12.8", "cu12~=12.4.0"]),
+        (&["CARD_NVRTC=12.4", "CARD_CAPABILITY=12.0"], &["NVRTC 12.4 is too old", "pip install"]),
+        (&["CARD_FAIL=context:2"], &["full or taken", "nvidia-smi"]),
+        (&["CARD_FAIL=compile:trial"], &["cannot run a trial kernel", "CUDA_PATH"]),
+        (&["CARD_FAIL=gemm:wrong", CUBLAS], &["got a small product wrong"]),
+        (&[&bare], &["NVRTC, which compiles the kernels, was not found", "pip install"]),
+        (&[&headless], &["header cuda_bf16.h was not found", "pip install"]),
+    ] {
+        let refused = on_card(&sandbox, settings, "train --set train.device=cuda", 1);
+        assert_says(&refused.printed.stderr, phrases);
+        assert!(!refused.printed.stderr.contains("panicked"), "{}", refused.printed.stderr);
+    }
+    let refused = on_card(&sandbox, &[], "train --set train.device=cuda:1", 1);
+    assert_says(&refused.printed.stderr, &["no card cuda:1", "CUDA_VISIBLE_DEVICES"]);
+    let fallen_back = on_card(&sandbox, &["CARD_CAPABILITY=7.5"], "train", 0);
+    assert_says(&fallen_back.printed.stderr, &["warning: the GPU cannot be used", "Device: cpu"]);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn the_real_nvrtc_is_found_in_the_packages_that_the_advice_names() {
+    let packages = format!("CUDA_PATH={}", cuda_packages().display());
+    // The emulated card cannot load what the real compiler makes of the trial kernel, but it sees it arrive.
+    let run = on_card(&Sandbox::new(), &[&packages], "doctor --set train.device=cuda", 1);
+    assert_eq!(run.events("real-ptx").count(), 1, "{}", run.printed.stderr);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn the_drivers_count_stays_within_the_plan() {
+    let sandbox = Sandbox::new();
+    on_card(&sandbox, &[CUBLAS], "train --config smoke --set train.max_steps=1 --set data.max_len=200", 0);
+    for limit in ["22GiB", "2GiB"] {
+        let line =
+            format!("bench --shape gemma3-270m --len 4096 --steps 1 --json --set train.memory_limit={limit}");
+        let run = on_card(&sandbox, &[CUBLAS, "CARD_IDLE=1"], &line, 0);
+        assert_eq!(run.printed.stderr.contains("recomputes"), limit == "2GiB", "{}", run.printed.stderr);
+        let report: Value = serde_json::from_str(&run.printed.stdout).unwrap();
+        let [peak, planned] = ["peak_bytes", "planned_bytes"].map(|field| report[field].as_u64().unwrap());
+        assert!((planned / 2..=planned).contains(&peak), "{report}");
+    }
+}

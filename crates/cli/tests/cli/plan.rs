@@ -1,0 +1,67 @@
+//! `tune plan`, and how `train` follows it.
+
+use serde_json::{Value, json};
+
+use crate::sandbox::{RUN, Sandbox, assert_says, finish};
+
+const GIB: u64 = 1 << 30;
+
+fn on_a_card(sandbox: &Sandbox, shape: &str, len: u64) -> Value {
+    sandbox.json(&format!("plan --shape {shape} --set data.max_len={len} --set train.memory_limit=22GiB"))
+}
+
+#[test]
+fn the_large_models_fit_a_24_gb_card_up_to_the_length_that_is_named() {
+    let sandbox = Sandbox::new();
+    for (shape, len) in [("gemma3-12b", 24_576), ("gemma3-27b", 4096)] {
+        let plan = on_a_card(&sandbox, shape, len);
+        assert_eq!((&plan["device"], &plan["fits"]), (&json!("cuda"), &json!(true)), "{plan}");
+        let parts = plan["parts"].as_object().unwrap().iter().filter(|(name, _)| *name != "host");
+        let sum: u64 = parts.map(|(_, bytes)| bytes.as_u64().unwrap()).sum();
+        assert!(plan["peak_bytes"] == sum && sum <= 22 * GIB, "{plan}");
+    }
+    let longest = on_a_card(&sandbox, "gemma3-27b", 4096)["longest_len"].as_u64().unwrap();
+    assert_eq!(
+        [longest, longest + 1].map(|len| on_a_card(&sandbox, "gemma3-27b", len)["fits"].clone()),
+        [true, false]
+    );
+    assert_eq!(sandbox.hub.take_requests(), [""; 0]);
+}
+
+#[test]
+fn a_plan_needs_only_the_config_and_takes_no_more_measures_than_it_must() {
+    let sandbox = Sandbox::with_small_run();
+    sandbox.write_model("whole");
+    sandbox.write("bare/config.json", sandbox.read("whole/config.json"));
+    let line = "plan --set model.id=bare --set train.device=cpu";
+    assert_says(&sandbox.ok(line).stdout, &["the CPU", "4,096 tokens", "download", "keeps all activations"]);
+    let roomy = sandbox.json(line)["peak_bytes"].as_u64().unwrap();
+    let limit = format!("--set train.memory_limit={}MB", (roomy - 1) as f64 / 1e6);
+    assert_eq!(sandbox.json(&format!("{line} {limit}"))["strategy"]["recomputed"], 1);
+}
+
+#[test]
+fn a_run_under_a_limit_recomputes_to_the_same_adapter_and_one_that_cannot_fit_is_refused() {
+    let sandbox = Sandbox::with_small_run();
+    let printed = sandbox.ok("train --set train.out=roomy");
+    assert_says(&printed.stderr, &["keeps all activations"]);
+    let peak = printed.stderr.split("Memory: ").nth(1).unwrap().split(" MiB").next().unwrap();
+    let tight = format!("train --set train.memory_limit={}MiB", peak.parse::<f64>().unwrap() - 1.0);
+    assert_says(&sandbox.ok(&tight).stderr, &["recomputes"]);
+    assert!(sandbox.adapter(RUN) == sandbox.adapter("roomy"));
+
+    let refusal =
+        |limit| sandbox.fails(&format!("train --set train.out=no --set train.memory_limit={limit}"));
+    assert_says(&refusal("130MiB"), &["the limit is 130.00 MiB", "The longest that fits is", "data.max_len"]);
+    assert_says(&refusal("1MB"), &["No length fits"]);
+    assert_says(&refusal("22"), &["with its unit", "22GiB"]);
+}
+
+#[test]
+fn auto_does_not_start_days_of_work_on_the_cpu() {
+    let sandbox = Sandbox::with_small_run();
+    let mut command = sandbox.command("train --set train.max_steps=1000000000");
+    // Hides any real card.
+    let refusal = finish(command.env("CUDA_VISIBLE_DEVICES", ""), 1).stderr;
+    assert_says(&refusal, &["No GPU", "days", "--set train.device=cpu"]);
+}

@@ -1,0 +1,45 @@
+//! The operations by name, for checks and profiles.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Embed,
+    Linear,
+    RmsNorm,
+    Add,
+    Rope,
+    Attention,
+    Gated,
+    Select,
+    CrossEntropy,
+    AdamW,
+}
+
+impl Operation {
+    pub const ALL: [Self; 10] = [
+        Self::Embed,
+        Self::Linear,
+        Self::RmsNorm,
+        Self::Add,
+        Self::Rope,
+        Self::Attention,
+        Self::Gated,
+        Self::Select,
+        Self::CrossEntropy,
+        Self::AdamW,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Embed => "embed",
+            Self::Linear => "linear",
+            Self::RmsNorm => "rms_norm",
+            Self::Add => "add",
+            Self::Rope => "rope",
+            Self::Attention => "attention",
+            Self::Gated => "gated",
+            Self::Select => "select",
+            Self::CrossEntropy => "cross_entropy",
+            Self::AdamW => "adamw",
+        }
+    }
+}
