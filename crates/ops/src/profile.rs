@@ -50,7 +50,8 @@ impl Engine {
     ///
     /// It watches the whole process, so nothing else may use an engine meanwhile.
     pub fn profile(&self, step: impl FnOnce()) -> Profile {
-        let unspent = |operation: Operation| Spent { operation: operation.name(), forward: 0.0, backward: 0.0 };
+        let unspent =
+            |operation: Operation| Spent { operation: operation.name(), forward: 0.0, backward: 0.0 };
         let profile = Profile { operations: Operation::ALL.map(unspent).into(), peak_tensor_bytes: 0 };
         let set = |watch: Option<Watch>| {
             WATCHING.store(watch.is_some(), Relaxed);
@@ -85,5 +86,7 @@ pub(crate) fn lap(operation: Operation, direction: Direction) {
 
 /// Called after an allocation, with a way to ask for the bytes in use.
 pub(crate) fn allocated(in_use: impl FnOnce(&Device) -> u64) {
-    watching(|Watch { device, profile, .. }| profile.peak_tensor_bytes = profile.peak_tensor_bytes.max(in_use(device)));
+    watching(|Watch { device, profile, .. }| {
+        profile.peak_tensor_bytes = profile.peak_tensor_bytes.max(in_use(device))
+    });
 }

@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 
 use super::{Cpu, host::Host, isa::vectorized, math};
-use crate::{Operation, Activation};
+use crate::{Activation, Operation};
 
 impl Cpu {
     pub(super) fn gate(self, input: Tensor<2>, activation: Activation) -> Tensor<2> {

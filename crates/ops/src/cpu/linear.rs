@@ -13,7 +13,7 @@ use super::{
     matmul::{Right, ViewMut, Write},
     weights::Stack,
 };
-use crate::{Operation, Frozen, Lora};
+use crate::{Frozen, Lora, Operation};
 
 impl Cpu {
     pub(super) fn project(self, input: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {

@@ -18,7 +18,7 @@ use super::{
     matmul::{Left, Right, Rows, TILE_ROWS, View, ViewMut, Write, blocks, split},
     weights::Stack,
 };
-use crate::{Operation, Frozen};
+use crate::{Frozen, Operation};
 
 /// Tokens that go through the vocabulary together.
 const TOKEN_BLOCK: usize = 64 * TILE_ROWS;
@@ -58,12 +58,16 @@ impl Cpu {
                 .collect();
             loss += losses.iter().sum::<f64>();
         }
-        Host::from_rows([1, 1], 0, |_, _, out| out[0] = loss as f32).record(Operation::CrossEntropy, [input], || {
-            move |dy| {
-                math::scale(self.isa, &mut gradient, dy[0]);
-                [Some(Host::new(gradient, shape))]
-            }
-        })
+        Host::from_rows([1, 1], 0, |_, _, out| out[0] = loss as f32).record(
+            Operation::CrossEntropy,
+            [input],
+            || {
+                move |dy| {
+                    math::scale(self.isa, &mut gradient, dy[0]);
+                    [Some(Host::new(gradient, shape))]
+                }
+            },
+        )
     }
 
     fn scan(

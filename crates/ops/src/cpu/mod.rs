@@ -20,7 +20,9 @@ mod weights;
 
 use burn::tensor::{Device, Tensor};
 
-use crate::{Activation, AdamW, Frozen, Heads, Layout, Lora, Moments, Norm, Operation, Ops, Precision, Rotation};
+use crate::{
+    Activation, AdamW, Frozen, Heads, Layout, Lora, Moments, Norm, Operation, Ops, Precision, Rotation,
+};
 use buffer::Buffer;
 use host::Host;
 pub(crate) use isa::Isa;
@@ -132,7 +134,8 @@ impl Ops for Cpu {
     fn concat(&self, pieces: Vec<Tensor<2>>) -> Tensor<2> {
         let pieces: Vec<_> = pieces.iter().map(Host::of).collect();
         let rows: Vec<_> = pieces.iter().flat_map(|piece| piece.chunks(piece.cols)).collect();
-        Host::from_rows([rows.len(), pieces[0].cols], 0, |_, row, y| y.copy_from_slice(rows[row])).into_tensor()
+        Host::from_rows([rows.len(), pieces[0].cols], 0, |_, row, y| y.copy_from_slice(rows[row]))
+            .into_tensor()
     }
 
     fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {

@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 
 use super::{Cpu, Isa, host::Host, isa::vectorized, math};
-use crate::{Operation, Norm};
+use crate::{Norm, Operation};
 
 pub(super) struct RowNorm {
     isa: Isa,

@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 
 use super::{Cpu, host::Host, isa::vectorized, norm::RowNorm};
-use crate::{Operation, Heads, Norm, Rotation};
+use crate::{Heads, Norm, Operation, Rotation};
 
 impl Cpu {
     pub(super) fn rotate(

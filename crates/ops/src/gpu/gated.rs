@@ -8,7 +8,7 @@ use super::{
     launch::{narrow, widen},
     tensor::Matrix,
 };
-use crate::{Operation, Activation};
+use crate::{Activation, Operation};
 
 impl Gpu {
     pub(super) fn gate(&self, input: Tensor<2>, activation: Activation) -> Tensor<2> {

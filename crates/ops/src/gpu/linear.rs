@@ -11,7 +11,7 @@ use super::{
     product::{View, Write},
     tensor::Matrix,
 };
-use crate::{Operation, Frozen, Lora};
+use crate::{Frozen, Lora, Operation};
 
 impl Gpu {
     pub(super) fn project(&self, input: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {

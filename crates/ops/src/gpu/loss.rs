@@ -11,12 +11,12 @@ use cubecl::prelude::*;
 
 use super::{
     Gpu,
-    launch::{cube_max, cube_sum, UNITS},
+    launch::{UNITS, cube_max, cube_sum},
     product::{View, Write},
     tensor::Matrix,
     weights::split,
 };
-use crate::{Operation, Frozen};
+use crate::{Frozen, Operation};
 
 /// The most tokens that go through the vocabulary together.
 const TOKEN_BLOCK: usize = 1024;

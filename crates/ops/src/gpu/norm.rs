@@ -8,7 +8,7 @@ use super::{
     launch::{cube_sum, narrow, widen},
     tensor::Matrix,
 };
-use crate::{Operation, Norm};
+use crate::{Norm, Operation};
 
 impl Gpu {
     pub(super) fn normalize(&self, input: Tensor<2>, norm: &Norm) -> Tensor<2> {

@@ -12,7 +12,7 @@ use super::{
     norm::{along_input, inverse_rms},
     tensor::Matrix,
 };
-use crate::{Operation, Heads, Norm, Rotation};
+use crate::{Heads, Norm, Operation, Rotation};
 
 /// How the heads of a row are shared out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -188,7 +188,7 @@ fn widen_bf16<E: Float, N: Size>(
         #[unroll]
         for index in 0..N::value() {
             let at = first + index;
-            vector.insert(index, f32::reinterpret(pairs[at / 2] >> (at % 2 * 16) as u32 << 16));
+            vector.insert(index, f32::reinterpret((pairs[at / 2] >> ((at % 2 * 16) as u32)) << 16));
         }
         values[turn] = vector;
     }

@@ -20,7 +20,7 @@ use super::{
     math,
     matmul::{TILE_ROWS, ViewMut},
 };
-use crate::{Operation, Heads, Layout};
+use crate::{Heads, Layout, Operation};
 use head_rows::HeadRows;
 use tiles::Block;
 

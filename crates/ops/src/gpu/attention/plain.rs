@@ -29,25 +29,59 @@ impl Attention {
         let parents = self.gpu.upload(&self.layout.parents());
         let [qkv, positions, parents, output, log_sums] =
             [&self.qkv, &self.positions, &parents, output, &self.log_sums].map(Matrix::arg);
-        plain_attention::launch(client, grid, cube, qkv, positions, parents, output, log_sums, self.sizes(), head, elem);
+        plain_attention::launch(
+            client,
+            grid,
+            cube,
+            qkv,
+            positions,
+            parents,
+            output,
+            log_sums,
+            self.sizes(),
+            head,
+            elem,
+        );
     }
 
     /// Each output's dot product with its gradient, laid out as the log sums are.
     pub(super) fn dots(&self, output: &Matrix, dy: &Matrix) -> Matrix {
         let (client, dots) = (&self.gpu.client, self.gpu.empty(self.log_sums.shape(), DType::F32));
         let (grid, cube, head) = self.one_plane_each(self.heads.query);
-        output_dots::launch(client, grid, cube, output.arg(), dy.arg(), dots.arg(), self.sizes(), head, dy.elem());
+        output_dots::launch(
+            client,
+            grid,
+            cube,
+            output.arg(),
+            dy.arg(),
+            dots.arg(),
+            self.sizes(),
+            head,
+            dy.elem(),
+        );
         dots
     }
 
     pub(super) fn plain_backward(&self, dy: &Matrix, dots: &Matrix, gradient: &Matrix) {
         let (client, elem) = (&self.gpu.client, dy.elem());
-        let saved = || SavedLaunch::new(self.qkv.arg(), dy.arg(), self.log_sums.arg(), dots.arg(), self.positions.arg());
+        let saved = || {
+            SavedLaunch::new(self.qkv.arg(), dy.arg(), self.log_sums.arg(), dots.arg(), self.positions.arg())
+        };
         let parents = self.gpu.upload(&self.layout.parents()).arg();
         let (grid, cube, head) = self.one_plane_each(self.heads.query);
         plain_queries::launch(client, grid, cube, saved(), parents, gradient.arg(), self.sizes(), head, elem);
         let (grid, cube, head) = self.one_plane_each(self.heads.key_value);
-        plain_keys::launch(client, grid, cube, saved(), self.ends.arg(), gradient.arg(), self.sizes(), head, elem);
+        plain_keys::launch(
+            client,
+            grid,
+            cube,
+            saved(),
+            self.ends.arg(),
+            gradient.arg(),
+            self.sizes(),
+            head,
+            elem,
+        );
     }
 }
 

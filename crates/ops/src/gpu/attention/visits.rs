@@ -20,7 +20,8 @@ impl Runs {
             *least = position.min(*least);
             Some(*least)
         };
-        let shallowest = layout.position().chunks(size).flat_map(|run| run.iter().scan(u32::MAX, least_so_far));
+        let shallowest =
+            layout.position().chunks(size).flat_map(|run| run.iter().scan(u32::MAX, least_so_far));
         Self {
             size,
             window,
@@ -32,7 +33,9 @@ impl Runs {
     /// Never wrongly false. Without a window it is never wrongly true either.
     fn sees(&self, queries: usize, keys: usize) -> bool {
         let (first, (end, deepest)) = (queries * self.size, self.reach[keys]);
-        keys <= queries && end > first && self.shallowest[end.min(first + self.size) - 1] < deepest + self.window
+        keys <= queries
+            && end > first
+            && self.shallowest[end.min(first + self.size) - 1] < deepest + self.window
     }
 
     /// For each block of two runs of queries, the runs of keys that it must visit.

@@ -178,7 +178,12 @@ fn sum_parts(parts: &[f32], out: &mut [f32], place: Place, scale: f32) {
 
 /// One vector of the factor, or zeros beyond the strip's ranks or width.
 #[cube]
-fn factor_at<N: Size>(factor: &[Vector<f32, N>], strip: &Strip, rank: usize, column: usize) -> Vector<f32, N> {
+fn factor_at<N: Size>(
+    factor: &[Vector<f32, N>],
+    strip: &Strip,
+    rank: usize,
+    column: usize,
+) -> Vector<f32, N> {
     let row = strip.first_rank + min(rank, strip.ranks - 1);
     let value = factor[row * strip.stride + strip.first_column + min(column, strip.width - 1)];
     select(rank < strip.ranks && column < strip.width, value, Vector::new(0.0f32))

@@ -65,7 +65,8 @@ impl Gpu {
             let out = View::of(&self.empty([rows, cols], dtype));
             self.product(&x, &plain, &out, Write::Replace);
             self.product(&x, &transposed.clone().transposed(), &out, Write::Add);
-            let bytes = self.client.read_one(out.matrix.handle().clone()).map_err(|error| error.to_string())?;
+            let bytes =
+                self.client.read_one(out.matrix.handle().clone()).map_err(|error| error.to_string())?;
             let actual = TensorData::from_bytes(bytes, [rows, cols], dtype);
             if !actual.iter::<f32>().eq(tabulate([rows, cols], &twice, DType::F32).iter::<f32>()) {
                 return Err("it got a small product wrong".into());
@@ -94,7 +95,8 @@ impl Gpu {
         let lap = |_| {
             let start = Instant::now();
             self.product(factor, &factor.clone().transposed(), out, Write::Replace);
-            block_on(self.client.sync_buffers([out.matrix.handle()])).map_or(Duration::MAX, |()| start.elapsed())
+            block_on(self.client.sync_buffers([out.matrix.handle()]))
+                .map_or(Duration::MAX, |()| start.elapsed())
         };
         (0..3).map(lap).fold(Duration::MAX, Duration::min)
     }

@@ -29,7 +29,11 @@ impl Gpu {
     /// `left` times `right`, both of the activation type, into `out`, which is of that type or f32.
     pub(super) fn product(&self, left: &View, right: &View, out: &View, write: Write) {
         let ([rows, depth], cols) = (left.window.shape, out.window.shape[1]);
-        assert_eq!([right.window.shape, out.window.shape], [[depth, cols], [rows, cols]], "a product's shapes");
+        assert_eq!(
+            [right.window.shape, out.window.shape],
+            [[depth, cols], [rows, cols]],
+            "a product's shapes"
+        );
         assert_eq!([left.matrix.dtype(), right.matrix.dtype()], [self.dtype; 2], "the types of the factors");
         assert!(!out.window.transposed, "a product is written row by row");
         match &self.cublas {

@@ -68,10 +68,12 @@ pub(super) fn tiled_queries<E: Float, N: Size>(
             let column = own_column(turn, tiling);
             let at = row * tiling.run_stride + column;
             let weights = (space.scores[at] * Vector::new(sizes.scale) - Vector::new(log_sum)).exp();
-            let mut pulls = weights * (space.scores[at + tiling.block * tiling.run_stride] - Vector::new(dot));
+            let mut pulls =
+                weights * (space.scores[at + tiling.block * tiling.run_stride] - Vector::new(dot));
             #[unroll]
             for offset in 0..N::value() {
-                let seen = sees(&query, &forest.token_in(run * tiling.run_width + column, offset), sizes.window);
+                let seen =
+                    sees(&query, &forest.token_in(run * tiling.run_width + column, offset), sizes.window);
                 pulls.insert(offset, select(seen, pulls.extract(offset), 0.0f32));
             }
             space.weights[at] = Vector::cast_from(pulls);
@@ -111,7 +113,12 @@ pub(super) fn tiled_keys<E: Float, N: Size>(
         for visit in forest.visits[block]..forest.visits[block + 1] {
             let run = forest.visits[visit as usize] as usize;
             space.stage(&saved.qkv, &Column { head, heads, tokens }, run * tiling.run, 0usize);
-            space.stage(&saved.dy, &Column { head, heads: sizes.query_heads, tokens }, run * tiling.run, 1usize);
+            space.stage(
+                &saved.dy,
+                &Column { head, heads: sizes.query_heads, tokens },
+                run * tiling.run,
+                1usize,
+            );
             sync_cube();
             space.score(&held, team);
             sync_cube();
@@ -119,7 +126,8 @@ pub(super) fn tiled_keys<E: Float, N: Size>(
             for turn in 0..comptime![turns(tiling)] {
                 let column = own_column(turn, tiling);
                 let (at, queries) = (row * tiling.run_stride + column, run * tiling.run_width + column);
-                let (second, known) = (at + tiling.block * tiling.run_stride, head * sizes.padded / N::value() + queries);
+                let (second, known) =
+                    (at + tiling.block * tiling.run_stride, head * sizes.padded / N::value() + queries);
                 let mut weights = (space.scores[at] * Vector::new(sizes.scale) - saved.log_sums[known]).exp();
                 let mut pulls = weights * (space.scores[second] - saved.dots[known]);
                 #[unroll]
@@ -137,5 +145,13 @@ pub(super) fn tiled_keys<E: Float, N: Size>(
         }
     }
     let summed = Column { head: select(team == 0, values.head, keys.head), heads, tokens };
-    space.write(&sums, tiling.tiles, select(team == 0, 1.0f32, sizes.scale), gradient, &summed, first, 0usize);
+    space.write(
+        &sums,
+        tiling.tiles,
+        select(team == 0, 1.0f32, sizes.scale),
+        gradient,
+        &summed,
+        first,
+        0usize,
+    );
 }

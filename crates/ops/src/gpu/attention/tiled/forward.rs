@@ -53,7 +53,8 @@ pub(super) fn tiled_attention<E: Float, N: Size>(
             #[unroll]
             for offset in 0..N::value() {
                 let key = forest.token_in(run * tiling.run_width + space.own_column(turn), offset);
-                let score = select(sees(&query, &key, sizes.window), vector.extract(offset) * sizes.scale, LOWEST);
+                let score =
+                    select(sees(&query, &key, sizes.window), vector.extract(offset) * sizes.scale, LOWEST);
                 vector.insert(offset, score);
                 largest = max(largest, score);
             }

@@ -76,7 +76,10 @@ impl Attention {
 
     fn cubes(&self, tiling: Tiling, heads: usize, teams: usize) -> (CubeCount, CubeDim) {
         let blocks = self.qkv.rows.div_ceil(tiling.block);
-        (CubeCount::Static(heads as u32, blocks as u32, 1), CubeDim::new_1d((teams * PLANES * tiling.plane) as u32))
+        (
+            CubeCount::Static(heads as u32, blocks as u32, 1),
+            CubeDim::new_1d((teams * PLANES * tiling.plane) as u32),
+        )
     }
 
     fn forest<N: Size>(&self, visits: &[u32]) -> ForestLaunch<N> {
@@ -91,7 +94,17 @@ impl Attention {
         // SAFETY: tokens are clamped to the matrices' rows, and the other arrays are padded to whole blocks.
         unsafe {
             forward::tiled_attention::launch_unchecked(
-                client, grid, cube, tiling.vector, qkv, forest, output, log_sums, self.sizes(), tiling, elem,
+                client,
+                grid,
+                cube,
+                tiling.vector,
+                qkv,
+                forest,
+                output,
+                log_sums,
+                self.sizes(),
+                tiling,
+                elem,
             );
         }
     }
@@ -104,7 +117,16 @@ impl Attention {
         // SAFETY: as in the forward pass.
         unsafe {
             backward::tiled_queries::launch_unchecked(
-                client, grid, cube, tiling.vector, saved(), forest, gradient.arg(), self.sizes(), tiling, elem,
+                client,
+                grid,
+                cube,
+                tiling.vector,
+                saved(),
+                forest,
+                gradient.arg(),
+                self.sizes(),
+                tiling,
+                elem,
             );
         }
         let (grid, cube) = self.cubes(tiling, self.heads.key_value, 2);
@@ -112,7 +134,16 @@ impl Attention {
         // SAFETY: as in the forward pass.
         unsafe {
             backward::tiled_keys::launch_unchecked(
-                client, grid, cube, tiling.vector, saved(), forest, gradient.arg(), self.sizes(), tiling, elem,
+                client,
+                grid,
+                cube,
+                tiling.vector,
+                saved(),
+                forest,
+                gradient.arg(),
+                self.sizes(),
+                tiling,
+                elem,
             );
         }
     }

@@ -41,7 +41,14 @@ pub(super) fn zeros(#[comptime] tiles: usize, #[comptime] side: usize) -> Sequen
     let mut sums = Sequence::new();
     #[unroll]
     for _ in 0..tiles {
-        sums.push(Matrix::<f32>::from_value(MatrixIdent::Accumulator, side, side, side, MatrixLayout::Undefined, 0.0f32));
+        sums.push(Matrix::<f32>::from_value(
+            MatrixIdent::Accumulator,
+            side,
+            side,
+            side,
+            MatrixLayout::Undefined,
+            0.0f32,
+        ));
     }
     sums
 }
@@ -49,7 +56,8 @@ pub(super) fn zeros(#[comptime] tiles: usize, #[comptime] side: usize) -> Sequen
 #[cube]
 impl<E: Float, N: Size> Workspace<E, N> {
     pub(super) fn new(#[comptime] teams: usize, #[comptime] tiling: Tiling) -> Self {
-        let (plane, scores) = (UNIT_POS as usize / tiling.plane, comptime![teams * tiling.block * tiling.run_stride]);
+        let (plane, scores) =
+            (UNIT_POS as usize / tiling.plane, comptime![teams * tiling.block * tiling.run_stride]);
         Workspace::<E, N> {
             runs: Shared::new_aligned_slice(tiling.block * tiling.head_stride, ALIGNMENT),
             scores: Shared::new_aligned_slice(scores, ALIGNMENT),
@@ -63,14 +71,21 @@ impl<E: Float, N: Size> Workspace<E, N> {
     }
 
     /// Copies the tokens from `first` on to run `slot`. Beyond the last token it repeats that one.
-    pub(super) fn stage(&mut self, matrix: &[Vector<E, N>], column: &Column, first: usize, #[comptime] slot: usize) {
+    pub(super) fn stage(
+        &mut self,
+        matrix: &[Vector<E, N>],
+        column: &Column,
+        first: usize,
+        #[comptime] slot: usize,
+    ) {
         let tiling = comptime![self.tiling];
         #[unroll]
         for turn in 0..comptime![tiling.run * tiling.head_width / self.units] {
             let index = turn * self.units + UNIT_POS as usize;
             let (row, at) = (index / tiling.head_width, index % tiling.head_width);
             let head = min(first + row, column.tokens - 1) * column.heads + column.head;
-            self.runs[(slot * tiling.run + row) * tiling.head_stride + at] = matrix[head * tiling.head_width + at];
+            self.runs[(slot * tiling.run + row) * tiling.head_stride + at] =
+                matrix[head * tiling.head_width + at];
         }
     }
 
@@ -135,7 +150,13 @@ impl<E: Float, N: Size> Workspace<E, N> {
         #[unroll]
         for half in 0..2usize {
             let at = row * tiling.run_stride + comptime![half * side / tiling.vector];
-            let weights = factor(MatrixIdent::A, side, MatrixLayout::RowMajor, &self.weights[at..self.weights.len()], self.run_stride());
+            let weights = factor(
+                MatrixIdent::A,
+                side,
+                MatrixLayout::RowMajor,
+                &self.weights[at..self.weights.len()],
+                self.run_stride(),
+            );
             #[unroll]
             for tile in 0..tiles {
                 let from = self.run_tile(slot * tiling.run + half * side, first + tile);
@@ -161,7 +182,12 @@ impl<E: Float, N: Size> Workspace<E, N> {
             #[unroll]
             for half in 0..2usize {
                 let from = &self.scores[self.score_tile(half)..self.scores.len()];
-                cmma::load_with_layout(sums.index_mut(2 * pair + half), from, self.run_stride(), MatrixLayout::RowMajor);
+                cmma::load_with_layout(
+                    sums.index_mut(2 * pair + half),
+                    from,
+                    self.run_stride(),
+                    MatrixLayout::RowMajor,
+                );
             }
             sync_plane();
         }
@@ -180,7 +206,8 @@ impl<E: Float, N: Size> Workspace<E, N> {
     ) {
         let tiling = comptime![self.tiling];
         let token = first + self.own_row();
-        let start = (token * column.heads + column.head) * tiling.head_width + first_tile / 2 * tiling.run_width;
+        let start =
+            (token * column.heads + column.head) * tiling.head_width + first_tile / 2 * tiling.run_width;
         #[unroll]
         for pair in 0..comptime![tiles / 2] {
             self.spill(sums, 2 * pair);
@@ -189,7 +216,8 @@ impl<E: Float, N: Size> Workspace<E, N> {
                 #[unroll]
                 for turn in 0..self.turns() {
                     let values = self.scores[self.own_score(turn)] * Vector::new(factor);
-                    matrix[start + pair * tiling.run_width + self.own_column(turn)] = Vector::cast_from(values);
+                    matrix[start + pair * tiling.run_width + self.own_column(turn)] =
+                        Vector::cast_from(values);
                 }
             }
             sync_plane();
@@ -211,7 +239,8 @@ impl<E: Float, N: Size> Workspace<E, N> {
     }
 
     pub(super) fn own_score(&self, #[comptime] turn: usize) -> usize {
-        (self.first_score + UNIT_POS as usize % self.tiling.side) * self.tiling.run_stride + self.own_column(turn)
+        (self.first_score + UNIT_POS as usize % self.tiling.side) * self.tiling.run_stride
+            + self.own_column(turn)
     }
 
     /// Writes two of `sums`, from `first` on, over this plane's scores.
@@ -243,7 +272,11 @@ impl<E: Float, N: Size> Workspace<E, N> {
 }
 
 #[cube]
-fn blank<E: Float>(#[comptime] ident: MatrixIdent, #[comptime] side: usize, #[comptime] layout: MatrixLayout) -> Matrix<E> {
+fn blank<E: Float>(
+    #[comptime] ident: MatrixIdent,
+    #[comptime] side: usize,
+    #[comptime] layout: MatrixLayout,
+) -> Matrix<E> {
     // SAFETY: every caller loads the tile before it reads it.
     unsafe { Matrix::<E>::uninitialized(ident, side, side, side, layout) }
 }

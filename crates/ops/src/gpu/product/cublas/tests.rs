@@ -110,7 +110,8 @@ fn transposes_strides_and_offsets_give_the_product_and_touch_nothing_else() {
     for seed in 0..300 {
         let random = &mut Random::new(seed);
         let [rows, depth, cols] = [(); 3].map(|()| 1 + random.below(7));
-        let [factors, result] = [[DType::F32; 2], [DType::BF16; 2], [DType::BF16, DType::F32]][random.below(3)];
+        let [factors, result] =
+            [[DType::F32; 2], [DType::BF16; 2], [DType::BF16, DType::F32]][random.below(3)];
         let [left_transposed, right_transposed, add] = [(); 3].map(|()| random.below(2) == 1);
         let mut left = Part::new(random, [rows, depth], factors, left_transposed);
         let mut right = Part::new(random, [depth, cols], factors, right_transposed);
@@ -130,7 +131,8 @@ fn transposes_strides_and_offsets_give_the_product_and_touch_nothing_else() {
 #[test]
 fn a_refusal_is_an_error_that_names_it() {
     let random = &mut Random::new(0);
-    let mut parts = [DType::F32, DType::F32, DType::BF16].map(|dtype| Part::new(random, [2, 2], dtype, false));
+    let mut parts =
+        [DType::F32, DType::F32, DType::BF16].map(|dtype| Part::new(random, [2, 2], dtype, false));
     let error = run(parts.each_mut(), Write::Replace).unwrap_err();
     assert_eq!(error, "cublasGemmEx returned 15 (not supported)");
 }
