@@ -140,15 +140,15 @@ fn adamw<N: Size>(
     for index in 0..lengths.len() {
         if CUBE_POS_Y as usize == index {
             for at in range_stepped(ABSOLUTE_POS_X as usize, lengths[index], stride()) {
-                let gradient = gradients[index][at] * Vector::new(rates.gradient_scale);
-                let (first, second) = (old[3 * index + 1][at], old[3 * index + 2][at]);
+                let gradient = gradients.index(index)[at] * Vector::new(rates.gradient_scale);
+                let (first, second) = (old.index(3 * index + 1)[at], old.index(3 * index + 2)[at]);
                 let first = first + Vector::new(rates.forget_first) * (gradient - first);
                 let second = second + Vector::new(rates.forget_second) * (gradient * gradient - second);
                 let spread = second.sqrt() / Vector::new(rates.root_correction) + Vector::new(EPSILON);
-                let decayed = old[3 * index][at] * Vector::new(rates.decay);
-                new[3 * index][at] = decayed - Vector::new(rates.rate) * first / spread;
-                new[3 * index + 1][at] = first;
-                new[3 * index + 2][at] = second;
+                let decayed = old.index(3 * index)[at] * Vector::new(rates.decay);
+                new.index_mut(3 * index)[at] = decayed - Vector::new(rates.rate) * first / spread;
+                new.index_mut(3 * index + 1)[at] = first;
+                new.index_mut(3 * index + 2)[at] = second;
             }
         }
     }

@@ -36,10 +36,6 @@ impl Matrix {
         Self { rows: rows.iter().product(), cols, tensor: into_contiguous(tensor) }
     }
 
-    pub(super) fn into_cube(self) -> CubeTensor {
-        self.tensor
-    }
-
     pub(super) fn into_tensor(self) -> Tensor<2> {
         Tensor::from_primitive::<Cube>(self.tensor)
     }

@@ -1,7 +1,7 @@
 //! Finding a Vulkan device.
 
 use burn::tensor::DType;
-use cubecl::{device::WgpuDeviceKind, features::Plane};
+use cubecl::device::WgpuDeviceKind;
 
 use super::{Gpu, GpuError};
 
@@ -12,10 +12,5 @@ pub(crate) fn open(dtype: DType) -> Result<Gpu, GpuError> {
             "Install the Vulkan loader and your card's Vulkan driver.",
         )
     })?;
-    let gpu = Gpu::new(device, dtype);
-    if !gpu.client.features().plane.contains(Plane::Ops) {
-        let problem = format!("{} has no subgroup operations.", gpu.client.properties().identity.name);
-        return Err(GpuError::new(problem, "Update its Vulkan driver, or use another device."));
-    }
-    Ok(gpu)
+    Ok(Gpu::new(device, dtype))
 }

@@ -62,20 +62,21 @@ impl Attention {
         dots
     }
 
+    fn saved<E: Float>(&self, dy: &Matrix, dots: &Matrix) -> SavedLaunch<E> {
+        SavedLaunch::new(self.qkv.arg(), dy.arg(), self.log_sums.arg(), dots.arg(), self.positions.arg())
+    }
+
     pub(super) fn plain_backward(&self, dy: &Matrix, dots: &Matrix, gradient: &Matrix) {
         let (client, elem) = (&self.gpu.client, dy.elem());
-        let saved = || {
-            SavedLaunch::new(self.qkv.arg(), dy.arg(), self.log_sums.arg(), dots.arg(), self.positions.arg())
-        };
         let parents = self.gpu.upload(&self.layout.parents()).arg();
         let (grid, cube, head) = self.one_plane_each(self.heads.query);
-        plain_queries::launch(client, grid, cube, saved(), parents, gradient.arg(), self.sizes(), head, elem);
+        plain_queries::launch(client, grid, cube, self.saved(dy, dots), parents, gradient.arg(), self.sizes(), head, elem);
         let (grid, cube, head) = self.one_plane_each(self.heads.key_value);
         plain_keys::launch(
             client,
             grid,
             cube,
-            saved(),
+            self.saved(dy, dots),
             self.ends.arg(),
             gradient.arg(),
             self.sizes(),

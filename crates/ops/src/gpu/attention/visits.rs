@@ -4,18 +4,18 @@ use crate::Layout;
 
 /// Cuts a row into runs of `size` tokens, and knows which runs see which.
 pub(super) struct Runs {
+    layout: Layout,
     size: usize,
     window: u32,
-    /// For each run, the furthest end and the deepest position of its tokens.
-    reach: Vec<(usize, u32)>,
+    /// For each run, the furthest end of its tokens.
+    reach: Vec<usize>,
     /// For each token, the least position in its run up to it.
     shallowest: Vec<u32>,
 }
 
 impl Runs {
     pub(super) fn new(layout: &Layout, window: u32, size: usize) -> Self {
-        let most = |values: &[u32]| values.iter().copied().fold(0, u32::max);
-        let runs = layout.end().chunks(size).zip(layout.position().chunks(size));
+        let furthest = |ends: &[u32]| ends.iter().copied().fold(0, u32::max) as usize;
         let least_so_far = |least: &mut u32, &position: &u32| {
             *least = position.min(*least);
             Some(*least)
@@ -23,19 +23,24 @@ impl Runs {
         let shallowest =
             layout.position().chunks(size).flat_map(|run| run.iter().scan(u32::MAX, least_so_far));
         Self {
+            layout: layout.clone(),
             size,
             window,
-            reach: runs.map(|(ends, positions)| (most(ends) as usize, most(positions))).collect(),
+            reach: layout.end().chunks(size).map(furthest).collect(),
             shallowest: shallowest.collect(),
         }
     }
 
     /// Never wrongly false. Without a window it is never wrongly true either.
     fn sees(&self, queries: usize, keys: usize) -> bool {
-        let (first, (end, deepest)) = (queries * self.size, self.reach[keys]);
-        keys <= queries
-            && end > first
-            && self.shallowest[end.min(first + self.size) - 1] < deepest + self.window
+        let (first, reach) = (queries * self.size, self.reach[keys]);
+        if keys >= queries || reach <= first {
+            return keys == queries;
+        }
+        // Only ancestors of the first query can be seen, and the last of them is the deepest.
+        let nearest = (keys * self.size..(keys + 1) * self.size).rfind(|&key| self.layout.end()[key] as usize > first);
+        let shallowest = self.shallowest[reach.min(first + self.size) - 1];
+        nearest.is_some_and(|key| shallowest < self.layout.position()[key] + self.window)
     }
 
     /// For each block of two runs of queries, the runs of keys that it must visit.

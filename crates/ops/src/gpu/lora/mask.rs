@@ -43,8 +43,12 @@ fn mix(x: u32) -> u32 {
 
 /// What `token`'s mask is drawn from.
 #[cube]
-pub(super) fn seed(token_keys: &[u32], strip: &Strip, token: usize) -> u32 {
-    mix(token_keys[min(token, strip.tokens - 1)] ^ strip.projection_key)
+pub(super) fn seed(token_keys: &ComptimeOption<&[u32]>, strip: &Strip, token: usize) -> u32 {
+    #[comptime]
+    match token_keys {
+        ComptimeOption::Some(keys) => mix(keys[min(token, strip.tokens - 1)] ^ strip.projection_key),
+        ComptimeOption::None => 0u32.runtime(),
+    }
 }
 
 /// One for each input of vector `column` that is kept, and zero for each that is dropped.

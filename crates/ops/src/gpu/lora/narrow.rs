@@ -61,12 +61,9 @@ fn narrow<E: Float, N: Size>(
     let unit = UNIT_POS as usize;
     let first_token = CUBE_POS_X as usize * CUBE_TOKENS + unit / LANES * UNIT_TOKENS;
     let mut seeds = Array::<u32>::new(UNIT_TOKENS);
-    #[comptime]
-    if let ComptimeOption::Some(keys) = &token_keys {
-        #[unroll]
-        for token in 0..UNIT_TOKENS {
-            seeds[token] = mask::seed(keys, &strip, first_token + token);
-        }
+    #[unroll]
+    for token in 0..UNIT_TOKENS {
+        seeds[token] = mask::seed(&token_keys, &strip, first_token + token);
     }
     let mut sums = Array::<f32>::new(UNIT_TOKENS * RANKS);
     #[unroll]

@@ -162,11 +162,8 @@ fn stage(
             quad.insert(offset, select(token < count && rank < strip.ranks, value, 0.0f32));
         }
         lows[index] = quad;
-        #[comptime]
-        if let ComptimeOption::Some(keys) = token_keys {
-            if index % QUADS == 0 {
-                seeds[token] = mask::seed(keys, strip, start + token);
-            }
+        if index % QUADS == 0 {
+            seeds[token] = mask::seed(token_keys, strip, start + token);
         }
         index += UNITS;
     }

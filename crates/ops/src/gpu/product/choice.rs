@@ -55,7 +55,7 @@ impl Gpu {
         };
         let factor = |shape, value| {
             let values = tabulate(shape, value, self.dtype);
-            View::of(&self.matrix(self.client.create(values.bytes), shape, self.dtype))
+            View::of(&self.matrix(self.client.create(values.into_bytes()), shape, self.dtype))
         };
         let swapped = |col, at| right(at, col);
         let [x, plain, transposed] =

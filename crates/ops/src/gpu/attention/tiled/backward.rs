@@ -6,7 +6,7 @@
 use cubecl::prelude::*;
 
 use super::{
-    Forest, PLANES, Tiling, element, sees,
+    Forest, PLANES, Tiling, element, last_first, sees,
     workspace::{Column, Workspace, zeros},
 };
 use crate::gpu::attention::Sizes;
@@ -39,7 +39,7 @@ pub(super) fn tiled_queries<E: Float, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E)] _elem: ElemType,
 ) {
-    let (head, block) = (CUBE_POS_X as usize, (CUBE_COUNT_Y - 1 - CUBE_POS_Y) as usize);
+    let (head, block) = (CUBE_POS_X as usize, last_first(sizes, tiling));
     let (first, heads, tokens) = (block * tiling.block, sizes.heads(), sizes.tokens);
     let queries = Column { head, heads, tokens };
     let keys = Column { head: sizes.keys_of(head), heads, tokens };

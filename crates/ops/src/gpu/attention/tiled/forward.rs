@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::{
-    Forest, Tiling, sees,
+    Forest, Tiling, last_first, sees,
     workspace::{Column, Workspace, zeros},
 };
 use crate::gpu::attention::Sizes;
@@ -22,8 +22,7 @@ pub(super) fn tiled_attention<E: Float, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E)] _elem: ElemType,
 ) {
-    // The last blocks see the most, so they start first.
-    let (head, block) = (CUBE_POS_X as usize, (CUBE_COUNT_Y - 1 - CUBE_POS_Y) as usize);
+    let (head, block) = (CUBE_POS_X as usize, last_first(sizes, tiling));
     let (first, heads, tokens) = (block * tiling.block, sizes.heads(), sizes.tokens);
     let keys = Column { head: sizes.keys_of(head), heads, tokens };
     let values = Column { head: keys.head + sizes.key_heads, heads, tokens };

@@ -10,7 +10,7 @@ mod workspace;
 
 use cubecl::prelude::*;
 
-use super::{Attention, PADDING, visits::Runs};
+use super::{Attention, PADDING, Sizes, visits::Runs};
 use crate::gpu::{Gpu, Kernels, tensor::Matrix};
 
 /// Planes that share a block's rows.
@@ -86,6 +86,10 @@ impl Attention {
         ForestLaunch::new(self.positions.arg(), self.ends.arg(), self.gpu.upload(visits).arg())
     }
 
+    fn saved_vectors<E: Float, N: Size>(&self, dy: &Matrix, dots: &Matrix) -> backward::SavedLaunch<E, N> {
+        backward::SavedLaunch::new(self.qkv.arg(), dy.arg(), self.log_sums.arg(), dots.arg())
+    }
+
     pub(super) fn tiled_forward(&self, tiling: Tiling, output: &Matrix) {
         let (client, elem) = (&self.gpu.client, output.elem());
         let (grid, cube) = self.cubes(tiling, self.heads.query, 1);
@@ -111,7 +115,6 @@ impl Attention {
 
     pub(super) fn tiled_backward(&self, tiling: Tiling, dy: &Matrix, dots: &Matrix, gradient: &Matrix) {
         let (client, elem, runs) = (&self.gpu.client, dy.elem(), self.runs(tiling));
-        let saved = || backward::SavedLaunch::new(self.qkv.arg(), dy.arg(), self.log_sums.arg(), dots.arg());
         let (grid, cube) = self.cubes(tiling, self.heads.query, 2);
         let forest = self.forest(&runs.keys_of_queries());
         // SAFETY: as in the forward pass.
@@ -121,7 +124,7 @@ impl Attention {
                 grid,
                 cube,
                 tiling.vector,
-                saved(),
+                self.saved_vectors(dy, dots),
                 forest,
                 gradient.arg(),
                 self.sizes(),
@@ -138,7 +141,7 @@ impl Attention {
                 grid,
                 cube,
                 tiling.vector,
-                saved(),
+                self.saved_vectors(dy, dots),
                 forest,
                 gradient.arg(),
                 self.sizes(),
@@ -190,6 +193,12 @@ fn element<T: Numeric, N: Size>(values: &[Vector<T, N>], index: usize) -> T {
         value = select(index % N::value() == offset, vector.extract(offset), value);
     }
     value
+}
+
+/// This cube's block of queries. The last ones see the most, so they start first.
+#[cube]
+fn last_first(sizes: &Sizes, #[comptime] tiling: Tiling) -> usize {
+    (sizes.tokens - 1) / tiling.block - CUBE_POS_Y as usize
 }
 
 #[cube]

@@ -171,7 +171,7 @@ impl<E: Float, N: Size> Workspace<E, N> {
         let tiling = comptime![self.tiling];
         #[unroll]
         for pair in 0..comptime![tiling.tiles / 2] {
-            self.spill(sums, 2 * pair);
+            self.spill(&*sums, 2 * pair);
             sync_plane();
             #[unroll]
             for turn in 0..self.turns() {

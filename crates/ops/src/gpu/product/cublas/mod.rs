@@ -11,11 +11,11 @@ mod tests;
 
 use std::{ffi::c_int, ptr};
 
+use burn_std::stream::StreamId;
 use cubecl::{
     client::Client,
     cuda::CudaRuntime,
     device_handle::DeviceHandle,
-    environment::stream::StreamId,
     prelude::KernelId,
     server::{ServerError, ServerStorage},
 };

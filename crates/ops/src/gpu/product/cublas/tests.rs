@@ -96,7 +96,8 @@ impl Part {
     }
 
     fn operand(&mut self) -> Operand {
-        Operand { address: self.data.bytes.as_mut_ptr() as u64, dtype: self.data.dtype, window: self.window }
+        let address = TensorData::with_bytes_mut([&mut self.data], |mut bytes| bytes[0].as_mut_ptr() as u64);
+        Operand { address, dtype: self.data.dtype(), window: self.window }
     }
 }
 
