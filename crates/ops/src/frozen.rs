@@ -1,6 +1,6 @@
 //! A base model's matrix on a device, in the form in which it stays there.
 
-use burn::tensor::{Device, Int, Tensor, TensorData, kind::Basic};
+use burn::tensor::{Device, Element, Int, Tensor, TensorData, kind::Basic};
 use half::bf16;
 
 /// Weights that share one scale.
@@ -55,12 +55,15 @@ pub(crate) struct Nf4Tensors {
 
 impl Frozen {
     pub fn bf16([rows, cols]: [usize; 2], values: Vec<bf16>, device: &Device) -> Self {
-        let values = upload(TensorData::new(values, [rows * cols]), device);
+        assert_eq!(values.len(), rows * cols, "the values of a {rows} x {cols} matrix");
+        let values = upload(whole_words(values), device);
         Self { rows, cols, storage: Storage::Bf16(Box::new(values)) }
     }
 
     pub fn nf4([rows, cols]: [usize; 2], matrix: Nf4, device: &Device) -> Self {
-        let bytes = |values, len: usize| upload(TensorData::new(values, [len]), device);
+        let bytes = |values: Vec<u8>, len: usize| {
+ assert_eq!(values.len(), len, "the codes of a {rows} x {cols} matrix");
+ upload(whole_words(values), device) };
         let floats = |values, len: usize| upload(TensorData::new(values, [len]), device);
         let blocks = (rows * cols).div_ceil(BLOCK);
         let tensors = Nf4Tensors {
@@ -73,6 +76,13 @@ impl Frozen {
         };
         Self { rows, cols, storage: Storage::Nf4(Box::new(tensors)) }
     }
+}
+
+/// Padded, since GPU kernels read 32 bits at a time.
+fn whole_words<E: Element + Default>(mut values: Vec<E>) -> TensorData {
+    let len = values.len().next_multiple_of(4 / size_of::<E>());
+    values.resize(len, E::default());
+    TensorData::new(values, [len])
 }
 
 /// Weights stay for the whole run. They get buffers of their own size, outside the pool of activations.

@@ -55,7 +55,7 @@ fn rising_scores(comparison: &mut Comparison) {
 
 fn random_forests(comparison: &mut Comparison) {
     // A GPU compiles kernels for each head size, so there are few.
-    let sizes = [64, 6, 35].into_iter().cycle();
+    let sizes = [64, 6, 35, 32].into_iter().cycle();
     for ((seed, tokens), size) in (0..).zip([1, 2, 7, 63, 64, 65, 97, 131, 193, 257, 331, 601]).zip(sizes) {
         let mut random = Random::new(seed);
         let key_value = 1 + random.below(2);

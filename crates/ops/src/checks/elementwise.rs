@@ -10,6 +10,7 @@ use crate::{Activation, AdamW, Engine, Heads, Moments, Norm, Rotation};
 fn shapes(comparison: &Comparison) -> Vec<[usize; 2]> {
     comparison.within([
         (Quick, [37, 640]),
+        (Quick, [3, 3840]),
         (Full, [1, 6]),
         (Full, [13, 70]),
         (Full, [101, 334]),
@@ -103,7 +104,8 @@ pub(super) fn embed(comparison: &mut Comparison) {
 
 /// With the global norm, which scales the gradients.
 pub(super) fn adamw(comparison: &mut Comparison) {
-    let shapes = shapes(comparison);
+    // A GPU takes a layer's eight adapters in one launch.
+    let shapes = [(1..=8).map(|rows| [rows, 48]).collect(), shapes(comparison)].concat();
     comparison.compare("five steps".into(), |engine| {
         let mut random = Random::new(1);
         let mut draw = || -> Vec<_> {

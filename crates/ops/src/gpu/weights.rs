@@ -129,8 +129,8 @@ impl Gpu {
 
 /// `matrix` as 32-bit words, which every device can read.
 fn words(matrix: &Matrix) -> BufferArg {
-    let count = (matrix.len() * matrix.dtype().size()).div_ceil(4);
-    // SAFETY: the pool pads each buffer to its alignment, which is a multiple of a word.
+    let count = matrix.len() * matrix.dtype().size() / 4;
+    // SAFETY: these are the matrix's own bytes.
     unsafe { BufferArg::from_raw_parts(matrix.handle().clone(), count) }
 }
 

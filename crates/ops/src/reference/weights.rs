@@ -6,7 +6,7 @@ use crate::frozen::{BLOCK, Frozen, GROUP, Storage};
 
 pub(super) fn expand(matrix: &Frozen) -> Tensor<2> {
     let values = match &matrix.storage {
-        Storage::Bf16(values) => (**values).clone().cast(DType::F32),
+        Storage::Bf16(values) => (**values).clone().cast(DType::F32).narrow(0, 0, matrix.rows * matrix.cols),
         Storage::Nf4(nf4) => {
             let nf4 = (**nf4).clone();
             let bytes = nf4.codes.cast(DType::I64);

@@ -22,7 +22,7 @@ fn gradient_of(model: &Model, examples: &[Sequence], rows: Rows, dropout_key: Op
 #[track_caller]
 fn assert_same(actual: &Gradient, expected: &Gradient, tolerance: f32) {
     assert!(
-        (actual.loss / expected.loss - 1.0).abs() < tolerance.into(),
+        (actual.loss / expected.loss - 1.0).abs() < f64::from(tolerance),
         "{} is not {}",
         actual.loss,
         expected.loss

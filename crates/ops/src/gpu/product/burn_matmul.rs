@@ -66,8 +66,9 @@ impl Gpu {
             BatchMatmulBlueprint { check_m_bounds: true, ..blueprint }
         };
         if let Some(tile) = self.tensor_core_side().map(|side| side as u32) {
-            // Four planes with 2 x 8 tiles each: 128 x 128 outputs on CUDA.
-            let tiling = [(tile, tile, tile), (2, 8, 2), (4, 1, 1)];
+            // Four planes make 128 x 128 outputs on CUDA. Smaller tiles are lavapipe's, which compiles many too slowly.
+            let tiles = if tile == 16 { (2, 8, 2) } else { (1, 2, 2) };
+            let tiling = [(tile, tile, tile), tiles, (4, 1, 1)];
             return Strategy::SimpleCyclicCmma(Forced(blueprint(
                 TileMatmulKind::Cmma,
                 tiling,

@@ -48,7 +48,7 @@ impl View {
     }
 
     pub(in crate::gpu) fn shaped(matrix: &Matrix, shape: [usize; 2]) -> Self {
-        assert_eq!(shape[0] * shape[1], matrix.len(), "the elements of a view of shape {shape:?}");
+        assert!(shape[0] * shape[1] <= matrix.len(), "the elements of a view of shape {shape:?}");
         Self { matrix: matrix.clone(), window: Window::whole(shape) }
     }
 

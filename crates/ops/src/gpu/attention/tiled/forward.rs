@@ -6,7 +6,7 @@ use super::{
     Forest, Tiling, last_first, sees,
     workspace::{Column, Workspace, zeros},
 };
-use crate::gpu::attention::Sizes;
+use crate::gpu::{attention::Sizes, launch::cube_max};
 
 const LOWEST: f32 = f32::MIN;
 /// Weights are relative to a score that may lag this far behind the largest, so sums are seldom rescaled.
@@ -63,7 +63,8 @@ pub(super) fn tiled_attention<E: Float, N: Size>(
         largest = across_row(largest, true, tiling);
         let rises = largest > base + LAG;
         let shrink = select(rises, (base - largest).exp(), 1.0f32);
-        if plane_any(rises && base > LOWEST) {
+        // All planes or none: lavapipe takes a plane's barrier for the cube's, and would lose count.
+        if cube_max(f32::cast_from(rises && base > LOWEST)) > 0.0 {
             space.rescale(&mut weighted, shrink);
         }
         base = select(rises, largest, base);

@@ -15,8 +15,6 @@ use crate::gpu::{Gpu, Kernels, tensor::Matrix};
 
 /// Planes that share a block's rows.
 const PLANES: usize = 4;
-/// A larger head's factor and sums would not fit in the registers.
-const LARGEST_HEAD: usize = 256;
 /// Elements after each row in shared memory, which spread a column over the banks.
 const SKEW: usize = 8;
 
@@ -59,7 +57,8 @@ impl Tiling {
         };
         let units = 2 * PLANES * plane;
         let shared_bytes = block * ((head + SKEW) * 2 + 2 * (run + SKEW) * (4 + 2));
-        let fits = head <= LARGEST_HEAD
+        // On CUDA a head of 256 fills the registers. Smaller tiles are lavapipe's, which compiles many too slowly.
+        let fits = tiling.tiles <= side
             && head.is_multiple_of(2 * run)
             && PADDING.is_multiple_of(block)
             && plane.is_multiple_of(side)
