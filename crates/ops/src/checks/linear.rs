@@ -64,7 +64,11 @@ impl Case {
     fn compare(&self, comparison: &mut Comparison) {
         let name = format!("{} x {} to {:?}, rank {}", self.tokens, self.inputs, self.outputs, self.rank);
         comparison.differentiate(name.clone(), self.inputs(), |engine, inputs| self.apply(engine, inputs));
-        let [x, ..] = self.inputs();
+        let [x, a, b] = self.inputs();
+        // As in the first layer.
+        comparison.differentiate(format!("{name}, fixed input"), [a, b], |engine, [a, b]| {
+            self.apply(engine, [x.on(engine), a, b])
+        });
         comparison.differentiate(format!("{name}, base alone"), [x], |engine, [x]| {
             engine.linear(x, &self.base(engine), None)
         });
@@ -76,7 +80,7 @@ pub(super) fn linear(comparison: &mut Comparison) {
         (Quick, Case::usual(133, 256, &[256, 128, 128])),
         (Quick, Case::usual(70, 128, &[192, 192])),
         (Quick, Case::usual(70, 192, &[128])),
-        (Quick, Case { nf4: false, ..Case::usual(33, 128, &[128, 64, 64]) }),
+        (Quick, Case { nf4: false, dropout: 0.0, ..Case::usual(33, 128, &[128, 64, 64]) }),
         (Full, Case::spanning_several_blocks()),
         (Large, Case::usual(515, 3840, &[15_360, 15_360])),
         (Large, Case::usual(515, 15_360, &[3840])),

@@ -55,6 +55,7 @@ impl Gpu {
                 wide.map(Matrix::arg).into(),
                 parts.as_ref().map(Matrix::arg).into(),
                 side.strip(low.rows, size),
+                [side.masks.is_some(), total.is_some(), wide.is_some()],
                 activations.elem(),
             );
         }
@@ -73,6 +74,8 @@ fn sweep<E: Float, N: Size>(
     wide: ComptimeOption<&[Vector<E, N>]>,
     parts: ComptimeOption<&mut [Vector<f32, N>]>,
     strip: Strip,
+    // CubeCL's cache key counts the options that are given, but not which they are.
+    #[comptime] _given: [bool; 3],
     #[define(E)] _elem: ElemType,
 ) {
     let column = CUBE_POS_X as usize * LANES + UNIT_POS as usize % LANES;
