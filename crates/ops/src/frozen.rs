@@ -62,8 +62,9 @@ impl Frozen {
 
     pub fn nf4([rows, cols]: [usize; 2], matrix: Nf4, device: &Device) -> Self {
         let bytes = |values: Vec<u8>, len: usize| {
- assert_eq!(values.len(), len, "the codes of a {rows} x {cols} matrix");
- upload(whole_words(values), device) };
+            assert_eq!(values.len(), len, "the codes of a {rows} x {cols} matrix");
+            upload(whole_words(values), device)
+        };
         let floats = |values, len: usize| upload(TensorData::new(values, [len]), device);
         let blocks = (rows * cols).div_ceil(BLOCK);
         let tensors = Nf4Tensors {

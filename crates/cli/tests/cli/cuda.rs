@@ -53,7 +53,8 @@ impl OnCard {
 fn the_kernels_of_a_card_agree_under_the_sanitizer_and_compile_for_each_architecture() {
     let mut kernels = BTreeMap::new();
     for (products, options) in [(CUBLAS, ""), ("TUNE_PRODUCTS=burn", "--quick")] {
-        let run = on_card(&Sandbox::new(), &[products], &format!("doctor {options} --set train.device=cuda"), 0);
+        let run =
+            on_card(&Sandbox::new(), &[products], &format!("doctor {options} --set train.device=cuda"), 0);
         println!("{}", run.printed.stdout);
         assert_eq!(run.events("gemm").next().is_some(), products == CUBLAS);
         // Those of the quick form, which are the ones that real models use.

@@ -11,7 +11,10 @@ fn a_tiny_gemma_trains_to_the_losses_of_the_cpu() {
     let line = "train --set train.precision=f32 --set train.epochs=2";
     sandbox.ok(&format!("{line} --set train.device=cpu --set train.out=cpu"));
     let mut command = sandbox.command(&format!("{line} --set train.device=vulkan"));
-    command.envs(env::vars().filter(|(name, _)| ["VK_DRIVER_FILES", "LD_LIBRARY_PATH", "GALLIVM_PERF"].contains(&&name[..])));
+    command.envs(
+        env::vars()
+            .filter(|(name, _)| ["VK_DRIVER_FILES", "LD_LIBRARY_PATH", "GALLIVM_PERF"].contains(&&name[..])),
+    );
     assert_says(&finish(&mut command, 0).stderr, &["Device: vulkan (llvmpipe", "Checking the kernels"]);
 
     let [ours, theirs] = [RUN, "cpu"].map(|run| sandbox.metrics(run));

@@ -70,7 +70,17 @@ impl Attention {
         let (client, elem) = (&self.gpu.client, dy.elem());
         let parents = self.gpu.upload(&self.layout.parents()).arg();
         let (grid, cube, head) = self.one_plane_each(self.heads.query);
-        plain_queries::launch(client, grid, cube, self.saved(dy, dots), parents, gradient.arg(), self.sizes(), head, elem);
+        plain_queries::launch(
+            client,
+            grid,
+            cube,
+            self.saved(dy, dots),
+            parents,
+            gradient.arg(),
+            self.sizes(),
+            head,
+            elem,
+        );
         let (grid, cube, head) = self.one_plane_each(self.heads.key_value);
         plain_keys::launch(
             client,

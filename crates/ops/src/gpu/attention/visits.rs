@@ -38,7 +38,8 @@ impl Runs {
             return keys == queries;
         }
         // Only ancestors of the first query can be seen, and the last of them is the deepest.
-        let nearest = (keys * self.size..(keys + 1) * self.size).rfind(|&key| self.layout.end()[key] as usize > first);
+        let nearest =
+            (keys * self.size..(keys + 1) * self.size).rfind(|&key| self.layout.end()[key] as usize > first);
         let shallowest = self.shallowest[reach.min(first + self.size) - 1];
         nearest.is_some_and(|key| shallowest < self.layout.position()[key] + self.window)
     }

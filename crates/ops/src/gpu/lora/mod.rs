@@ -66,7 +66,11 @@ impl Adapters {
         let (a, b) = (Matrix::of(&lora.a), Matrix::of(&lora.b));
         let rank = b.cols;
         assert_eq!(a.shape(), [projections.len() * rank, projections[0].cols], "the shape of LoRA's A");
-        assert_eq!(b.rows, projections.iter().map(|matrix| matrix.rows).sum::<usize>(), "the rows of LoRA's B");
+        assert_eq!(
+            b.rows,
+            projections.iter().map(|matrix| matrix.rows).sum::<usize>(),
+            "the rows of LoRA's B"
+        );
         assert_eq!([a.dtype(), b.dtype()], [DType::F32; 2], "the types of LoRA's A and B");
         let slices = stacked(projections).enumerate().flat_map(|(projection, (outputs, _))| {
             let slice = move |first: usize| Slice {
