@@ -50,24 +50,23 @@ impl OnCard {
 
 #[test]
 #[ignore = "needs peers"]
-fn the_kernels_of_a_card_agree_under_the_sanitizer_and_compile_for_each_architecture() {
-    let mut kernels = BTreeMap::new();
-    for (products, options) in [(CUBLAS, ""), ("TUNE_PRODUCTS=burn", "--quick")] {
-        let run =
-            on_card(&Sandbox::new(), &[products], &format!("doctor {options} --set train.device=cuda"), 0);
-        println!("{}", run.printed.stdout);
-        assert_eq!(run.events("gemm").next().is_some(), products == CUBLAS);
-        // Those of the quick form, which are the ones that real models use.
-        kernels = run.kernels();
-    }
-    let tiled = kernels.values().filter(|(name, _)| name.starts_with("tiled_"));
-    assert_eq!(tiled.count(), 9, "three kernels for each of three head sizes");
+fn every_operation_agrees_under_the_sanitizer_with_products_through_cublas() {
+    let run = on_card(&Sandbox::new(), &[CUBLAS], "doctor --set train.device=cuda", 0);
+    println!("{}", run.printed.stdout);
+    assert!(run.events("gemm").next().is_some());
+}
 
+#[test]
+#[ignore = "needs peers"]
+fn the_kernels_of_each_architecture_agree_and_compile_within_the_shared_memory() {
     for (capability, architecture) in [("8.6", "sm_86"), ("8.9", "sm_89"), ("9.0", "sm_90a")] {
-        // An idle card gets every answer wrong, but it is sent the same code.
-        let settings = ["CARD_IDLE=1", "TUNE_PRODUCTS=burn", &format!("CARD_CAPABILITY={capability}")];
-        let sent = on_card(&Sandbox::new(), &settings, "doctor --quick --set train.device=cuda", 1).kernels();
-        assert!(kernels.keys().all(|source| sent.contains_key(source)), "{architecture} gets other code");
+        // The quick form reaches the kernels that real models use.
+        let settings = ["TUNE_PRODUCTS=burn", &format!("CARD_CAPABILITY={capability}")];
+        let run = on_card(&Sandbox::new(), &settings, "doctor --quick --set train.device=cuda", 0);
+        assert!(run.events("gemm").next().is_none());
+        let kernels = run.kernels();
+        let tiled = kernels.values().filter(|(name, _)| name.starts_with("tiled_"));
+        assert_eq!(tiled.count(), 9, "three kernels for each of three head sizes");
 
         let packages = cuda_packages().to_string_lossy().into_owned();
         let arguments = [packages, architecture.to_owned()].into_iter().chain(kernels.keys().cloned());

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{RUN, Sandbox, assert_says, finish};
+use crate::sandbox::{RUN, Sandbox, assert_says, finish, row};
 
 const GIB: u64 = 1 << 30;
 
@@ -41,7 +41,7 @@ fn a_plan_needs_only_the_config_and_takes_no_more_measures_than_it_must() {
 }
 
 #[test]
-fn a_run_under_a_limit_recomputes_to_the_same_adapter_and_one_that_cannot_fit_is_refused() {
+fn a_run_under_a_limit_recomputes_to_the_same_adapter() {
     let sandbox = Sandbox::with_small_run();
     let printed = sandbox.ok("train --set train.out=roomy");
     assert_says(&printed.stderr, &["keeps all activations"]);
@@ -49,12 +49,26 @@ fn a_run_under_a_limit_recomputes_to_the_same_adapter_and_one_that_cannot_fit_is
     let tight = format!("train --set train.memory_limit={}MiB", peak.parse::<f64>().unwrap() - 1.0);
     assert_says(&sandbox.ok(&tight).stderr, &["recomputes"]);
     assert!(sandbox.adapter(RUN) == sandbox.adapter("roomy"));
+}
 
-    let refusal =
-        |limit| sandbox.fails(&format!("train --set train.out=no --set train.memory_limit={limit}"));
-    assert_says(&refusal("130MiB"), &["the limit is 130.00 MiB", "The longest that fits is", "data.max_len"]);
+#[test]
+fn a_run_that_cannot_fit_is_refused_before_its_weights_are_downloaded() {
+    let sandbox = Sandbox::with_small_run();
+    sandbox.hub.add_model("acme/tiny", &sandbox.write_model("upload"));
+    sandbox.write("rows.jsonl", row("Sing.", &"la ".repeat(1000)));
+    let run = "--set model.id=acme/tiny --set train.device=cpu --set data.holdout=0";
+    let needs = |len| {
+        let line = format!("plan {run} --set data.max_len={len} --set train.memory_limit=1MB");
+        sandbox.json(&line)["peak_bytes"].as_u64().unwrap()
+    };
+    let refusal = |limit: &str| sandbox.fails(&format!("train {run} --set train.memory_limit={limit}"));
+    let for_500 = format!("{}MB", (needs(500) + 1) as f64 / 1e6);
+    assert_says(&refusal(&for_500), &["The longest that fits is 500 tokens", "data.max_len"]);
     assert_says(&refusal("1MB"), &["No length fits"]);
     assert_says(&refusal("22"), &["with its unit", "22GiB"]);
+    let requests = sandbox.hub.take_requests();
+    assert!(requests.iter().any(|request| request.ends_with("config.json")));
+    assert!(!requests.iter().any(|request| request.ends_with(".safetensors")), "{requests:?}");
 }
 
 #[test]
