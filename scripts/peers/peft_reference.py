@@ -31,10 +31,11 @@ def base_model(job: Json) -> Any:
 
         for name, weight in model.named_parameters():
             if name.endswith("_proj.weight"):
+                # As one row: on AVX-512, bitsandbytes expands wrongly a block that spans two rows.
                 packed, state = quantize_4bit(
-                    weight.data, blocksize=64, compress_statistics=True, quant_type="nf4"
+                    weight.data.view(1, -1), blocksize=64, compress_statistics=True, quant_type="nf4"
                 )
-                weight.data.copy_(dequantize_4bit(packed, state))
+                weight.data.copy_(dequantize_4bit(packed, state).view_as(weight))
     return model
 
 
