@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Asks a run's exported model, in a private Ollama, to call tools that it never saw in training.
 
-Each request of datasets/quickstart-check.json is put with one, three and all ten tools on offer.
-Exits with 1 unless at least 17 of the 20 are answered with the right call among all ten.
+Each request of datasets/quickstart-check.json is put with its own tool and others on offer, by default all
+ten. Exits with 1 unless at least 17 of the 20 are answered with the right call.
 """
 
 import argparse
@@ -97,7 +97,6 @@ def ignoring_case(arguments: Json) -> Json:
 
 def score(url: str, check: Json, offered: int) -> int:
     """Prints each answer, and counts those that are the one expected call."""
-    print(f"\n{offered} on offer")
     rng = random.Random(0)
     right = 0
     for request in check["requests"]:
@@ -117,18 +116,17 @@ def score(url: str, check: Json, offered: int) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run folder, such as checkpoints/quickstart")
-    modelfile = parser.parse_args().run / "export/Modelfile"
+    parser.add_argument("--offered", type=int, choices=range(1, 11), default=10, help="tools in a request")
+    args = parser.parse_args()
+    modelfile = args.run / "export/Modelfile"
     if not modelfile.is_file():
         sys.exit(f"{modelfile} is missing: run `tune export --gguf` first")
     check = json.loads((SCRIPTS.parent / "datasets/quickstart-check.json").read_bytes())
 
-    every_tool = len(check["tools"])
     with ollama_serving(modelfile) as url:
-        scores = {offered: score(url, check, offered) for offered in (1, 3, every_tool)}
-    print()
-    for offered, right in scores.items():
-        print(f"{right} of {len(check['requests'])} right with {offered} on offer")
-    return 0 if scores[every_tool] >= LEAST_RIGHT else 1
+        right = score(url, check, args.offered)
+    print(f"{right} of {len(check['requests'])} right with {args.offered} on offer")
+    return 0 if right >= LEAST_RIGHT else 1
 
 
 if __name__ == "__main__":

@@ -133,6 +133,7 @@ struct Panel {
 }
 
 /// Takes one token's logits into its statistics, writes their `weights`, and rescales `weighted` to match.
+#[allow(clippy::collapsible_if, reason = "the outer test is made when the kernel is compiled")]
 #[cube(launch_unchecked)]
 fn weigh<E: Float, N: Size>(
     logits: &[Vector<f32, N>],

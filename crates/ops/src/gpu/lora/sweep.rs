@@ -165,7 +165,7 @@ fn stage(
             quad.insert(offset, select(token < count && rank < strip.ranks, value, 0.0f32));
         }
         lows[index] = quad;
-        if index % QUADS == 0 {
+        if index.is_multiple_of(QUADS) {
             seeds[token] = mask::seed(token_keys, strip, start + token);
         }
         index += UNITS;

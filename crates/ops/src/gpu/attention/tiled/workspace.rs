@@ -194,6 +194,7 @@ impl<E: Float, N: Size> Workspace<E, N> {
     }
 
     /// Writes `sums`, each row times its units' `factor`, to the block at `first`, from its tile `first_tile` on.
+    #[allow(clippy::too_many_arguments)]
     pub(super) fn write(
         &mut self,
         sums: &Sequence<Matrix<f32>>,
