@@ -137,6 +137,7 @@ fn start_graph(layer: usize, x: Tensor<2>) -> (Tensor<2>, Option<Tensor<2>>) {
 }
 
 /// What a recomputed layer keeps.
+#[allow(clippy::large_enum_variant, reason = "there is one for each layer")]
 enum Input {
     Device(Tensor<2>),
     Host { bytes: Vec<u8>, shape: [usize; 2], dtype: DType },
