@@ -16,8 +16,7 @@ if __name__ == "__main__":
     tokenizer = json.loads(Path(sys.argv[1]).read_bytes())
     config = gemma_config(
         vocab_size=len(tokenizer["model"]["vocab"]),
-        num_hidden_layers=2,
-        layer_types=["sliding_attention", "full_attention"],
+        num_hidden_layers=6,
         hidden_size=128,
         intermediate_size=256,
         num_attention_heads=2,
