@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 from peft import PeftModel
+from peft_reference import round_to_nf4
 from transformers import AutoConfig, AutoModelForCausalLM
 
 TOP = 5
@@ -27,10 +27,7 @@ def load(job: dict[str, Any], extra_window: int) -> Any:
     model = AutoModelForCausalLM.from_pretrained(job["model"], config=config, dtype=torch.float32)
     if job["adapter"] is None:
         return model
-    for name, weight in model.named_parameters():
-        if name.endswith("_proj.weight"):
-            packed = quantize_4bit(weight.data, quant_type="nf4", compress_statistics=True)
-            weight.data = dequantize_4bit(*packed)
+    round_to_nf4(model)
     return PeftModel.from_pretrained(model, job["adapter"])
 
 

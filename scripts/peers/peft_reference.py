@@ -22,20 +22,23 @@ Json = dict[str, Any]
 IGNORED = -100
 
 
+def round_to_nf4(model: Any) -> None:
+    from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+
+    for name, weight in model.named_parameters():
+        if name.endswith("_proj.weight"):
+            # As one row: on AVX-512, bitsandbytes expands wrongly a block that spans two rows.
+            row = weight.data.view(1, -1)
+            packed, state = quantize_4bit(row, blocksize=64, compress_statistics=True, quant_type="nf4")
+            row.copy_(dequantize_4bit(packed, state))
+
+
 def base_model(job: Json) -> Any:
     model = AutoModelForCausalLM.from_pretrained(
         job["model"], dtype=torch.float32, attn_implementation="eager"
     )
     if job["base"] == "nf4":
-        from bitsandbytes.functional import dequantize_4bit, quantize_4bit
-
-        for name, weight in model.named_parameters():
-            if name.endswith("_proj.weight"):
-                # As one row: on AVX-512, bitsandbytes expands wrongly a block that spans two rows.
-                packed, state = quantize_4bit(
-                    weight.data.view(1, -1), blocksize=64, compress_statistics=True, quant_type="nf4"
-                )
-                weight.data.copy_(dequantize_4bit(packed, state).view_as(weight))
+        round_to_nf4(model)
     return model
 
 
