@@ -17,11 +17,12 @@ from measuring import Json, all_met, binary, json_lines, measure, output, parser
 
 EXAMPLES_PER_STEP = 32
 ROUNDS = 4
+FIXED = ["data.holdout = 0", 'model.base = "nf4"', "train.epochs = 1"]
 
 
 def configure(folder: Path, model: str | Path, source: str | Path, more: str) -> None:
     lines = [f"model.id = {json.dumps(str(model))}", f"data.sources = [{json.dumps(str(source))}]"]
-    (folder / "tune.toml").write_text("\n".join([*lines, "data.holdout = 0", more]))
+    (folder / "tune.toml").write_text("\n".join([*lines, *FIXED, more]))
 
 
 def write_rows(folder: Path, rows: list[dict[str, str]]) -> None:

@@ -24,6 +24,7 @@ sources = {sources}
 max_len = 2048
 holdout = 0
 [train]
+epochs = 1
 lr = 1e-3
 examples_per_step = 8
 [eval]

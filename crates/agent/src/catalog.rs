@@ -6,7 +6,7 @@ use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tooltune_chat::Tool;
-use tooltune_data::{read_tools, schema_problem};
+use tooltune_data::{inline_schema, read_tools, schema_problem};
 
 /// OpenAI's limit.
 const LONGEST_NAME: usize = 64;
@@ -83,6 +83,7 @@ impl Catalog {
         let mut catalog = Self::default();
         for (Listed { mut definition, origin, warning }, name) in listed.into_iter().zip(names) {
             definition["name"] = name.as_str().into();
+            definition["parameters"] = inline_schema(&definition["parameters"]);
             match read_tools(&definition).map(|mut tools| Entry { tool: tools.remove(0), origin }) {
                 Ok(entry) if filter.admits(&entry) => {
                     let invalid = schema_problem(&entry.tool)

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use tooltune_chat::{Answer, AnswerError, Answerer, Call, Conversation, Format, Message};
 use tooltune_client::ClientError;
-use tooltune_data::call_problem;
+use tooltune_data::{call_problem, remove_null_arguments};
 
 use crate::toolbox::Returned;
 use crate::{AgentError, Limits, Result, Toolbox};
@@ -130,7 +130,7 @@ impl<'a> Session<'a> {
         let inherited = steps.len();
         for round in 0.. {
             let speaker = self.fallback.as_mut().filter(|_| is_fallback).unwrap_or(&mut self.first);
-            let Answer { text, calls, flaw, .. } = match speaker.speak(&self.conversation, operator)? {
+            let Answer { text, mut calls, flaw, .. } = match speaker.speak(&self.conversation, operator)? {
                 Some(answer) => answer,
                 None => return Ok(Err("it has no tools, and chat.tagged_models does not list it".into())),
             };
@@ -148,6 +148,7 @@ impl<'a> Session<'a> {
             } else if round == self.max_rounds {
                 break;
             }
+            calls.iter_mut().for_each(|call| _ = remove_null_arguments(call, &self.conversation.tools));
             self.conversation.messages.push(Message::assistant(before_calls(&text), calls.clone()));
             for call in calls {
                 let (outcome, result, kept) = self.settle(&call, &steps[..inherited], operator);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::{Map, Value, json};
 
-use crate::{Call, Conversation, Message, Reply};
+use crate::{Call, Conversation, Message, Reply, Tool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -48,6 +48,33 @@ impl Conversation {
             request.insert("tools".to_owned(), tools.collect());
         }
         request
+    }
+
+    /// Reads back what [`Self::to_json`] writes in either dialect, but for the names on results. It interprets nothing.
+    pub fn from_json(request: &Value) -> Option<Self> {
+        let items = |list| Value::as_array(list).into_iter().flatten();
+        let call = |call: &Value| {
+            let (name, given) =
+                (call["function"]["name"].as_str()?.to_owned(), &call["function"]["arguments"]);
+            let arguments =
+                given.as_object().cloned().or_else(|| serde_json::from_str(given.as_str()?).ok())?;
+            Some(Call { name, arguments })
+        };
+        let mut messages = Vec::new();
+        for message in request["messages"].as_array()? {
+            let text = message["content"].as_str().unwrap_or_default().to_owned();
+            messages.push(match message["role"].as_str()? {
+                "system" => Message::System(text),
+                "user" => Message::User(text),
+                "tool" => Message::ToolResult { name: None, content: text },
+                _ => {
+                    let calls = items(&message["tool_calls"]).map(call).collect::<Option<_>>()?;
+                    Message::Assistant(Reply { text, calls, learned: message["weight"] != 0 })
+                }
+            });
+        }
+        let tools = items(&request["tools"]).map(|tool| Tool::from_json(tool).ok());
+        Some(Self { tools: tools.collect::<Option<_>>()?, messages })
     }
 }
 

@@ -1,5 +1,7 @@
 //! Tools, and what is left of their schemas once Ollama has read them into its Go structs.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
 use crate::json::{self, Style};
@@ -66,11 +68,41 @@ impl Tool {
         lookup(self.parameters(), "required").as_array().into_iter().flatten().filter_map(Value::as_str)
     }
 
+    /// What a `$ref` points to, if it points into this tool's schema.
+    pub fn resolve(&self, reference: &str) -> Option<&Value> {
+        self.parameters().pointer(reference.strip_prefix('#')?)
+    }
+
+    /// A part of this tool's schema, and each other that a `$ref` or a union in it applies to the same value.
+    pub fn alternatives<'a>(&'a self, schema: &'a Value) -> Vec<&'a Value> {
+        let (mut all, mut followed, mut done) = (vec![schema], HashSet::new(), 0);
+        while let Some(&schema) = all.get(done) {
+            let reference = schema["$ref"].as_str().filter(|&reference| followed.insert(reference));
+            all.extend(reference.and_then(|reference| self.resolve(reference)));
+            all.extend(
+                ["anyOf", "oneOf", "allOf"].iter().filter_map(|&key| schema[key].as_array()).flatten(),
+            );
+            all.extend(["then", "else"].iter().filter_map(|&key| schema.get(key)));
+            done += 1;
+        }
+        all
+    }
+
+    /// Each parameter and its schema, also under a `$ref` or a union at the root.
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let listed = self
+            .alternatives(self.parameters())
+            .into_iter()
+            .filter_map(|schema| lookup(schema, "properties").as_object());
+        listed.flatten().map(|(name, schema)| (name.as_str(), schema))
+    }
+
     /// Whether the schema lists this argument, or says in so many words that it takes others.
     pub fn declares(&self, argument: &str) -> bool {
-        let schema = self.parameters();
-        lookup(schema, "properties").get(argument).is_some()
-            || matches!(schema["additionalProperties"], Value::Bool(true) | Value::Object(_))
+        self.alternatives(self.parameters()).into_iter().any(|schema| {
+            lookup(schema, "properties").get(argument).is_some()
+                || matches!(schema["additionalProperties"], Value::Bool(true) | Value::Object(_))
+        })
     }
 
     /// The paths of the schema's keys that Ollama does not pass on to the model.

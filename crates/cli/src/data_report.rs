@@ -9,10 +9,11 @@ use indicatif::HumanCount;
 use serde::Serialize;
 use tooltune_data::{Overlap, Prepared, Summary};
 
+use crate::base_model::BaseModel;
 use crate::config::Config;
 use crate::sharing::Sharing;
-use crate::suites;
 use crate::ui::{counted, printable};
+use crate::{suites, training};
 
 const MOST_SOURCES_SHOWN: usize = 12;
 const BAR_WIDTH: usize = 30;
@@ -33,9 +34,10 @@ pub struct DataReport {
 }
 
 impl DataReport {
-    pub fn new(config: &Config, prepared: &Prepared) -> Result<Self> {
-        let (mut summary, sharing) = (prepared.summary.clone(), Sharing::of(config, prepared)?);
-        summary.advice.extend(sharing.advice(config, prepared)?);
+    pub fn new(config: &Config, model: &BaseModel, prepared: &Prepared) -> Result<Self> {
+        let settings = training::settings(config, model, prepared);
+        let (mut summary, sharing) = (prepared.summary.clone(), Sharing::of(prepared, &settings)?);
+        summary.advice.extend(sharing.advice(prepared, settings)?);
         Ok(Self {
             summary,
             sharing,

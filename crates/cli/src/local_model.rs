@@ -11,6 +11,7 @@ use tooltune_weights::{Adapter, Checkpoint};
 
 use crate::base_model::BaseModel;
 use crate::config::Config;
+use crate::hyperparameters::base_name;
 use crate::memory::Target;
 use crate::{device, training};
 
@@ -47,19 +48,14 @@ impl LocalModel {
         let room = ((limit - needed) / Sampling::bytes_per_token(&base.config, value_bytes)) as usize;
 
         base.fetch_weights()?;
-        let model = training::load(
-            config,
-            &Checkpoint::open(base.dir())?,
-            &base.name,
-            &plan,
-            device::checked(engine)?,
-        )?;
+        let model =
+            training::load(&Checkpoint::open(base.dir())?, &base.name, &plan, device::checked(engine)?)?;
         let (max_tokens, seed) = (config.eval.max_tokens, config.train.seed);
         Ok(Self {
             model,
             encoder: Encoder::load(&base.tokenizer, base.format, config.model.server)?,
             format: base.format,
-            name: format!("{} as {}", base.name, config.values.text("model.base").unwrap_or_default()),
+            name: format!("{} as {}", base.name, base_name(plan.workload.base)),
             // A quarter is left for the slack of the device's pool.
             sampling: Sampling {
                 max_tokens,

@@ -7,7 +7,7 @@ use tooltune_model::{Backend, Engine, Limits, Plan, RowSize, Strategy, Workload}
 use tooltune_weights::ModelConfig;
 
 use crate::config::Config;
-use crate::ui;
+use crate::{hyperparameters, ui};
 
 const MIB: u64 = 1 << 20;
 /// Left free for a desktop. A card has more: its context is counted as used, and again by the plan.
@@ -48,7 +48,7 @@ impl Target {
     pub fn plan(&self, config: &Config, model: &ModelConfig, row: RowSize) -> Plan {
         let workload = Workload {
             config: model.clone(),
-            base: config.model.base,
+            base: hyperparameters::base(config, model),
             rank: config.lora.r,
             backend: self.backend,
             precision: config.train.precision.into(),

@@ -69,7 +69,7 @@ fn probe() -> Conversation {
         {"role": "assistant", "tool_calls": [{"name": "get_weather", "arguments": {"city": "Paris <75>", "at": 9}}]},
         {"role": "tool", "content": "18 °C"},
     ]});
-    tooltune_data::read_conversation(&row, &[]).expect("the probe is a conversation")
+    tooltune_data::read_conversation(&row, Default::default()).expect("the probe is a conversation")
 }
 
 impl fmt::Display for Created {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tooltune_export::{MERGED_FILES, Quant};
 use tooltune_train::Output;
 
-use crate::config::{ConfigFile, Resolved, Values};
+use crate::config::{Config, ConfigFile, Resolved, Values};
 use crate::ui::shell_path;
 use crate::{model_card, run_report};
 
@@ -85,6 +85,12 @@ impl RunDir {
         Ok(Some(record))
     }
 
+    /// The record of a run that has something to go on from.
+    pub fn earlier(&self) -> Result<Option<Config>> {
+        let record = self.record()?.filter(|_| self.has_weights());
+        record.map(|record| Config::new(record, &Values::default())).transpose()
+    }
+
     pub fn write_record(&self, values: &Values, resolved: &Resolved) -> Result<()> {
         Ok(tooltune_weights::write_file(&self.0.join(CONFIG_FILE), resolved.to_toml(values)?.as_bytes())?)
     }
@@ -113,6 +119,11 @@ impl RunDir {
             Some(step) => bail!("{self} has no checkpoint of step {step}; {choice}"),
             None => bail!("{self} has not finished, and `tune train` resumes it; {choice}"),
         }
+    }
+
+    /// The final adapter's folder, or else the last checkpoint's.
+    pub fn newest_adapter(&self) -> PathBuf {
+        self.output().adapter(self.output().steps().pop().filter(|_| !self.is_finished()))
     }
 
     /// The last line of the metrics, or null if they are gone.

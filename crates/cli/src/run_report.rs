@@ -41,6 +41,11 @@ impl RunReport<'_> {
         Ok(self.load()?.evaluations.into_iter().map(|evaluation| evaluation.results).collect())
     }
 
+    /// The summary of the data that the run began with.
+    pub fn data(&self) -> Result<Option<Summary>> {
+        Ok(self.load()?.data)
+    }
+
     pub fn set_data(&self, summary: &Summary) -> Result<()> {
         self.update(|contents| contents.data = Some(summary.clone()))
     }
@@ -90,7 +95,7 @@ impl RunReport<'_> {
             ("model", model.id.split('@').next().unwrap_or_default().to_owned()),
             ("base", values.text("model.base").unwrap_or_default().to_owned()),
             ("adapters", format!("rank {}, alpha {}", lora.r, lora.alpha)),
-            ("learning rate", format!("{:e}", train.lr)),
+            ("learning rate", train.lr.map_or(String::new(), |lr| format!("{lr:e}"))),
             ("steps", curves.steps().to_string()),
         ];
         let facts = facts.map(|(name, value)| (name.to_owned(), value)).into();

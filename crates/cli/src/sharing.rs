@@ -9,9 +9,6 @@ use serde::Serialize;
 use tooltune_data::{Prepared, Tokens};
 use tooltune_train::{Batching, Schedule, Sequence, Settings};
 
-use crate::config::Config;
-use crate::training;
-
 /// The steps that are measured are at most this many, and hold about this many tokens at most.
 const MOST_STEPS: usize = 32;
 const MOST_TOKENS: usize = 2 << 20;
@@ -28,11 +25,7 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    pub fn of(config: &Config, prepared: &Prepared) -> Result<Self> {
-        Self::measure(prepared, &training::settings(config, ""))
-    }
-
-    fn measure(prepared: &Prepared, settings: &Settings) -> Result<Self> {
+    pub fn of(prepared: &Prepared, settings: &Settings) -> Result<Self> {
         let schedule = Schedule::of_packs(prepared.packs.iter().cloned(), settings)?;
         let epoch = schedule.steps_per_epoch();
         let affordable = (MOST_TOKENS * epoch / prepared.summary.train_tokens).clamp(1, MOST_STEPS);
@@ -58,16 +51,14 @@ impl Sharing {
     }
 
     /// A step of packs that hold one example each has few examples to share a prefix.
-    pub fn advice(&self, config: &Config, prepared: &Prepared) -> Result<Option<String>> {
-        let settings = training::settings(config, "");
+    pub fn advice(&self, prepared: &Prepared, settings: Settings) -> Result<Option<String>> {
         let alone = prepared.packs.iter().filter(|pack| pack.len() == 1).count();
         let Batching::Packs(packs) = settings.batching else { return Ok(None) };
         if 2 * alone <= prepared.packs.len() {
             return Ok(None);
         }
         let examples = packs.saturating_mul(LARGER_STEP);
-        let larger =
-            Self::measure(prepared, &Settings { batching: Batching::Examples(examples), ..settings })?;
+        let larger = Self::of(prepared, &Settings { batching: Batching::Examples(examples), ..settings })?;
         let speed = larger.gain() / self.gain();
         Ok((speed >= WORTH_ADVISING).then(|| {
             format!(

@@ -13,29 +13,30 @@ pub fn is_holdout(name: &str) -> bool {
     name.eq_ignore_ascii_case(HOLDOUT)
 }
 
-/// The first `limit` questions of each suite. `prepared` is asked for only if the holdout is among them.
+/// The first `eval.limit` questions of each suite. `tools` takes the place of `data.tools`, and `prepared` is asked for
+/// only if the holdout is among the suites.
 pub fn questions(
-    names: &[String],
-    limit: Option<usize>,
+    config: &Config,
     tools: Option<&str>,
     prepared: impl Fn() -> Result<Prepared>,
 ) -> Result<Vec<Question>> {
     let mut all = Vec::new();
-    for name in names {
-        let questions = if is_holdout(name) {
-            holdout_questions(&prepared()?)?
-        } else {
-            read_suite(name, tools.map(Path::new))?
-        };
-        all.extend(questions.into_iter().take(limit.unwrap_or(usize::MAX)));
+    for name in &config.eval.suites {
+        let questions =
+            if is_holdout(name) { holdout_questions(&prepared()?)? } else { read(name, config, tools)? };
+        all.extend(questions.into_iter().take(config.eval.limit.unwrap_or(usize::MAX)));
     }
     Ok(all)
+}
+
+fn read(name: &str, Config { data, .. }: &Config, tools: Option<&str>) -> Result<Vec<Question>> {
+    Ok(read_suite(name, tools.or(data.tools.as_deref()).map(Path::new), &data.ignore_keys)?)
 }
 
 /// For each of the config's suites, its requests that are in the training data. The holdout's never are.
 pub fn overlap(config: &Config, prepared: &Prepared) -> Result<BTreeMap<String, Vec<Overlap>>> {
     let of_suite = |name: &String| {
-        let questions = read_suite(name, config.data.tools.as_deref().map(Path::new))?;
+        let questions = read(name, config, None)?;
         let mut requests: Vec<_> = questions.iter().filter_map(Question::request).collect();
         requests.dedup();
         Ok((name.clone(), prepared.overlap(&requests)?))

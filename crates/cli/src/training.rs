@@ -6,14 +6,13 @@ use anyhow::{Result, ensure};
 use indicatif::{HumanDuration, ProgressBar};
 use tooltune_data::{Prepared, Split};
 use tooltune_model::{Engine, Model, Plan, RowSize};
-use tooltune_train::{
-    Batching, Dataset, Event, Length, Metrics, Outcome, Rows, Schedule, Sequence, Settings,
-};
+use tooltune_train::{Dataset, Event, Metrics, Outcome, Rows, Schedule, Sequence, Settings};
 use tooltune_weights::Checkpoint;
 
 use crate::base_model::BaseModel;
 use crate::config::Config;
 use crate::device::{self, Device};
+use crate::hyperparameters::{Hyperparameters, base_name};
 use crate::interrupt::{self, Interrupted};
 use crate::memory::Target;
 use crate::run_report::RunReport;
@@ -41,7 +40,7 @@ pub struct Job {
 
 impl Job {
     pub fn new(config: &Config, model: &BaseModel, prepared: &Prepared) -> Result<Self> {
-        let (data, settings) = (dataset(prepared)?, settings(config, &model.name));
+        let (data, settings) = (dataset(prepared)?, settings(config, model, prepared));
         let schedule = Schedule::new(&data, &settings)?;
         let engine = device::open(config)?;
         let row = RowSize::all_labelled(schedule.longest_row(&data, settings.rows));
@@ -67,19 +66,13 @@ fn refuse_days_on_the_cpu(plan: &Plan, tokens: f64) -> Result<()> {
     Ok(())
 }
 
-pub fn load(
-    config: &Config,
-    checkpoint: &Checkpoint,
-    name: &str,
-    plan: &Plan,
-    engine: Engine,
-) -> Result<Model> {
+pub fn load(checkpoint: &Checkpoint, name: &str, plan: &Plan, engine: Engine) -> Result<Model> {
     if let unused @ 1.. = checkpoint.unused_layers() {
         ui::warn(format_args!(
             "{name} has {unused} more layers than its config.json counts, which are left out"
         ));
     }
-    let base = config.values.text("model.base").unwrap_or_default();
+    let base = base_name(plan.workload.base);
     let (tasks, title) = (Tasks::default(), format!("Loading {name} as {base}"));
     Ok(Model::load_planned(checkpoint, plan, engine, |done, total| tasks.show(&title, done, total))?)
 }
@@ -129,26 +122,33 @@ fn dataset(prepared: &Prepared) -> Result<Dataset> {
     Ok(data)
 }
 
-pub fn settings(Config { data, lora, train, .. }: &Config, base_model: &str) -> Settings {
-    let packs_per_step = train.batch_size.saturating_mul(train.grad_accum);
+pub fn settings(config: &Config, model: &BaseModel, prepared: &Prepared) -> Settings {
+    let Config { lora, train, .. } = config;
+    let Hyperparameters { lr, batching, length, eval_every, .. } =
+        Hyperparameters::of(config, &model.config, prepared);
     Settings {
-        base_model: base_model.to_owned(),
+        base_model: model.name.clone(),
         lora: lora.settings(),
         init: lora.init.clone(),
-        length: train.max_steps.map_or(Length::Epochs(train.epochs), Length::Steps),
-        batching: train.examples_per_step.map_or(Batching::Packs(packs_per_step), Batching::Examples),
-        lr: train.lr,
+        length,
+        batching,
+        lr,
         warmup: train.warmup,
         weight_decay: train.weight_decay,
         clip_norm: train.clip_norm,
         seed: train.seed,
-        rows: Rows {
-            max_len: data.max_len,
-            max_shared_len: data.longest_example(),
-            share_prefixes: train.share_prefixes,
-        },
+        rows: rows(config),
+        eval_every,
         save_every: train.save_every,
         keep_last: train.keep_last,
+    }
+}
+
+pub fn rows(Config { data, train, .. }: &Config) -> Rows {
+    Rows {
+        max_len: data.max_len,
+        max_shared_len: data.longest_example(),
+        share_prefixes: train.share_prefixes,
     }
 }
 

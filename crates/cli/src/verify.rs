@@ -3,17 +3,16 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tooltune_data::{Prepared, Split};
 use tooltune_model::{Agreement, Engine, Precision, Predictions, Row, Sequence};
 use tooltune_weights::{Adapter, Base, Checkpoint};
 
 use crate::base_model::BaseModel;
-use crate::commands::prepare::prepare_again;
 use crate::config::Config;
 use crate::ui::{self, Tasks};
-use crate::{device, training};
+use crate::{device, hyperparameters, run_data, training};
 
 /// Examples are taken until they hold this many tokens, or this many learned ones.
 const ENOUGH_TOKENS: usize = 16_384;
@@ -43,7 +42,11 @@ pub fn verify(
         .iter()
         .map(|path| tooltune_export::read_gguf(path, &model.config))
         .collect::<Result<Vec<_>, _>>()?;
-    let (split, rows) = rows(config, &prepare_again(model, config)?)?;
+    // Any prompts will do, so a store that is gone need not be made the same.
+    let prepared = run_data::stored(&config.resolved)?.map_or_else(|| run_data::prepare(model, config), Ok);
+    let prepared = prepared
+        .context("--verify needs data, whose paths start from the folder where the run was trained")?;
+    let (split, rows) = rows(config, &prepared)?;
     let engine = device::checked(device::open(config)?)?;
     // The rounding of activations is no fault of the file's, and a CPU does without it at little cost.
     let engine = if engine.is_gpu() { engine } else { Engine::cpu(Precision::F32) };
@@ -56,7 +59,7 @@ pub fn verify(
 
     model.fetch_weights()?;
     let stored = adapter.map(|dir| Adapter::load(dir, &model.config)).transpose()?;
-    let base = if adapter.is_some() { config.model.base } else { Base::Bf16 };
+    let base = if adapter.is_some() { hyperparameters::base(config, &model.config) } else { Base::Bf16 };
     let against = adapter.unwrap_or(model.name.as_ref());
     let trained = run(against, &Checkpoint::open(model.dir())?, base, stored.as_ref())?;
     let compare = |(path, checkpoint): (&&Path, Checkpoint)| {
@@ -90,7 +93,7 @@ fn rows(config: &Config, prepared: &Prepared) -> Result<(Split, Vec<Row>)> {
             break;
         }
     }
-    Ok((split, training::settings(config, "").rows.build(&examples)))
+    Ok((split, training::rows(config).build(&examples)))
 }
 
 impl fmt::Display for Verified {

@@ -38,6 +38,12 @@ pub enum DataError {
     #[error("data.{key} left nothing to learn from: {why}")]
     NoLabels { key: &'static str, why: String },
 
+    #[error(
+        "`{spec}` would keep only its rows without calls, which would teach the model to avoid its tools. \
+         Its rows with calls were dropped:{why}"
+    )]
+    NoCallsLeft { spec: String, why: String },
+
     #[error("rows fail the checks, which data.strict and --strict do not allow:{why}\nAll are in {}", file.display())]
     Strict { why: String, file: PathBuf },
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tooltune_chat::{Conversation, Dialect, Message};
 
 use crate::report::Fault;
-use crate::{Augmentation, Encoder, read_conversation};
+use crate::{Augmentation, Encoder};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Example {
@@ -42,10 +42,12 @@ impl Example {
     }
 }
 
-/// Reads what [`Body::json`] holds.
+/// Reads what [`Body::json`] holds, as it stands: the readers of rows change, and what a store holds must not.
 pub(crate) fn parse_own(json: &str) -> Conversation {
-    let row = serde_json::from_str(json).map_err(|error| error.to_string());
-    row.and_then(|row| read_conversation(&row, &[])).expect("a checked conversation reads back")
+    serde_json::from_str(json)
+        .ok()
+        .and_then(|row| Conversation::from_json(&row))
+        .expect("a checked conversation reads back")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +83,7 @@ pub(crate) struct Body {
 pub(crate) struct Size {
     pub tokens: usize,
     pub labelled_tokens: usize,
+    pub offers_tools: bool,
     /// Learned replies to a user while tools are on offer.
     pub turns: usize,
     pub turns_without_call: usize,
@@ -99,6 +102,7 @@ impl Body {
         let size = Size {
             tokens: ids.len(),
             labelled_tokens: learned_ids.iter().map(Range::len).sum(),
+            offers_tools: !conversation.tools.is_empty(),
             turns: turns().count(),
             turns_without_call: turns().filter(|(_, reply)| reply.calls.is_empty()).count(),
         };

@@ -1,7 +1,6 @@
 //! Reads every row, and keeps an entry on what became of it.
 
 use rayon::prelude::*;
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tooltune_chat::Conversation;
 
@@ -12,7 +11,10 @@ use crate::report::{Fault, Repairs};
 use crate::rows::{self, Row};
 use crate::source::SourceFile;
 use crate::spill::{Slot, Spill};
-use crate::{DataError, DroppedRow, Encoder, OnProgress, Progress, Split, check, shapes};
+use crate::{
+    DataError, DroppedRow, Encoder, OnProgress, Options, Progress, Reading, Split, check, serving_problem,
+    shapes,
+};
 
 /// Of rows that are held, and converted side by side.
 const BATCH_BYTES: usize = 2 << 20;
@@ -27,6 +29,8 @@ pub(crate) struct Entry<'a> {
     pub facts: Option<Facts>,
     /// Why it is dropped, if it is.
     pub fault: Option<Fault>,
+    /// For a row that cannot be read, whether its text suggests one.
+    pub has_call: bool,
 }
 
 /// Of a row that passed the checks.
@@ -34,6 +38,8 @@ pub(crate) struct Facts {
     pub size: Size,
     pub repairs: Repairs,
     pub unchecked: Unchecked,
+    /// The first tool whose schema the server would hide or refuse, and the keyword at fault.
+    pub unserved: Option<Box<str>>,
     /// A hash of the text and its labels up to the end of each learned turn.
     pub openings: Vec<u128>,
     pub sketch: Sketch,
@@ -75,8 +81,7 @@ pub(crate) fn kept<'a>(entries: &'a [Entry]) -> impl Iterator<Item = (usize, &'a
 pub(crate) struct Mill<'a> {
     pub encoder: &'a Encoder,
     pub spill: &'a Spill,
-    /// In tokens.
-    pub limit: usize,
+    pub options: &'a Options,
 }
 
 impl Mill<'_> {
@@ -114,28 +119,38 @@ impl Mill<'_> {
     }
 
     fn enter<'a>(self, file: &'a SourceFile, index: usize, row: Row) -> Result<Entry<'a>, DataError> {
-        let value = row.parse();
+        let mut repairs = Repairs::new();
+        let value = row.parse(&mut repairs);
         let is_held_out = value.as_ref().is_ok_and(shapes::is_marked_for_evaluation);
         let split = if is_held_out { Split::Holdout } else { file.split };
-        let (slot, facts, fault) = match value.and_then(|value| self.convert(&value, file)) {
-            Ok((body, facts)) => (self.spill.put_body(&body)?, Some(facts), None),
-            Err(fault) => (self.spill.put(row.text.as_bytes())?, None, Some(fault)),
+        let reading = Reading { tools: &file.tools, ignore_keys: &self.options.ignore_keys };
+        let conversation = value.and_then(|value| shapes::read(&value, reading, &mut repairs));
+        let has_call = match &conversation {
+            Ok(conversation) => conversation.calls().next().is_some(),
+            Err(fault) => suggests_call(&row.text, fault),
         };
-        Ok(Entry { file, row: index, line: row.line, split, slot, facts, fault })
+        let (slot, facts, fault) =
+            match conversation.and_then(|conversation| self.convert(conversation, repairs)) {
+                Ok((body, facts)) => (self.spill.put_body(&body)?, Some(facts), None),
+                Err(fault) => (self.spill.put(row.text.as_bytes())?, None, Some(fault)),
+            };
+        Ok(Entry { file, row: index, line: row.line, split, slot, facts, fault, has_call })
     }
 
-    fn convert(self, row: &Value, file: &SourceFile) -> Result<(Body, Facts), Fault> {
-        let mut repairs = Repairs::new();
-        let mut conversation = shapes::read(row, &file.tools, &mut repairs)?;
+    fn convert(self, mut conversation: Conversation, mut repairs: Repairs) -> Result<(Body, Facts), Fault> {
         let unchecked = check::check(&mut conversation, &self.encoder.control_tokens, &mut repairs)?;
-        let (body, size) = Body::new(&conversation, self.encoder, self.limit)?;
+        let (body, size) = Body::new(&conversation, self.encoder, self.options.longest_example())?;
         let mut called: Vec<_> = conversation.calls().map(|call| call.name.clone()).collect();
         called.sort();
         called.dedup();
+        let unserved = conversation.tools.iter().find_map(|tool| {
+            Some(format!("{} in `{:.64}`", serving_problem(tool, self.options.server)?, tool.name()).into())
+        });
         let facts = Facts {
             size,
             repairs,
             unchecked,
+            unserved,
             openings: openings(&body),
             sketch: Sketch::of(&conversation),
             called,
@@ -146,8 +161,33 @@ impl Mill<'_> {
     /// Checks, renders and tokenizes a conversation that augmentation has made.
     pub fn grind(self, conversation: &mut Conversation) -> Result<(Body, Size), Fault> {
         check::check(conversation, &self.encoder.control_tokens, &mut Repairs::new())?;
-        Body::new(conversation, self.encoder, self.limit)
+        Body::new(conversation, self.encoder, self.options.longest_example())
     }
+}
+
+fn suggests_call(text: &str, fault: &Fault) -> bool {
+    use crate::Reason::{
+        CallAsText, CallWithoutResult, ResultWithoutCall, UndeclaredArgument, UndeclaredTool,
+    };
+    const SIGNS: [&str; 8] = [
+        "tool_call",
+        "tool_use",
+        "function_call",
+        "functionCall",
+        "toolCall",
+        "toolUse",
+        "\"tool\"",
+        "arguments",
+    ];
+    // Logs and Arrow give a row without calls the same keys, with nothing under them.
+    let is_filled = |(at, sign): (usize, &str)| {
+        let rest = text[at + sign.len()..].trim_start_matches(['s', '"', '\\', ':', ' ']);
+        !["null", "[]", "true", "false"].iter().any(|empty| rest.starts_with(empty))
+    };
+    matches!(
+        fault.reason,
+        CallAsText | CallWithoutResult | ResultWithoutCall | UndeclaredArgument | UndeclaredTool
+    ) || SIGNS.iter().any(|sign| text.match_indices(sign).any(is_filled))
 }
 
 fn openings(body: &Body) -> Vec<u128> {

@@ -4,13 +4,16 @@
 //! repeats, holds some out, augments and packs the rest, and stores the result. No row is ever cut short: it is
 //! kept, or dropped with a reason. Rows wait on disk meanwhile, and memory holds only a few facts about each.
 
+mod advice;
 mod augment;
 mod check;
 mod error;
 mod example;
 mod export;
+mod fingerprint;
 mod ledger;
 mod likeness;
+mod literal;
 mod options;
 mod overlap;
 mod pack;
@@ -19,6 +22,7 @@ mod python;
 mod repeats;
 mod report;
 mod rows;
+mod schema;
 mod seeded;
 mod shapes;
 mod source;
@@ -35,16 +39,18 @@ use std::sync::Arc;
 use tooltune_hub::Download;
 
 pub use augment::{Augment, Augmentation};
-pub use check::{call_problem, conversation_problem, schema_problem};
+pub use check::{call_problem, conversation_problem};
 pub use error::DataError;
 pub use example::{Example, Split, Tokens};
+pub use fingerprint::{PIPELINE_VERSION, fingerprint};
 pub use likeness::Phrasing;
 pub use options::{HoldoutBy, Options, Source};
 pub use overlap::Overlap;
 pub use prepare::{Prepared, prepare};
 pub use report::{DroppedRow, Reason, Repair};
-pub use rows::{JsonRow, read_json_rows, read_text};
-pub use shapes::{read_conversation, read_tools, read_tools_file};
+pub use rows::{JsonRow, decode, read_json_rows, read_text};
+pub use schema::{inline_schema, remove_null_arguments, schema_problem, serving_problem};
+pub use shapes::{Reading, is_parameter_column, read_conversation, read_tools, read_tools_file};
 pub use source::tools_beside;
 pub use summary::{Bucket, SourceSummary, Summary};
 pub use tokenize::Encoder;

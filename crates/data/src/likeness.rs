@@ -21,7 +21,7 @@ const MOST_RIVALS: usize = 8;
 const TELLING_WORDS: usize = 8;
 
 /// Sorted hashes of each pair of neighbouring words, in any letter case. The ends count as words.
-pub(crate) fn word_pairs(text: &str) -> Vec<u64> {
+fn word_pairs(text: &str) -> Vec<u64> {
     let lower = text.to_lowercase();
     // Scripts that are written without spaces get a word for each character.
     let words = lower
@@ -35,6 +35,10 @@ pub(crate) fn word_pairs(text: &str) -> Vec<u64> {
     pairs
 }
 
+fn hash_pairs(pairs: &[u64]) -> u64 {
+    pairs.iter().fold(0, |all, pair| mix(all ^ pair))
+}
+
 /// How something is put, to compare with how other things are.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Phrasing(Vec<u64>);
@@ -42,6 +46,14 @@ pub struct Phrasing(Vec<u64>);
 impl Phrasing {
     pub fn of(text: &str) -> Self {
         Self(word_pairs(text))
+    }
+
+    pub(crate) fn pairs(&self) -> &[u64] {
+        &self.0
+    }
+
+    pub(crate) fn hash(&self) -> u64 {
+        hash_pairs(&self.0)
     }
 
     /// From 0 to 1.
@@ -72,7 +84,7 @@ impl Sketch {
         let first = requests.first().filter(|pairs| pairs.len() > TELLING_WORDS);
         Self {
             minima: (!requests.is_empty()).then(|| std::array::from_fn(least)),
-            first_request: first.map(|pairs| pairs.iter().fold(0, |all, pair| mix(all ^ pair))),
+            first_request: first.map(|pairs| hash_pairs(pairs)),
         }
     }
 }

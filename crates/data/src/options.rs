@@ -12,8 +12,10 @@ pub struct Options {
     pub sources: Vec<Source>,
     /// If there are any, these are the holdout, and `holdout` is not used.
     pub eval_sources: Vec<Source>,
-    /// The tools of rows that are only a request and its call, where their source names none.
+    /// The tools of rows that list none, where their source names none.
     pub tools: Option<String>,
+    /// Keys of rows and messages that count as absent.
+    pub ignore_keys: Vec<String>,
     pub format: Format,
     pub server: Server,
     /// The model's `tokenizer.json`.
@@ -100,6 +102,11 @@ fn without_revision(spec: &str) -> &str {
 impl Options {
     pub(crate) fn longest_example(&self) -> usize {
         self.max_len.max(self.max_example_len.unwrap_or(0))
+    }
+
+    /// Whether a folder's test file takes the place of a drawn share of its rows.
+    pub(crate) fn takes_test_files(&self) -> bool {
+        self.eval_sources.is_empty() && self.holdout > 0.0 && self.holdout_by == HoldoutBy::Conversation
     }
 
     pub(crate) fn validate(&self) -> Result<(), DataError> {

@@ -1,11 +1,7 @@
 //! The stages of preparation, in order.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::path::PathBuf;
-
-use serde_json::json;
-use tooltune_chat::RENDERER_VERSION;
+use std::path::{Path, PathBuf};
 
 use crate::augment::{self, Planned, Prompt};
 use crate::ledger::{Entry, Mill};
@@ -14,10 +10,7 @@ use crate::source::{SourceFile, Sources};
 use crate::spill::Spill;
 use crate::store::{self, Index};
 use crate::{DataError, DroppedRow, Encoder, Example, OnProgress, Options, Split, Summary, Tokens};
-use crate::{pack, repeats, split, weigh};
-
-/// Raised whenever a reader, a check, the split, augmentation or packing gives another result for the same rows.
-const PIPELINE_VERSION: u32 = 3;
+use crate::{PIPELINE_VERSION, fingerprint, pack, repeats, split, weigh};
 
 #[derive(Clone, Debug)]
 pub struct Prepared {
@@ -34,6 +27,30 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    /// The store of this fingerprint, whichever version of the pipeline made it. `None` if it is gone or damaged.
+    pub fn open(root: &Path, fingerprint: &str) -> Result<Option<Self>, DataError> {
+        let (dir, fingerprint) = (root.join(fingerprint), fingerprint.to_owned());
+        let index = store::open(&dir)?;
+        Ok(index.map(|Index { summary, packs }| Self {
+            fingerprint,
+            dir,
+            reused: true,
+            revisions: BTreeMap::new(),
+            summary,
+            packs,
+        }))
+    }
+
+    /// Fails if any row failed a check.
+    pub fn require_no_faults(&self) -> Result<(), DataError> {
+        let mut faults = self.summary.dropped.clone();
+        faults.retain(|reason, _| reason.is_fault());
+        if faults.is_empty() {
+            return Ok(());
+        }
+        Err(DataError::Strict { why: by_reason(&faults, &self.summary.samples), file: self.dropped_file() })
+    }
+
     /// Reads them from the store, in source order, `eval_sources` last.
     pub fn examples(&self) -> Result<impl Iterator<Item = Result<Example, DataError>> + use<>, DataError> {
         store::examples(&self.dir)
@@ -58,7 +75,7 @@ pub fn prepare(options: &Options, progress: OnProgress) -> Result<Prepared, Data
     options.validate()?;
     let prompt = options.augment.prompt.as_deref().map(Prompt::read).transpose()?;
     let Sources { files, revisions } = Sources::fetch(options, &progress)?;
-    let fingerprint = fingerprint(options, &files, prompt.as_ref())?;
+    let fingerprint = fingerprint::of(options, &files, prompt.as_ref(), PIPELINE_VERSION)?;
     let dir = options.root.join(&fingerprint);
 
     let stored = store::open(&dir)?;
@@ -66,50 +83,16 @@ pub fn prepare(options: &Options, progress: OnProgress) -> Result<Prepared, Data
     let build = || {
         let (encoder, spill) =
             (Encoder::load(&options.tokenizer, options.format, options.server)?, Spill::near(&dir)?);
-        let mill = Mill { encoder: &encoder, spill: &spill, limit: options.longest_example() };
+        let mill = Mill { encoder: &encoder, spill: &spill, options };
         let (entries, examples, index) = build(options, mill, &files, prompt.as_ref(), &progress)?;
         store::save(&dir, &index, &entries, &examples, &spill).map(|()| index)
     };
     let Index { summary, packs } = stored.map_or_else(build, Ok)?;
     let prepared = Prepared { fingerprint, dir, reused, revisions, summary, packs };
-    let mut faults = prepared.summary.dropped.clone();
-    faults.retain(|reason, _| reason.is_fault());
-    if options.strict && !faults.is_empty() {
-        let why = by_reason(&faults, &prepared.summary.samples);
-        return Err(DataError::Strict { why, file: prepared.dropped_file() });
+    if options.strict {
+        prepared.require_no_faults()?;
     }
     Ok(prepared)
-}
-
-fn fingerprint(
-    options: &Options,
-    files: &[SourceFile],
-    prompt: Option<&Prompt>,
-) -> Result<String, DataError> {
-    let tokenizer = File::open(&options.tokenizer).and_then(store::sha256);
-    let files = files.iter().map(|file| {
-        let tools: Vec<_> = file.tools.iter().map(|tool| tool.definition()).collect();
-        Ok(json!([file.name, file.source, file.split, file.sha256()?, tools]))
-    });
-    let sources = || options.sources.iter().chain(&options.eval_sources);
-    let holdout = (options.eval_sources.is_empty() && options.holdout > 0.0)
-        .then_some((options.holdout, options.holdout_by));
-    let is_mixed = sources().any(|source| source.limit.is_some() || source.weight.is_some());
-    let prompted: Vec<_> = options.sources.iter().map(|source| options.augment.prompts(source)).collect();
-    let inputs = json!({
-        "versions": [store::VERSION, PIPELINE_VERSION, RENDERER_VERSION],
-        "files": files.collect::<Result<Vec<_>, DataError>>()?,
-        "mix": Vec::from_iter(sources().map(|source| (source.limit, source.weight))),
-        "tokenizer": tokenizer.map_err(DataError::io("read", &options.tokenizer))?,
-        "format": [options.format, options.server],
-        "lengths": [options.max_len, options.longest_example()],
-        "holdout": holdout,
-        "dedupe": options.dedupe,
-        "augment": [options.augment, prompt.map(Prompt::to_json), prompted],
-        "seed": (holdout.is_some() || is_mixed || options.augment.draws()).then_some(options.seed),
-    });
-    let hash = store::sha256(inputs.to_string().as_bytes()).expect("bytes can be read");
-    Ok(hash[..16].to_owned())
 }
 
 fn build<'a>(
@@ -120,6 +103,7 @@ fn build<'a>(
     progress: &OnProgress,
 ) -> Result<(Vec<Entry<'a>>, Vec<Planned>, Index), DataError> {
     let mut entries = mill.read(files, progress)?;
+    require_calls(&entries, options)?;
     if options.dedupe {
         repeats::drop_repeats(&mut entries);
     }
@@ -138,6 +122,23 @@ fn build<'a>(
         pack::pack(training.map(|(index, example)| (index, example.size.tokens)).collect(), options.max_len);
     let summary = Summary::new(&entries, &examples, &packs, unseen_tools, options);
     Ok((entries, examples, Index { summary, packs }))
+}
+
+/// What breaks one row with calls often breaks them all, and leaves a source's refusals and small talk.
+fn require_calls(entries: &[Entry], options: &Options) -> Result<(), DataError> {
+    for rows in entries.chunk_by(|a, b| a.file.source == b.file.source) {
+        let keeps = |has_call| rows.iter().any(|entry| entry.has_call == has_call && entry.kept().is_some());
+        let Some(source) = options.sources.get(rows[0].file.source).filter(|_| keeps(false) && !keeps(true))
+        else {
+            continue;
+        };
+        let lost = Vec::from_iter(rows.iter().filter(|entry| entry.has_call).filter_map(Entry::dropped));
+        if !lost.is_empty() {
+            let why = by_reason(&count(lost.iter().map(|row| row.reason)), &lost);
+            return Err(DataError::NoCallsLeft { spec: source.spec(), why });
+        }
+    }
+    Ok(())
 }
 
 /// A run with no labels would report a loss of 0 and call it success.

@@ -11,12 +11,16 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     Unreadable,
+    UnreadKey,
+    MarkedBad,
+    CallAsText,
     BadToolSchema,
     UndeclaredTool,
     UndeclaredArgument,
     InexactNumber,
     BadArguments,
     ResultWithoutCall,
+    CallWithoutResult,
     NothingToLearn,
     ControlToken,
     TooLong,
@@ -40,6 +44,13 @@ pub enum Repair {
     EmptyReply,
     MergedReplies,
     UnansweredEnding,
+    NanAsNull,
+    SmartQuotes,
+    NullPadding,
+    NullArgument,
+    BuiltInTool,
+    CallInText,
+    ResultsReordered,
 }
 
 pub(crate) type Repairs = BTreeSet<Repair>;
@@ -52,9 +63,9 @@ pub(crate) struct Fault {
 }
 
 impl Reason {
-    /// Whether the row failed a check, rather than being one too many.
+    /// Whether the row failed a check, rather than being unwanted or one too many.
     pub(crate) fn is_fault(self) -> bool {
-        !matches!(self, Self::Duplicate | Self::Opening | Self::Leak | Self::NotSampled)
+        !matches!(self, Self::MarkedBad | Self::Duplicate | Self::Opening | Self::Leak | Self::NotSampled)
     }
 
     pub(crate) fn because(self, detail: impl Into<String>) -> Fault {

@@ -1,11 +1,7 @@
-//! Keys and columns that we do not know are passed over, since data has all kinds. But a misspelled one would lose a call or
-//! its arguments in silence.
-
-use serde_json::{Value, json};
+//! How people spell and misspell keys and columns.
 
 /// Whether someone who wrote `found` most likely meant `wanted`.
 pub(crate) fn resembles(found: &str, wanted: &str) -> bool {
-    let bare = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     let stems: &[&str] = match wanted {
         "arguments" | "parameters" => &["argument", "param", "args"],
         "calls" => &["toolcall"],
@@ -16,13 +12,27 @@ pub(crate) fn resembles(found: &str, wanted: &str) -> bool {
         || found.len().abs_diff(wanted.len()) < 2 && strsim::osa_distance(&found, &wanted) < 2
 }
 
-/// What is wrong, if `object` lacks one of the `wanted` keys and has something under one like it.
-pub(crate) fn misspelled_key(object: &Value, wanted: &[&str]) -> Option<String> {
-    let is_empty = |value| [json!(null), json!(""), json!([]), json!({})].contains(value);
-    let unknown =
-        object.as_object()?.iter().filter(|(key, value)| !wanted.contains(&key.as_str()) && !is_empty(value));
-    unknown.map(|(key, _)| key).find_map(|key| {
-        let meant = wanted.iter().find(|&&name| object[name].is_null() && resembles(key, name))?;
-        Some(format!("`{key}` is not read; if it means `{meant}`, spell it so"))
-    })
+/// In lower case, with only its letters and digits.
+pub(crate) fn bare(name: &str) -> String {
+    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+}
+
+/// The words of a name in snake case, in camel case or with spaces, in lower case.
+pub(crate) fn words(name: &str) -> Vec<String> {
+    let (mut spaced, mut after_lower) = (String::new(), false);
+    for c in name.chars() {
+        spaced.extend((after_lower && c.is_uppercase()).then_some(' '));
+        spaced.extend(c.to_lowercase());
+        after_lower = c.is_lowercase();
+    }
+    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+}
+
+/// Whether `word` is one of the words of `list`.
+pub(crate) fn is_among(word: &str, list: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
+}
+
+pub(crate) fn misspelled(found: &str, meant: &str) -> String {
+    format!("`{found}` is not read; if it means `{meant}`, spell it so")
 }

@@ -11,10 +11,12 @@ use crate::{HoldoutBy, Options, Reason, Split, likeness, seeded};
 /// Returns the tools that training must not show.
 pub(crate) fn split(entries: &mut [Entry], options: &Options) -> BTreeSet<String> {
     let (indices, facts): (Vec<_>, Vec<_>) = kept(entries).unzip();
-    let marked = indices.iter().filter(|&&index| entries[index].split == Split::Holdout).count();
+    let is_held_out = |index: &&usize| entries[**index].split == Split::Holdout;
+    let drawn_from = || indices.iter().filter(|&&index| !entries[index].file.is_presplit);
+    let marked = drawn_from().filter(is_held_out).count();
     let share = if options.eval_sources.is_empty() { options.holdout } else { 0.0 };
-    let wanted = (indices.len() as f64 * share).round() as usize;
-    if marked == 0 && wanted == 0 {
+    let wanted = (drawn_from().count() as f64 * share).round() as usize;
+    if wanted == 0 && !indices.iter().any(|index| is_held_out(&index)) {
         return BTreeSet::new();
     }
     let mut families = likeness::families(&facts);
@@ -25,7 +27,7 @@ pub(crate) fn split(entries: &mut [Entry], options: &Options) -> BTreeSet<String
 
     families.retain(|family| {
         let Some(&held) = family.iter().find(|&&index| entries[index].split == Split::Holdout) else {
-            return true;
+            return family.iter().all(|&index| !entries[index].file.is_presplit);
         };
         let fault =
             Reason::Leak.because(format!("a near-copy of {}, which is held out", entries[held].place()));

@@ -1,4 +1,4 @@
-//! The figures of a preparation, and what is unhealthy about them.
+//! The figures of a preparation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use crate::augment::Planned;
 use crate::example::Size;
 use crate::ledger::Entry;
 use crate::report::count;
-use crate::{Augmentation, DroppedRow, Options, Reason, Repair, Split};
+use crate::{Augmentation, DroppedRow, Options, Reason, Repair, Split, advice};
 
 const SAMPLES_A_REASON: usize = 3;
 const SHORTEST_BUCKET: usize = 64;
@@ -23,6 +23,9 @@ pub struct Summary {
     pub dropped: BTreeMap<Reason, usize>,
     /// Kept rows, by repair. A row may count under several.
     pub repaired: BTreeMap<Repair, usize>,
+    /// Kept rows that offer a tool whose schema the server would hide from the model, or refuse.
+    #[serde(default)]
+    pub rows_with_unserved_schema: usize,
     /// The kept rows, and what weights and augmentation add.
     pub examples: usize,
     /// An example may count under several.
@@ -85,6 +88,11 @@ impl Summary {
             rows_held_out: kept().filter(|entry| entry.split == Split::Holdout).count(),
             dropped: reasons(entries),
             repaired: count(entries.iter().filter_map(Entry::kept).flat_map(|facts| &facts.repairs).copied()),
+            rows_with_unserved_schema: entries
+                .iter()
+                .filter_map(Entry::kept)
+                .filter(|facts| facts.unserved.is_some())
+                .count(),
             examples: examples.len(),
             augmented: count(examples.iter().flat_map(|example| &example.augmented).copied()),
             tokens: of_all(|size| size.tokens),
@@ -100,56 +108,22 @@ impl Summary {
             samples: samples(entries),
             advice: Vec::new(),
         };
-        summary.advice = summary.advise(options);
-        summary.advice.extend(unchecked_calls(entries));
+        summary.advice = advice::of(&summary, entries, examples, options);
         summary
     }
 
-    fn advise(&self, options: &Options) -> Vec<String> {
-        let mut advice: Vec<_> = self.sources.iter().filter_map(SourceSummary::heavy_loss).collect();
-        let share = |part: usize, whole: usize| part as f64 / whole as f64;
-        let too_long = self.dropped.get(&Reason::TooLong).copied().unwrap_or(0);
-        let without_call = share(self.turns_without_call, self.turns);
-        let wants_holdout = options.eval_sources.is_empty() && options.holdout > 0.0;
-        let own_tools = self.augmented.get(&Augmentation::OwnTools).copied().unwrap_or(0);
-        let unhealthy = [
-            (self.turns == 0, "No example offers a tool, so the model will learn nothing about calling one.".into()),
-            (
-                without_call < 0.1,
-                format!(
-                    "{:.0}% of the requests get no call. That is too few: the model may learn to call a tool for everything. \
-                     augment.tool_removed and augment.no_tool add some.",
-                    100.0 * without_call
-                ),
-            ),
-            (
-                without_call > 0.8,
-                format!("{:.0}% of the requests get no call, so the model may learn to avoid its tools.", 100.0 * without_call),
-            ),
-            (
-                share(too_long, self.rows_read) > 0.05,
-                format!("{too_long} rows are over {} tokens. A higher data.max_example_len keeps them.", options.longest_example()),
-            ),
-            (
-                self.fill < 0.8 && self.packs >= 10,
-                format!(
-                    "The packs are only {:.0}% full, so steps differ in size. Raise data.max_len, or set train.examples_per_step.",
-                    100.0 * self.fill
-                ),
-            ),
-            (
-                wants_holdout && self.rows_held_out == 0,
-                "No row is held out, since the rows are too few or too alike. Raise data.holdout, or set data.eval_sources.".into(),
-            ),
-            (
-                own_tools > 0,
-                format!("{own_tools} examples call tools that augment.prompt lacks, which were added to its list."),
-            ),
-        ];
-        advice.extend(
-            unhealthy.into_iter().filter_map(|(applies, text): (bool, String)| applies.then_some(text)),
-        );
-        advice
+    /// Whether two preparations agree in every figure of the rows that they keep, and so all but surely in every example.
+    pub fn has_figures_of(&self, other: &Self) -> bool {
+        let figures = |summary: &Self| Self {
+            sources: Vec::new(),
+            samples: Vec::new(),
+            advice: Vec::new(),
+            rows_read: 0,
+            dropped: BTreeMap::new(),
+            rows_with_unserved_schema: 0,
+            ..summary.clone()
+        };
+        figures(self) == figures(other)
     }
 }
 
@@ -163,27 +137,6 @@ impl SourceSummary {
             dropped: reasons(entries),
         }
     }
-
-    fn heavy_loss(&self) -> Option<String> {
-        let losses = || self.dropped.iter().filter(|&(&reason, _)| reason != Reason::NotSampled);
-        let (lost, (reason, _)) =
-            (losses().map(|(_, rows)| rows).sum::<usize>(), losses().max_by_key(|&(_, rows)| rows)?);
-        (2 * lost > self.rows_read).then(|| {
-            let Self { source, rows_read, .. } = self;
-            format!("{source} lost over half its rows: {lost} of {rows_read}. With this config, `tune inspect --reason {reason}` shows most of them.")
-        })
-    }
-}
-
-fn unchecked_calls(entries: &[Entry]) -> Option<String> {
-    let mut rows = entries.iter().filter_map(|entry| Some((entry, entry.kept()?.unchecked.as_ref()?)));
-    let (first, tool) = rows.next()?;
-    Some(format!(
-        "{} of the rows call a tool whose parameters are no valid JSON Schema, so only the names of its arguments \
-         were checked. The first is {tool}, in {}.",
-        1 + rows.count(),
-        first.place()
-    ))
 }
 
 fn reasons(entries: &[Entry]) -> BTreeMap<Reason, usize> {

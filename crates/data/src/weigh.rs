@@ -5,7 +5,8 @@ use crate::{Options, Reason, Split, seeded};
 
 /// The kept rows of source number `source`, in their seeded order.
 fn ranked(entries: &[Entry], source: usize, purpose: &str, seed: u64) -> Vec<usize> {
-    let mut rows: Vec<_> = kept(entries).filter(|&(index, _)| entries[index].file.source == source).collect();
+    let is_of_source = |Entry { file, .. }: &Entry| file.source == source && !file.is_folders_test();
+    let mut rows: Vec<_> = kept(entries).filter(|&(index, _)| is_of_source(&entries[index])).collect();
     rows.sort_by_cached_key(|(_, facts)| seeded::rank(seed, purpose, facts.identity() as u64));
     rows.into_iter().map(|(index, _)| index).collect()
 }

@@ -35,6 +35,8 @@ pub struct Settings {
     pub clip_norm: f32,
     pub seed: u64,
     pub rows: Rows,
+    /// Steps between measurements of the held-out loss, at least 1. The last step has one too.
+    pub eval_every: usize,
     /// In steps, at least 1.
     pub save_every: usize,
     /// Checkpoints to keep, at least 1.

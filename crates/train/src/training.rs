@@ -17,8 +17,6 @@ use crate::{
 
 /// The most work that a crash may cost, but for the step in progress.
 const SAVE_AFTER: Duration = Duration::from_secs(600);
-/// The held-out loss is measured at most this often in a run, and at its end.
-const MOST_EVALUATIONS: usize = 10;
 
 pub enum Event<'a> {
     /// A checkpoint could not be resumed from, so an older one is tried.
@@ -154,9 +152,7 @@ impl Run<'_> {
     }
 
     fn evaluates_at(&self, step: usize) -> bool {
-        let every =
-            self.schedule.steps().div_ceil(MOST_EVALUATIONS).next_multiple_of(self.settings.save_every);
-        (step.is_multiple_of(every) || step == self.schedule.steps())
+        (step.is_multiple_of(self.settings.eval_every) || step == self.schedule.steps())
             && self.data.holdout.iter().any(|example| example.labelled_tokens() > 0)
     }
 

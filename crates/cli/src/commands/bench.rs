@@ -19,7 +19,7 @@ pub fn main(common: &Common, &BenchArgs { ref shape, len, steps, profile }: &Ben
     let plan = target.plan(&config, checkpoint.config(), trial.row());
     target.admit(&plan)?;
     let name = format!("random weights of {shape}");
-    let model = training::load(&config, &checkpoint, &name, &plan, device::checked(engine)?)?;
+    let model = training::load(&checkpoint, &name, &plan, device::checked(engine)?)?;
     ui::note(format_args!("Timing steps of {len} tokens"));
     let figures = tooltune_train::bench(&model, config.lora.settings(), trial)?;
     let planned_bytes = plan.parts.peak();

@@ -6,7 +6,6 @@ use tooltune_client::{Served, Settings};
 use tooltune_data::{Prepared, read_text};
 use tooltune_eval::{Evaluation, Question, Results, Role, Sitting};
 
-use super::prepare::prepare_again;
 use crate::args::{Common, EvalArgs};
 use crate::base_model::BaseModel;
 use crate::chosen_run::{self, Choice};
@@ -16,8 +15,8 @@ use crate::overwriting::refuse_an_input;
 use crate::run_dir::RunDir;
 use crate::run_report::{self, RunReport};
 use crate::score_table::ScoreTable;
-use crate::suites;
 use crate::ui::{self, Tasks, counted};
+use crate::{run_data, suites};
 
 /// The evaluation ran, and its results fail `--fail-under` or `--fail-on-regression`.
 #[derive(Debug, thiserror::Error)]
@@ -81,10 +80,7 @@ pub fn main(common: &Common, args: &EvalArgs) -> Result<()> {
 
 /// The end of `tune run`. `None` if there is nothing to ask.
 pub fn after_training(config: &Config, base: &BaseModel, prepared: &Prepared) -> Result<Option<ScoreTable>> {
-    let questions =
-        suites::questions(&config.eval.suites, config.eval.limit, config.data.tools.as_deref(), || {
-            Ok(prepared.clone())
-        })?;
+    let questions = suites::questions(config, None, || Ok(prepared.clone()))?;
     if questions.is_empty() {
         ui::note("Nothing is held out to evaluate on; `tune eval --suite reliability` needs nothing.");
         return Ok(None);
@@ -101,16 +97,10 @@ fn questions(config: &Config, args: &EvalArgs, overrides: &Values, has_run: bool
     }
     let prepared = || {
         ensure!(has_run || args.only.is_some(), "the holdout is a run's, and there is no run; {others}");
-        let prepared = prepare_again(&chosen_run::open_base(config, overrides.text("model.id"))?, config)?;
-        let is_as_trained = !has_run || prepared.fingerprint == config.resolved.data_fingerprint;
-        ensure!(
-            is_as_trained,
-            "the data has changed since the run, so its holdout may have been trained on; restore it, or {others}"
-        );
-        Ok(prepared)
+        let base = chosen_run::open_base(config, overrides.text("model.id"))?;
+        if has_run { run_data::of_run(&base, config) } else { run_data::prepare(&base, config) }
     };
-    let tools = args.tools.as_deref().or(config.data.tools.as_deref());
-    let mut questions = suites::questions(&config.eval.suites, config.eval.limit, tools, prepared)?;
+    let mut questions = suites::questions(config, args.tools.as_deref(), prepared)?;
     ensure!(!questions.is_empty(), "the run holds nothing out; {others}");
     let system = args.system.as_deref().map(read_text).transpose().context("--system")?.unwrap_or_default();
     questions.iter_mut().for_each(|question| question.prompt.prepend_system(system.trim()));

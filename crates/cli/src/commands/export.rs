@@ -13,6 +13,7 @@ use crate::base_model::BaseModel;
 use crate::chosen_run::{self, Choice};
 use crate::config::{Config, MergeInto};
 use crate::export_report::{ExportReport, GgufReport};
+use crate::hyperparameters;
 use crate::model_card::{self, Origin};
 use crate::ollama_check::Ollama;
 use crate::overwriting::refuse_foreign;
@@ -141,8 +142,9 @@ impl Export<'_> {
     }
 
     fn options(&self) -> Options<'_> {
-        let Config { model, data, export, .. } = self.config;
-        let base = if export.merge_into == MergeInto::Trained { model.base } else { Base::Bf16 };
+        let Config { data, export, .. } = self.config;
+        let trained = hyperparameters::base(self.config, &self.model.config);
+        let base = if export.merge_into == MergeInto::Trained { trained } else { Base::Bf16 };
         Options {
             model_dir: self.model.dir(),
             model_id: &self.model.name,

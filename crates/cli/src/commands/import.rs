@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Read};
 use anyhow::{Context, Result, ensure};
 use tooltune_agent::{Catalog, Toolbox, read_listing};
 use tooltune_chat::{Conversation, Format, Server, Tool};
-use tooltune_data::Encoder;
+use tooltune_data::{Encoder, decode, serving_problem};
 
 use crate::args::{Common, ImportArgs};
 use crate::base_model::BaseModel;
@@ -21,6 +21,14 @@ pub fn main(common: &Common, args: &ImportArgs) -> Result<()> {
     check(&catalog)?;
     let tools = catalog.tools();
     warn_of_dropped_keys(&tools);
+    for tool in &tools {
+        if let Some(pattern) = serving_problem(tool, Server::LlamaServer) {
+            ui::warn(format_args!(
+                "llama-server refuses `{}`: {pattern} must start with ^ and end with $",
+                tool.name()
+            ));
+        }
+    }
     let costs = costs(&tools, model.as_ref())?;
     if let Some(path) = &args.out {
         tooltune_weights::write_json(path, &catalog.to_json())?;
@@ -44,7 +52,8 @@ fn read(ImportArgs { file, tools, .. }: &ImportArgs) -> Result<Catalog> {
         return Ok(std::mem::take(&mut Toolbox::open(&tools.sources()?, &tools.filter())?.catalog));
     }
     ensure!(!io::stdin().is_terminal(), "name a file, --mcp or --nushell, or pipe a listing in");
-    let text = io::read_to_string(io::stdin().take(MAX_INPUT_BYTES)).context("cannot read standard input")?;
+    let text = io::read_to_string(decode(io::stdin()).take(MAX_INPUT_BYTES))
+        .context("cannot read standard input")?;
     ensure!(
         (text.len() as u64) < MAX_INPUT_BYTES,
         "standard input is over the limit of {} MiB",

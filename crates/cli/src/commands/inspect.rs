@@ -5,8 +5,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tooltune_data::{DroppedRow, Example};
 
-use super::prepare::prepare;
 use crate::args::{Common, InspectArgs};
+use crate::run_data;
 use crate::ui::{self, printable};
 
 const SHOWN_BY_DEFAULT: usize = 5;
@@ -18,7 +18,7 @@ const BRACKETS: (&str, &str) = ("⟦", "⟧");
 
 pub fn main(common: &Common, args: &InspectArgs) -> Result<()> {
     let config = common.load_config()?;
-    let (_, prepared) = prepare(&config, &config.resolved)?;
+    let (_, prepared) = run_data::for_training(&config)?;
     let is_chosen = |source: &str| args.source.as_ref().is_none_or(|text| source.contains(text));
     let files: Vec<_> = prepared.summary.sources.iter().map(|file| file.source.as_str()).collect();
     ensure!(

@@ -4,15 +4,16 @@ use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 use tooltune_model::{Backend, Parts, Plan, RowSize, Strategy};
-use tooltune_weights::{ModelConfig, Weight};
+use tooltune_weights::ModelConfig;
 
-use super::prepare;
 use crate::args::{Common, PlanArgs};
-use crate::config::{Config, pinned};
+use crate::config::{Config, Values, pinned};
 use crate::device::{self, Device};
+use crate::hyperparameters::{Hyperparameters, parameters};
 use crate::memory::{self, Target};
+use crate::run_dir::RunDir;
 use crate::sharing::Sharing;
-use crate::{base_model, ui};
+use crate::{base_model, run_data, training, ui};
 
 /// A model with more weights than this is not for a CPU, unless the config says so.
 const MOST_WEIGHTS_FOR_A_CPU: u64 = 3_000_000_000;
@@ -20,7 +21,12 @@ const MOST_WEIGHTS_FOR_A_CPU: u64 = 3_000_000_000;
 const ADAPTERS_A_CHECKPOINT: u64 = 3;
 
 pub fn main(common: &Common, args: &PlanArgs) -> Result<()> {
-    let config = common.load_config()?;
+    let mut config = common.load_config()?;
+    if let Ok(Some(earlier)) = RunDir::new(&config.out).earlier()
+        && args.shape.is_none()
+    {
+        config = config.continuing(&earlier)?;
+    }
     let (name, model, tokens) = match &args.shape {
         Some(shape) => (shape, ModelConfig::shape(shape)?, config.data.max_len),
         None => {
@@ -60,7 +66,7 @@ pub fn main(common: &Common, args: &PlanArgs) -> Result<()> {
 
 /// The device that `train` would take, or else the card that it would need.
 fn target(config: &Config, model: &ModelConfig) -> Result<Target> {
-    let needs_card = config.train.device == Device::Auto && weights(model) > MOST_WEIGHTS_FOR_A_CPU;
+    let needs_card = config.train.device == Device::Auto && parameters(model) > MOST_WEIGHTS_FOR_A_CPU;
     match device::open(config) {
         Ok(engine) if engine.is_gpu() || !needs_card => return Ok(Target::of(config, &engine)),
         Ok(_) => {}
@@ -71,10 +77,6 @@ fn target(config: &Config, model: &ModelConfig) -> Result<Target> {
     }
     ui::note("Planning for a 24 GB CUDA card; --set train.device=cpu plans for the CPU");
     Ok(Target::usual_card(config))
-}
-
-fn weights(model: &ModelConfig) -> u64 {
-    Weight::all(model).iter().map(|weight| weight.shape(model)).map(|(rows, cols)| (rows * cols) as u64).sum()
 }
 
 #[derive(Serialize)]
@@ -101,13 +103,17 @@ struct Report<'a> {
 struct Data {
     sharing: Sharing,
     advice: Vec<String>,
+    #[serde(skip)]
+    chosen: Values,
 }
 
 impl Data {
     fn of(config: &Config) -> Result<Self> {
-        let (_, prepared) = prepare::prepare(config, &config.resolved)?;
-        let sharing = Sharing::of(config, &prepared)?;
-        Ok(Self { advice: Vec::from_iter(sharing.advice(config, &prepared)?), sharing })
+        let (model, prepared) = run_data::for_training(config)?;
+        let settings = training::settings(config, &model, &prepared);
+        let sharing = Sharing::of(&prepared, &settings)?;
+        let chosen = Hyperparameters::of(config, &model.config, &prepared).chosen(config)?;
+        Ok(Self { advice: Vec::from_iter(sharing.advice(&prepared, settings)?), sharing, chosen })
     }
 }
 
@@ -121,7 +127,7 @@ struct Disk {
 
 impl Disk {
     fn of(config: &Config, plan: &Plan) -> Self {
-        let weights = weights(&plan.workload.config);
+        let weights = parameters(&plan.workload.config);
         // A new checkpoint is whole before the oldest goes.
         let adapters = ADAPTERS_A_CHECKPOINT * (config.train.keep_last as u64 + 1) + 1;
         Self {
@@ -171,8 +177,11 @@ impl fmt::Display for Report<'_> {
             flops / 1e9,
             100.0 * again / flops
         )?;
-        if let Some(Data { sharing, advice }) = &self.data {
+        if let Some(Data { sharing, advice, chosen }) = &self.data {
             writeln!(f, "  {sharing}")?;
+            if !chosen.is_empty() {
+                writeln!(f, "Chosen: {chosen}")?;
+            }
             advice.iter().try_for_each(|advice| writeln!(f, "Advice: {advice}"))?;
         }
         write!(f, "\n{}", self.verdict)?;

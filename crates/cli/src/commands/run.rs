@@ -10,8 +10,7 @@ use crate::run_dir::RunDir;
 use crate::ui;
 
 pub fn main(common: &Common, args: &TrainArgs) -> Result<()> {
-    let config = common.load_config()?;
-    let train::Trained { model, prepared, data, report } = train::train(&config, args)?;
+    let train::Trained { config, model, prepared, data, report } = train::train(common.load_config()?, args)?;
     ui::note(&report);
     let run = RunDir::new(&config.out);
     let export = Export {

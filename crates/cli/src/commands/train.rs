@@ -4,25 +4,26 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
-use tooltune_chat::Format;
-use tooltune_data::Prepared;
+use tooltune_data::{PIPELINE_VERSION, Prepared};
 use tooltune_weights::Checkpoint;
 
-use super::prepare;
 use crate::args::{Common, TrainArgs};
 use crate::base_model::BaseModel;
-use crate::config::{Config, Resolved, Values};
+use crate::config::{Config, Resolved, pinned};
 use crate::data_report::DataReport;
+use crate::hyperparameters::Hyperparameters;
 use crate::run_dir::RunDir;
 use crate::run_report::RunReport;
 use crate::training::{self, Job};
-use crate::ui;
+use crate::{run_data, ui};
 
 pub fn main(common: &Common, args: &TrainArgs) -> Result<()> {
-    ui::report(&train(&common.load_config()?, args)?.report, common.json)
+    ui::report(&train(common.load_config()?, args)?.report, common.json)
 }
 
 pub struct Trained {
+    /// With the values that were chosen, or are on record.
+    pub config: Config,
     pub model: BaseModel,
     pub prepared: Prepared,
     pub data: DataReport,
@@ -30,43 +31,48 @@ pub struct Trained {
 }
 
 /// Brings the config's run to its end. Whatever can be refused is refused before weights are downloaded.
-pub fn train(config: &Config, args: &TrainArgs) -> Result<Trained> {
+pub fn train(config: Config, args: &TrainArgs) -> Result<Trained> {
     let run = RunDir::new(&config.out);
     ui::note(format_args!("Run: {run}"));
     let _lock = run.lock()?;
-    let earlier = run.record()?.filter(|_| run.has_weights() && !args.restart);
-    let earlier = earlier.map(|record| Config::new(record, &Values::default())).transpose()?;
-
-    if let Some(earlier) = &earlier {
-        // The model has not been asked for its format yet, and need not be to see most changes.
-        refuse(&run, changed_keys(earlier, config, config.model.format.or(earlier.model.format))?)?;
-    }
-    let (model, prepared) = prepare::prepare(config, &earlier.as_ref().unwrap_or(config).resolved)?;
-    let data = DataReport::new(config, &prepared)?;
+    let earlier = run.earlier()?.filter(|_| !args.restart);
+    let (config, model, prepared) = match &earlier {
+        Some(earlier) => go_on(&run, config, earlier)?,
+        None => {
+            let model = open_model(&config, &config.resolved)?;
+            let prepared = run_data::prepare(&model, &config)?;
+            (config, model, prepared)
+        }
+    };
+    let data = DataReport::new(&config, &model, &prepared)?;
     ui::note(&data);
-    let resolved = resolve(config, &model, &prepared)?;
-    if let Some(earlier) = &earlier {
-        refuse(&run, changed_keys(earlier, config, Some(model.format))?)?;
-        refuse(&run, changed_inputs(&earlier.resolved, &resolved))?;
+    let chosen = Hyperparameters::of(&config, &model.config, &prepared).chosen(&config)?;
+    let mut config = config.with_chosen(&chosen)?;
+    let values = config.values_for(Some(model.format))?;
+    match &earlier {
+        Some(earlier) => refuse(&run, values.changes_from(&earlier.values))?,
+        None if chosen.is_empty() => {}
+        None => ui::note(format_args!("Chosen: {chosen}")),
     }
+    config.resolved = resolve(&config, earlier.as_ref(), &model, &prepared)?;
 
     let already_finished = earlier.is_some() && run.is_finished();
     if !already_finished {
-        check_fit(config, &model, &prepared)?;
+        check_fit(&config, &model, &prepared)?;
         if earlier.is_none() {
-            check_init(config, &model)?;
+            check_init(&config, &model, &prepared)?;
         }
-        let job = Job::new(config, &model, &prepared)?;
+        let job = Job::new(&config, &model, &prepared)?;
         model.fetch_weights()?;
         let checkpoint = Checkpoint::open(model.dir())?;
-        let loaded = training::load(config, &checkpoint, &model.name, &job.plan, job.engine.clone())?;
+        let loaded = training::load(&checkpoint, &model.name, &job.plan, job.engine.clone())?;
         // Only now, so that a restart that cannot start destroys nothing.
         if args.restart {
             run.clear()?;
         }
-        run.write_record(&config.values_for(Some(model.format))?, &resolved)?;
-        RunReport(config).set_data(&prepared.summary)?;
-        training::train(config, &loaded, job)?;
+        run.write_record(&values, &config.resolved)?;
+        RunReport(&config).set_data(&prepared.summary)?;
+        training::train(&config, &loaded, job)?;
     }
     let last = run.last_metrics();
     let report = Report {
@@ -77,13 +83,52 @@ pub fn train(config: &Config, args: &TrainArgs) -> Result<Trained> {
         loss: last["loss"].as_f64(),
         eval_loss: last["eval_loss"].as_f64(),
     };
-    Ok(Trained { model, prepared, data, report })
+    Ok(Trained { config, model, prepared, data, report })
 }
 
-fn resolve(config: &Config, model: &BaseModel, prepared: &Prepared) -> Result<Resolved> {
+fn open_model(config: &Config, pins: &Resolved) -> Result<BaseModel> {
+    BaseModel::open(&pinned(&config.model.id, &pins.model_revisions), config.model.format)
+}
+
+/// The config with the run's own values where it is silent, and the run's model and data, if none of them has changed.
+fn go_on(run: &RunDir, config: Config, earlier: &Config) -> Result<(Config, BaseModel, Prepared)> {
+    let config = config.continuing(earlier)?;
+    // Most changes show before the model is asked for anything.
+    let mut changes = config.values_for(None)?.changes_from(&earlier.values);
+    changes.retain(|change| !change.awaits_choice());
+    refuse(run, changes)?;
+
+    let model = open_model(&config, &earlier.resolved)?;
+    // Sources that cannot be read now do not hold up a run whose store is there.
+    let has_other_data = run_data::has_changed(&model, earlier).inspect_err(|error| {
+        ui::warn(format_args!("the run's sources cannot be compared with its store: {error:#}"))
+    });
+    let changes = [
+        (
+            model.fingerprint()? != earlier.resolved.model_fingerprint,
+            "the model's weights or config.json have changed",
+        ),
+        (has_other_data.unwrap_or(false), "the data has changed: its files, its tools or the tokenizer"),
+    ];
+    refuse(run, changes.into_iter().filter_map(|(has_changed, what)| has_changed.then_some(what)).collect())?;
+    let prepared = run_data::of_run(&model, earlier)?;
+    config.data.strict.then(|| prepared.require_no_faults()).transpose()?;
+    Ok((config, model, prepared))
+}
+
+fn resolve(
+    config: &Config,
+    earlier: Option<&Config>,
+    model: &BaseModel,
+    prepared: &Prepared,
+) -> Result<Resolved> {
     let model_revision = model.revision().map(|commit| (config.model.id.clone(), commit.to_owned()));
+    let earlier = earlier.map(|earlier| &earlier.resolved);
+    let same_store = earlier.filter(|earlier| earlier.data_fingerprint == prepared.fingerprint);
     Ok(Resolved {
         data_fingerprint: prepared.fingerprint.clone(),
+        data_pipeline: same_store.map_or(PIPELINE_VERSION, |earlier| earlier.data_pipeline),
+        stated: earlier.map_or(Some(config.stated.fixed_names()), |earlier| earlier.stated.clone()),
         model_fingerprint: model.fingerprint()?,
         model_folder: model.own_folder()?,
         model_revisions: BTreeMap::from_iter(model_revision),
@@ -91,26 +136,8 @@ fn resolve(config: &Config, model: &BaseModel, prepared: &Prepared) -> Result<Re
     })
 }
 
-fn changed_keys(earlier: &Config, now: &Config, format: Option<Format>) -> Result<Vec<String>> {
-    Ok(now.values_for(format)?.changes_from(&earlier.values).iter().map(ToString::to_string).collect())
-}
-
-fn changed_inputs(earlier: &Resolved, now: &Resolved) -> Vec<String> {
-    let mut changes = Vec::new();
-    if earlier.model_fingerprint != now.model_fingerprint {
-        changes.push("the model's weights or config.json have changed".to_owned());
-    }
-    if earlier.data_fingerprint != now.data_fingerprint {
-        changes.push(format!(
-            "the data has changed (its files, the tokenizer, or how tune prepares them): \
-             its fingerprint was {}, now {}",
-            earlier.data_fingerprint, now.data_fingerprint
-        ));
-    }
-    changes
-}
-
-fn refuse(run: &RunDir, changes: Vec<String>) -> Result<()> {
+fn refuse(run: &RunDir, changes: Vec<impl ToString>) -> Result<()> {
+    let changes = Vec::from_iter(changes.iter().map(ToString::to_string));
     ensure!(
         changes.is_empty(),
         "the run in {run} differs from this one:\n  {}\n\
@@ -120,8 +147,8 @@ fn refuse(run: &RunDir, changes: Vec<String>) -> Result<()> {
     Ok(())
 }
 
-fn check_init(config: &Config, model: &BaseModel) -> Result<()> {
-    tooltune_train::initial_adapter(&model.config, &training::settings(config, &model.name))?;
+fn check_init(config: &Config, model: &BaseModel, prepared: &Prepared) -> Result<()> {
+    tooltune_train::initial_adapter(&model.config, &training::settings(config, model, prepared))?;
     if let Some(init) = &config.lora.init {
         let is_own = init.canonicalize()?.starts_with(config.out.canonicalize()?);
         ensure!(

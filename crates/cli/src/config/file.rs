@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use super::Values;
+use super::keys::Key;
 use crate::run_dir::{CONFIG_FILE, RUNS};
 
 macro_rules! presets {
@@ -37,12 +38,22 @@ pub struct ConfigFile {
 #[serde(default, deny_unknown_fields)]
 pub struct Resolved {
     pub data_fingerprint: String,
+    /// The version of the readers that made that store.
+    #[serde(default = "first_pipeline")]
+    pub data_pipeline: u32,
+    /// The keys that the config set. The others have the defaults of the day, or were chosen.
+    pub stated: Option<Vec<String>>,
     /// For a model that does not come from the hub.
     pub model_fingerprint: Option<String>,
     pub model_folder: Option<PathBuf>,
     /// Commits, by the name as the config spells it.
     pub model_revisions: BTreeMap<String, String>,
     pub data_revisions: BTreeMap<String, String>,
+}
+
+/// That of version 0.1, whose records name none.
+fn first_pipeline() -> u32 {
+    3
 }
 
 impl ConfigFile {
@@ -91,7 +102,7 @@ impl ConfigFile {
         let origin = path.display().to_string();
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|file| tooltune_data::decode(file).take(MAX_BYTES + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {origin}"))?;
         ensure!(bytes.len() as u64 <= MAX_BYTES, "{origin} is over 1 MiB, too large for a config");
         let text = str::from_utf8(&bytes).with_context(|| format!("{origin} must be saved as UTF-8"))?;
@@ -121,6 +132,14 @@ impl Resolved {
                  use a newer tune"
             ),
             None => bail!("[resolved] has no version; only tune itself writes that section"),
+        }
+    }
+
+    /// Without a list, as in version 0.1's records, a key can only be known for stated if it has no other source.
+    pub(super) fn was_stated(&self, key: &Key) -> bool {
+        match &self.stated {
+            Some(names) => names.iter().any(|name| name == key.name),
+            None => key.default.is_none() && !key.is_chosen,
         }
     }
 

@@ -16,6 +16,8 @@ pub struct Key {
     rule: Rule,
     /// As it would be typed after `--set NAME=`.
     pub default: Option<&'static str>,
+    /// Where a config lacks it, its value is chosen from the model and the data.
+    pub is_chosen: bool,
     /// A run cannot go on after such a key has changed.
     pub shapes_result: bool,
 }
@@ -49,21 +51,26 @@ const SHARE: Rule = Rule::Number(|x| x >= 0.0 && (x as f32) < 1.0, "a share: at 
 const SHARE_OR_ALL: Rule = Rule::Number(|x| (0.0..=1.0).contains(&x), "a share from 0 to 1");
 
 const fn fixed(name: &'static str, rule: Rule, default: Option<&'static str>) -> Key {
-    Key { name, rule, default, shapes_result: true }
+    Key { name, rule, default, is_chosen: false, shapes_result: true }
 }
 
 const fn free(name: &'static str, rule: Rule, default: Option<&'static str>) -> Key {
-    Key { name, rule, default, shapes_result: false }
+    Key { name, rule, default, is_chosen: false, shapes_result: false }
+}
+
+const fn chosen(key: Key) -> Key {
+    Key { is_chosen: true, ..key }
 }
 
 pub const KEYS: &[Key] = &[
     fixed("model.id", Rule::Text, None),
-    fixed("model.base", Rule::Choice(&["nf4", "bf16"]), Some("nf4")),
-    fixed("model.format", Rule::Choice(&["gemma", "functiongemma", "chatml"]), None),
+    chosen(fixed("model.base", Rule::Choice(&["nf4", "bf16"]), None)),
+    chosen(fixed("model.format", Rule::Choice(&["gemma", "functiongemma", "chatml"]), None)),
     fixed("model.server", Rule::Choice(&["ollama", "llama-server"]), Some("ollama")),
     fixed("data.sources", Rule::Sources, Some("NousResearch/hermes-function-calling-v1")),
     fixed("data.eval_sources", Rule::Sources, None),
     fixed("data.tools", Rule::Text, None),
+    fixed("data.ignore_keys", Rule::Texts, None),
     fixed("data.max_len", LENGTH, Some("4096")),
     fixed("data.max_example_len", LENGTH, None),
     fixed("data.holdout", SHARE, Some("0.02")),
@@ -81,15 +88,16 @@ pub const KEYS: &[Key] = &[
     fixed("lora.alpha", POSITIVE, Some("32")),
     fixed("lora.dropout", SHARE, Some("0.05")),
     fixed("lora.init", Rule::Text, None),
-    fixed("train.epochs", Rule::Whole { least: 1, most: 100_000 }, Some("1")),
+    chosen(fixed("train.epochs", Rule::Whole { least: 1, most: 100_000 }, None)),
     fixed("train.max_steps", COUNT, None),
-    fixed("train.lr", POSITIVE, Some("1e-4")),
+    chosen(fixed("train.lr", POSITIVE, None)),
     fixed("train.warmup", SHARE, Some("0.03")),
     fixed("train.weight_decay", NOT_NEGATIVE, Some("0.0")),
     fixed("train.clip_norm", NOT_NEGATIVE, Some("1.0")),
-    fixed("train.batch_size", COUNT, Some("1")),
-    fixed("train.grad_accum", COUNT, Some("8")),
-    fixed("train.examples_per_step", COUNT, None),
+    chosen(fixed("train.batch_size", COUNT, None)),
+    chosen(fixed("train.grad_accum", COUNT, None)),
+    chosen(fixed("train.examples_per_step", COUNT, None)),
+    chosen(free("train.eval_every", COUNT, None)),
     free("train.save_every", COUNT, Some("50")),
     free("train.keep_last", COUNT, Some("2")),
     fixed("train.seed", Rule::Whole { least: 0, most: i64::MAX }, Some("0")),
@@ -122,7 +130,8 @@ pub const ALTERNATIVES: [(&str, &[&str]); 3] = [
 ];
 
 /// What other trainers call our keys, where the spelling alone would point to a wrong one.
-const SYNONYMS: [(&str, &str); 6] = [
+const SYNONYMS: [(&str, &str); 7] = [
+    ("eval_steps", "train.eval_every"),
     ("learning_rate", "train.lr"),
     ("rank", "lora.r"),
     ("name", "model.id"),

@@ -36,6 +36,9 @@ pub struct Config {
     /// The sections above, by key.
     #[serde(skip)]
     pub values: Values,
+    /// Those of them that the file and `--set` gave.
+    #[serde(skip)]
+    pub stated: Values,
     /// Empty unless the file is a run's own `config.toml`.
     #[serde(skip)]
     pub resolved: Resolved,
@@ -48,7 +51,7 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub struct ModelSection {
     pub id: String,
-    pub base: Base,
+    pub base: Option<Base>,
     pub format: Option<Format>,
     pub server: Server,
 }
@@ -61,6 +64,8 @@ pub struct DataSection {
     #[serde(default, deserialize_with = "sources")]
     pub eval_sources: Vec<Source>,
     pub tools: Option<String>,
+    #[serde(default)]
+    pub ignore_keys: Vec<String>,
     pub max_len: usize,
     pub max_example_len: Option<usize>,
     pub holdout: f64,
@@ -90,15 +95,16 @@ pub struct LoraSection {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TrainSection {
-    pub epochs: usize,
+    pub epochs: Option<usize>,
     pub max_steps: Option<usize>,
-    pub lr: f64,
+    pub lr: Option<f64>,
     pub warmup: f64,
     pub weight_decay: f64,
     pub clip_norm: f32,
-    pub batch_size: usize,
-    pub grad_accum: usize,
+    pub batch_size: Option<usize>,
+    pub grad_accum: Option<usize>,
     pub examples_per_step: Option<usize>,
+    pub eval_every: Option<usize>,
     pub save_every: usize,
     pub keep_last: usize,
     pub seed: u64,
@@ -165,17 +171,37 @@ pub struct ChatSection {
 
 impl Config {
     pub fn new(file: ConfigFile, overrides: &Values) -> Result<Self> {
-        let mut values = Values::defaults().overlay(&file.values).overlay(overrides);
+        let mut stated = file.values.overlay(overrides);
         ensure!(
-            values.text("model.id").is_some(),
+            stated.has("model.id"),
             "{} names no model: under [model], set id to a hub id or a folder",
             file.origin
         );
         // Not kept among the values, so that a run's folder can be moved.
-        let out = values.text("train.out").map_or(file.default_out, PathBuf::from);
-        values.remove("train.out");
+        let out = stated.text("train.out").map_or(file.default_out, PathBuf::from);
+        stated.remove("train.out");
+        Self::typed(Values::defaults().overlay(&stated), stated, file.resolved.unwrap_or_default(), out)
+    }
+
+    fn typed(values: Values, stated: Values, resolved: Resolved, out: PathBuf) -> Result<Self> {
         let sections: Self = values.to_table().try_into()?;
-        Ok(Self { values, resolved: file.resolved.unwrap_or_default(), out, ..sections })
+        Ok(Self { values, stated, resolved, out, ..sections })
+    }
+
+    pub fn with_chosen(self, chosen: &Values) -> Result<Self> {
+        Self::typed(self.values.with(chosen), self.stated, self.resolved, self.out)
+    }
+
+    /// Takes the values on a run's record for the keys that neither its config nor this one sets, so that a new default
+    /// is no change to the run.
+    pub fn continuing(self, run: &Config) -> Result<Self> {
+        let kept = run.values.clone().only(|key| key.shapes_result && !run.resolved.was_stated(key));
+        Self::typed(
+            Values::defaults().with(&kept).overlay(&self.stated),
+            self.stated,
+            self.resolved,
+            self.out,
+        )
     }
 
     pub fn prompting(&self, format: Format) -> Prompting<'_> {

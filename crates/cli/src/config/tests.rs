@@ -39,14 +39,23 @@ fn every_file_of_configs_is_a_preset_that_loads() {
 }
 
 #[test]
-fn the_gemma_presets_are_the_defaults_with_a_model() {
+fn the_gemma_presets_are_the_defaults_with_a_model_and_from_4b_up_the_published_recipe() {
+    let published = [
+        "model.base=nf4",
+        "train.lr=1e-4",
+        "train.epochs=1",
+        "train.batch_size=1",
+        "train.grad_accum=8",
+        "export.quant=['Q4_K_M']",
+    ];
     for size in ["270m", "1b", "4b", "12b", "27b"] {
         let preset =
             Config::new(ConfigFile::find(Some(Path::new(size))).unwrap(), &Values::default()).unwrap();
-        let quant =
-            if ["270m", "1b"].contains(&size) { "export.quant=q8_0" } else { "export.quant=['Q4_K_M']" };
-        let plain = load(MINIMAL, &[&format!("model.id=unsloth/gemma-3-{size}-it"), quant]).unwrap();
-        assert_eq!(preset.values, plain.values);
+        let (model, recipe) = (
+            format!("model.id=unsloth/gemma-3-{size}-it"),
+            if ["270m", "1b"].contains(&size) { &[][..] } else { &published },
+        );
+        assert_eq!(preset.values, load(MINIMAL, &[&[model.as_str()], recipe].concat()).unwrap().values);
         assert_eq!(preset.out, Path::new("checkpoints").join(size));
     }
 }
@@ -68,6 +77,7 @@ fn the_manual_lists_exactly_the_keys_with_their_defaults() {
                 key.name
             );
         }
+        assert_eq!(row[2].contains("chosen"), key.is_chosen, "{}", key.name);
         assert_eq!(row[3] == "yes", !key.shapes_result, "{}", key.name);
     }
 }
@@ -87,7 +97,10 @@ fn set_takes_toml_or_a_bare_string() {
     let sets =
         ["train.lr=1", "train.lr = 2e-4", "data.sources=a=b.jsonl", "train.out=2025", "model.base=BF16"];
     let config = load(MINIMAL, &sets).unwrap();
-    assert_eq!((config.train.lr, config.model.base, config.out), (2e-4, Base::Bf16, "2025".into()));
+    assert_eq!(
+        (config.train.lr, config.model.base, config.out),
+        (Some(2e-4), Some(Base::Bf16), "2025".into())
+    );
     assert_eq!(config.data.sources, ["a=b.jsonl".into()]);
     assert_eq!(load(MINIMAL, &["data.sources=['a', \"b\"]"]).unwrap().data.sources, ["a".into(), "b".into()]);
     assert_eq!(load(MINIMAL, &["train.out=~/run"]).unwrap().out, std::env::home_dir().unwrap().join("run"));
@@ -101,14 +114,14 @@ fn set_displaces_the_files_alternative() {
     let train = load(&text, &["train.epochs=2", "train.batch_size=3"]).unwrap().train;
     assert_eq!(
         (train.max_steps, train.examples_per_step, train.epochs, train.grad_accum),
-        (None, None, 2, 2)
+        (None, None, Some(2), Some(2))
     );
 }
 
 #[test]
 fn a_file_from_a_windows_editor_reads_the_same() {
     let saved = "\u{feff}\r\n[model]\r\nid = 'a/b'\r\nbase = 'NF4'\r\n\r\n[export]\r\nquant = 'Q8_0'";
-    assert_eq!(load(saved, &[]).unwrap().values, load(MINIMAL, &[]).unwrap().values);
+    assert_eq!(load(saved, &[]).unwrap().values, load(MINIMAL, &["model.base=nf4"]).unwrap().values);
 }
 
 #[test]
@@ -179,7 +192,7 @@ fn only_changes_that_bear_on_the_result_count() {
     assert_eq!(changes(&["lora.alpha=32.0"], &harmless), [""; 0]);
     assert_eq!(changes(&["train.max_steps=5"], &["train.max_steps=5", "train.epochs=3"]), [""; 0]);
     assert_eq!(
-        changes(&[], &["lora.r=8", "train.max_steps=5"]),
+        changes(&["train.epochs=1"], &["lora.r=8", "train.max_steps=5"]),
         ["lora.r: was 16, now 8", "train.epochs: was 1, now not set", "train.max_steps: was not set, now 5"]
     );
 }
@@ -206,6 +219,6 @@ proptest! {
 fn the_lines_that_init_comments_out_are_the_defaults() {
     let text = include_str!("../commands/init.toml");
     let uncommented = text.replace("\n#", "\n").replace("\n ", "\n# ");
-    assert!(uncommented.contains("\nlr = "));
+    assert!(uncommented.contains("\nwarmup = "));
     assert_eq!(load(&uncommented, &[]).unwrap().values, load(text, &[]).unwrap().values);
 }

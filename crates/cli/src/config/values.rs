@@ -65,6 +65,10 @@ impl Values {
         self.0.remove(name);
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name)?.as_str()
     }
@@ -92,9 +96,12 @@ impl Values {
         values
     }
 
-    /// Those that do not bear on the trained weights, less the run's own folder.
+    /// Those that may differ from a run's record when it is exported or evaluated: the free keys less the run's own
+    /// folder, and `data.ignore_keys`, which suites are read with too.
     pub fn free(&self) -> Self {
-        let keys = KEYS.iter().filter(|key| !key.shapes_result && key.name != "train.out");
+        let keys = KEYS
+            .iter()
+            .filter(|key| !key.shapes_result && key.name != "train.out" || key.name == "data.ignore_keys");
         Self(keys.filter_map(|key| Some((key.name, self.0.get(key.name)?.clone()))).collect())
     }
 
@@ -102,9 +109,23 @@ impl Values {
         self.0.is_empty()
     }
 
-    /// Those that shape it.
-    pub fn fixed(mut self) -> Self {
-        self.0.retain(|name, _| KEYS.iter().any(|key| key.name == *name && key.shapes_result));
+    /// The keys that affect the trained weights.
+    pub fn fixed(self) -> Self {
+        self.only(|key| key.shapes_result)
+    }
+
+    pub fn fixed_names(&self) -> Vec<String> {
+        self.clone().fixed().0.into_keys().map(str::to_owned).collect()
+    }
+
+    pub(super) fn only(mut self, is_kept: impl Fn(&Key) -> bool) -> Self {
+        self.0.retain(|name, _| KEYS.iter().any(|key| key.name == *name && is_kept(key)));
+        self
+    }
+
+    /// Like [`Self::overlay`], but no key displaces its alternative.
+    pub(super) fn with(mut self, more: &Values) -> Self {
+        self.0.extend(more.0.clone());
         self
     }
 
@@ -127,6 +148,21 @@ impl Values {
             }
         }
         table
+    }
+}
+
+impl Change {
+    /// Whether the key is only unset because its value has yet to be chosen.
+    pub fn awaits_choice(&self) -> bool {
+        self.after.is_none() && KEYS.iter().any(|key| key.name == self.key && key.is_chosen)
+    }
+}
+
+impl fmt::Display for Values {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            &Vec::from_iter(self.0.iter().map(|(name, value)| format!("{name} = {value}"))).join(", "),
+        )
     }
 }
 

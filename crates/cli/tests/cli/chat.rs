@@ -80,6 +80,16 @@ fn calls_are_checked_run_capped_defused_and_logged() {
 }
 
 #[test]
+fn null_for_an_optional_argument_is_left_out() {
+    let (sandbox, properties) = (Sandbox::new(), json!({"it": {"type": "string"}, "to": {"type": "string"}}));
+    let tool = json!({"name": "say_it", "inputSchema": {"type": "object", "properties": properties}});
+    let tools = ScriptedServer::mcp(vec![tool], |call| call["arguments"].to_string());
+    let model = model(vec![calls(&[("say_it", json!({"it": "a", "to": null}))])]);
+    let exchange = sandbox.json(&line(&model, &format!("--mcp {} --allow * Go", tools.url())));
+    assert_eq!(of_calls(&exchange, "result"), [r#"{"it":"a"}"#]);
+}
+
+#[test]
 fn a_call_runs_only_if_it_is_allowed_or_approved() {
     let (sandbox, tools) = (Sandbox::new(), echo());
     let four = || model(vec![calls(&[say("1"), say("2"), say("3"), say("4")])]);

@@ -77,14 +77,16 @@ fn set_counts_on_both_sides_of_the_command() {
 fn a_bad_config_is_refused_before_any_work() {
     let sandbox = Sandbox::new();
     sandbox.write("typo.toml", "[model]\nid = 'a/b'\n[train]\nepoch = 2");
-    sandbox.write("wide.toml", b"\xff\xfe[\0m\0");
+    sandbox.write("latin1.toml", b"# caf\xe9");
+    sandbox.write("wide.toml", Vec::from_iter("\u{feff}epoch = 2".encode_utf16().flat_map(u16::to_le_bytes)));
     sandbox.write("huge.toml", "#".repeat(2 << 20));
     for (line, phrase) in [
         (
             "run --config typo.toml",
             "typo.toml: unknown key `train.epoch`; the nearest known key is `train.epochs`",
         ),
-        ("run --config wide.toml", "UTF-8"),
+        ("run --config latin1.toml", "UTF-8"),
+        ("run --config wide.toml", "unknown key `epoch`"),
         ("run --config huge.toml", "over 1 MiB"),
         ("run --set train.lr=fast", "train.lr must be a number above 0"),
         ("run --set train.device=tpu", "must be one of auto, cpu, cuda"),
@@ -95,7 +97,7 @@ fn a_bad_config_is_refused_before_any_work() {
         assert_says(&sandbox.fails(line), &[phrase]);
     }
     finish(&mut sandbox.command("train --no-such-flag"), 2);
-    assert_eq!(sandbox.list(""), ["huge.toml", "typo.toml", "wide.toml"]);
+    assert_eq!(sandbox.list(""), ["huge.toml", "latin1.toml", "typo.toml", "wide.toml"]);
     assert_eq!(sandbox.hub.take_requests(), [""; 0]);
 }
 

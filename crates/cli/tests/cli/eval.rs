@@ -77,6 +77,8 @@ fn what_cannot_be_asked_is_refused_with_the_cause() {
     assert_says(&sandbox.fails("eval --suite relability"), &["no suite or file", "reliability"]);
     assert_says(&sandbox.fails("eval --only tuned --fail-on-regression"), &["needs both models"]);
     sandbox.write("rows.jsonl", rows(12));
+    assert_eq!(sandbox.json("eval")["tuned"]["total"], 2, "the holdout is that of the run's store");
+    std::fs::remove_dir_all(sandbox.path("datasets/prepared")).unwrap();
     assert_says(&sandbox.fails("eval"), &["the data has changed"]);
     assert_says(&Sandbox::new().fails("eval"), &["no finished run"]);
 }

@@ -102,3 +102,33 @@ fn the_listings_in_shared_data_import_whole_with_valid_schemas() {
     assert_eq!(sandbox.json(&format!("tools import --nushell={} {filter}", nushell().display())), saved);
     assert!(names(&saved).contains(&"ls") && names(&saved).len() == 14);
 }
+
+#[test]
+fn what_ollama_would_hide_is_inlined_so_that_it_reaches_the_prompt() {
+    let sandbox = Sandbox::new();
+    let (reason, node) = (json!({"$ref": "#/$defs/Reason"}), json!({"$ref": "#/$defs/Node"}));
+    let definitions = json!({"Reason": {"type": "string", "enum": ["late", "broken"]}, "Node": {"type": "object", "properties": {"next": node}}});
+    let branch = |op: &str| json!({"properties": {"op": {"const": op}, "why": reason}, "required": ["op"]});
+    let schemas = [
+        json!({"type": "object", "$defs": definitions, "properties": {"why": {"allOf": [reason], "description": "D"}, "speed": {"oneOf": [{"const": 1}, {"const": 2}]}}}),
+        json!({"$defs": definitions, "oneOf": [branch("open"), branch("shut")]}),
+        json!({"$defs": definitions, "$ref": "#/$defs/Node"}),
+    ];
+    let tools = Vec::from_iter(
+        ["a", "b", "c"].iter().zip(schemas).map(|(name, schema)| json!({"name": name, "parameters": schema})),
+    );
+    sandbox.write("in.json", json!(tools).to_string());
+    sandbox
+        .write("rows.jsonl", json!({"request": "Go", "tool": "b", "arguments": {"op": "shut"}}).to_string());
+    let inspect = "inspect --config smoke --set data.sources=rows.jsonl --set data.tools";
+    let imported = sandbox.json("tools import in.json --out tools.json");
+    assert_eq!(sandbox.json("tools import tools.json"), imported);
+    assert_says(
+        &sandbox.ok(&format!("{inspect}=tools.json")).stdout,
+        &[
+            r#""properties":{"speed":{"enum":[1,2]},"why":{"type":"string","description":"D","enum":["late","broken"]}}"#,
+            r#""required":["op"],"properties":{"op":{"enum":["open","shut"]},"why":{"type":"string","enum":["late","broken"]}}"#,
+            r#""properties":{"next":{}}"#,
+        ],
+    );
+}

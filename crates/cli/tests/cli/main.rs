@@ -5,6 +5,7 @@ mod chat;
 mod commands;
 #[cfg(target_os = "linux")]
 mod cuda;
+mod defaults;
 mod eval;
 mod export;
 #[cfg(unix)]
@@ -25,5 +26,6 @@ mod served_calls;
 mod serving;
 mod synth;
 mod trained;
+mod upgrade;
 #[cfg(feature = "vulkan")]
 mod vulkan;

@@ -182,6 +182,7 @@ fn assert_twenty_steps_agree(kind: Tiny) {
         clip_norm,
         seed: 7,
         rows: Rows { max_len: 50, max_shared_len: 50, share_prefixes: true },
+        eval_every: 100,
         save_every: 100,
         keep_last: 1,
     };

@@ -95,7 +95,7 @@ fn under_a_long_prompt() -> Sandbox {
         )
     };
     sandbox.write("rows.jsonl", String::from_iter((0..70).map(line)));
-    let config = "model.id = 'builtin:tiny-gemma3'\n[data]\nsources = ['rows.jsonl']\nholdout = 0\nmax_example_len = 32768";
+    let config = "model.id = 'builtin:tiny-gemma3'\n[data]\nsources = ['rows.jsonl']\nholdout = 0\nmax_example_len = 32768\n[train]\ngrad_accum = 8";
     sandbox.write("tune.toml", config);
     sandbox
 }

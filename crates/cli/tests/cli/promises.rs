@@ -2,19 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tooltune_testkit::ScriptedServer;
 
-use crate::sandbox::{RUN, Sandbox, assert_says, json_lines};
+use crate::sandbox::{RUN, Sandbox, assert_says, json_lines, kept};
 
 /// Their keys are data.
 const MAPS: [&str; 7] = ["dropped", "repaired", "categories", "by_tools", "misses", "rejected", "properties"];
-
-fn kept(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/kept").join(name)
-}
 
 #[track_caller]
 fn assert_snapshot(name: &str, text: &str) {
@@ -82,22 +77,10 @@ fn the_json_fields_are_as_recorded() {
     assert_snapshot("json-fields.txt", &String::from_iter(all));
 }
 
-fn copy(from: &Path, sandbox: &Sandbox, to: &str) {
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let to = format!("{to}/{}", entry.file_name().display());
-        if entry.path().is_dir() {
-            copy(&entry.path(), sandbox, &to)
-        } else {
-            sandbox.write(&to, fs::read(entry.path()).unwrap())
-        }
-    }
-}
-
 /// `kept/0.1` is a working folder as that version left it. It is never made again: a new format gets a new folder.
 #[test]
 fn the_store_the_checkpoint_and_the_adapter_of_0_1_open_and_resume() {
-    let sandbox = Sandbox::new();
-    copy(&kept("0.1"), &sandbox, ".");
+    let sandbox = Sandbox::with_kept("0.1");
     let losses = || {
         Vec::from_iter(
             sandbox

@@ -1,5 +1,5 @@
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ pub const RUN: &str = "checkpoints/tune";
 const SMALL_RUN: &str = r#"
 [model]
 id = "builtin:tiny-gemma3"
+base = "nf4"
 [data]
 sources = ["rows.jsonl"]
 holdout = 0.18
@@ -46,6 +47,24 @@ impl Sandbox {
         sandbox.write("tune.toml", SMALL_RUN);
         sandbox.write("rows.jsonl", rows(ROWS));
         sandbox
+    }
+
+    /// With a copy of a working folder that a release left.
+    pub fn with_kept(name: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.copy(&kept(name), ".");
+        sandbox
+    }
+
+    fn copy(&self, from: &Path, to: &str) {
+        for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+            let to = format!("{to}/{}", entry.file_name().display());
+            if entry.path().is_dir() {
+                self.copy(&entry.path(), &to)
+            } else {
+                self.write(&to, fs::read(entry.path()).unwrap())
+            }
+        }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -127,6 +146,10 @@ impl Sandbox {
         }
         lines
     }
+}
+
+pub fn kept(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/kept").join(name)
 }
 
 pub struct Printed {

@@ -41,6 +41,18 @@ fn assert_all_rows_are_kept(sandbox: &Sandbox) {
 }
 
 #[test]
+fn the_holdout_of_its_folder_is_the_test_file() {
+    let sandbox = with_tools();
+    sandbox.write("t.toml", TEMPLATES);
+    sandbox.ok("synth --templates t.toml --count 200 --test 25%");
+    let inspect =
+        "inspect --json --set model.id=builtin:tiny-gemma3 --set data.sources=datasets/synth --split holdout";
+    let held_out = json_lines(&sandbox.ok(inspect).stdout);
+    assert_eq!(held_out.len(), rows(&sandbox)[1].len());
+    assert!(held_out.iter().all(|example| example["source"] == "datasets/synth/test.jsonl"));
+}
+
+#[test]
 fn the_test_rows_of_templates_have_their_own_phrasings_and_values() {
     let sandbox = with_tools();
     sandbox.write("t.toml", TEMPLATES);

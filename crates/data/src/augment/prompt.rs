@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tooltune_chat::{Conversation, Message, Tool};
 
-use crate::{Augmentation, DataError, read_conversation, read_text, read_tools};
+use crate::literal::is_empty;
+use crate::{Augmentation, DataError, read_text, read_tools};
 
 const BUILTIN: &str = "builtin:agent";
 const AGENT_SYSTEM: &str = include_str!("../../../../datasets/agent-prompt.md");
@@ -47,14 +48,20 @@ impl Prompt {
                 .as_str()
                 .is_some_and(|role| ["system", "developer"].contains(&role.to_lowercase().as_str()))
         };
-        let mut messages = vec![json!({"role": "system", "content": request["system"]})];
-        messages.extend(request["messages"].as_array().into_iter().flatten().take_while(is_system).cloned());
-        let mut read = read_conversation(&json!({"messages": messages, "tools": request["tools"]}), &[])?;
-        let texts = read.messages.drain(..).filter_map(|message| match message {
-            Message::System(text) if !text.is_empty() => Some(text),
-            _ => None,
+        let systems = request["messages"].as_array().into_iter().flatten().take_while(is_system);
+        let contents = [&request["system"]].into_iter().chain(systems.map(|message| &message["content"]));
+        // Not read as a row is: a tool list in its text is what the client sends, and stays.
+        let parts = contents
+            .flat_map(|content| content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice));
+        let texts = parts.filter(|part| !is_empty(part)).map(|part| {
+            part.as_str()
+                .or(part["text"].as_str())
+                .ok_or("a system message is neither text nor a list of text parts")
         });
-        Ok(Self { system: Vec::from_iter(texts).join("\n\n"), tools: read.tools })
+        Ok(Self {
+            system: texts.collect::<Result<Vec<_>, _>>()?.join("\n\n"),
+            tools: read_tools(&request["tools"])?,
+        })
     }
 
     pub fn to_json(&self) -> Value {

@@ -1,15 +1,14 @@
 //! What a conversation must satisfy to be learned from, whatever shape it came in.
 
 mod control;
-mod schema;
 
 use serde_json::Value;
 use tooltune_chat::{Call, Conversation, Format, Message, Reply, Tool};
 
 use crate::report::{Fault, Repairs};
+use crate::schema::{Validity, validate};
 use crate::{Reason, Repair};
 pub(crate) use control::ControlTokens;
-pub use schema::schema_problem;
 
 /// Of a tool's definition and of a call's arguments.
 const MAX_DEPTH: usize = 64;
@@ -109,9 +108,16 @@ fn check_call(call: &Call, tools: &[Tool]) -> Result<Unchecked, Fault> {
     let name = &call.name;
     // Some rows declare one name twice, and then either will do.
     let verdicts = tools.iter().filter(|tool| tool.name() == name).map(|tool| check_arguments(call, tool));
-    let undeclared =
-        || Err(Reason::UndeclaredTool.because(format!("`{name}` is called but is not among the tools")));
-    verdicts.reduce(Result::or).unwrap_or_else(undeclared)
+    verdicts.reduce(Result::or).unwrap_or_else(|| Err(undeclared_tool(name, tools)))
+}
+
+pub(crate) fn undeclared_tool(name: &str, tools: &[Tool]) -> Fault {
+    Reason::UndeclaredTool.because(match tools {
+        [] => format!(
+            "`{name}` is called, but the row has no tools; list them under `tools`, or set data.tools"
+        ),
+        _ => format!("`{name}` is called but is not among the tools"),
+    })
 }
 
 fn check_arguments(Call { name, arguments }: &Call, tool: &Tool) -> Result<Unchecked, Fault> {
@@ -123,12 +129,16 @@ fn check_arguments(Call { name, arguments }: &Call, tool: &Tool) -> Result<Unche
             Reason::InexactNumber.because(format!("`{name}` gets a number too long for 64 bits; quote it"))
         );
     }
-    match schema::violation(tool, arguments) {
-        Ok(None) => Ok(None),
-        Ok(Some(violation)) => {
+    match validate(tool, arguments) {
+        Validity::Valid => Ok(None),
+        Validity::Refused(problem) => {
+            Err(Reason::BadToolSchema
+                .because(format!("the schema of `{name}` is past the limits: {problem}")))
+        }
+        Validity::Broken(violation) => {
             Err(Reason::BadArguments.because(format!("the call of `{name}` breaks its schema: {violation}")))
         }
-        Err(problem) => Ok(Some(format!("`{name:.64}` ({problem:.200})").into())),
+        Validity::Unchecked(problem) => Ok(Some(format!("`{name:.64}` ({problem:.200})").into())),
     }
 }
 

@@ -49,7 +49,7 @@ fn rows(mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>, sink
                 if text.len() > MAX_ROW_BYTES {
                     return Err(problem(format!("a row is over the limit of {} MiB", MAX_ROW_BYTES >> 20)));
                 }
-                sink(Row { line: None, text: text.to_owned(), fault: None })?;
+                sink(Row::json(None, text.to_owned()))?;
             }
         }
     }

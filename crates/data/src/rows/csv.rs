@@ -1,9 +1,10 @@
 //! A table of requests and their calls, as a spreadsheet saves it.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{MAX_ROW_BYTES, Row, Sink, Stop, not_utf8, too_large};
 use crate::Reason;
@@ -19,7 +20,7 @@ const SENTINEL: &str = "\0end";
 const COLUMNS: [&[&str]; 7] = [
     &["request", "query", "prompt", "question", "user"],
     &["tool", "function", "tool_name", "function_name"],
-    &["arguments", "args", "parameters", "params"],
+    &["arguments", "args", "parameters", "params", "tool_input", "tool_args", "tool_arguments"],
     &["answer", "reply", "response"],
     &["system", "system_prompt"],
     &["category"],
@@ -31,7 +32,9 @@ pub(super) struct Header {
     /// The bytes before the header's line, and the lines.
     offset: usize,
     lines_above: usize,
-    /// `None` for a column that is not read.
+    /// Whether a space follows each separator.
+    is_spaced: bool,
+    /// `None` for a column that keeps its own name, and may be a tool's parameter.
     columns: Vec<Option<&'static str>>,
     names: StringRecord,
 }
@@ -42,9 +45,21 @@ fn builder(separator: u8) -> ReaderBuilder {
     builder
 }
 
-fn column(cell: &str) -> Option<&'static str> {
-    let name = cell.trim().trim_matches('"').to_lowercase().replace([' ', '-'], "_");
-    COLUMNS.iter().find(|names| names.contains(&name.trim_start_matches("expected_"))).map(|names| names[0])
+fn own_name(cell: &str) -> &str {
+    cell.trim().trim_matches('"')
+}
+
+/// Beside a column of our own name, one of another name for it is a column like any other: `query` is a usual parameter.
+fn columns(cells: &StringRecord) -> Vec<Option<&'static str>> {
+    let spelled = |cell| {
+        own_name(cell).to_lowercase().replace([' ', '-'], "_").trim_start_matches("expected_").to_owned()
+    };
+    let all = Vec::from_iter(cells.iter().map(spelled));
+    let column = |name: &String| {
+        let names = COLUMNS.iter().find(|names| names.contains(&name.as_str()))?;
+        (name == names[0] || all.iter().all(|other| other != names[0])).then_some(names[0])
+    };
+    all.iter().map(column).collect()
 }
 
 impl Header {
@@ -52,13 +67,16 @@ impl Header {
         let mut offset = 0;
         for line in head.split_inclusive(['\n', '\r']).take(2 * MOST_LINES_ABOVE) {
             // JSON is full of commas and of words such as "tool".
-            for separator in SEPARATORS.into_iter().filter(|_| !line.contains(['{', '[', ']', '}'])) {
+            let is_json =
+                line.contains(['{', '}']) || line.contains("\":") || line.trim_start().starts_with('[');
+            for separator in SEPARATORS.into_iter().filter(|_| !is_json) {
                 let names = builder(separator).from_reader(line.as_bytes()).into_records().flatten().next();
                 let names = names.unwrap_or_default();
-                let columns: Vec<_> = names.iter().map(column).collect();
+                let columns = columns(&names);
                 if ["request", "tool"].iter().all(|&name| columns.contains(&Some(name))) {
                     let lines_above = head[..offset].replace("\r\n", "\n").matches(['\n', '\r']).count();
-                    return Some(Self { separator, offset, lines_above, columns, names });
+                    let is_spaced = names.iter().skip(1).all(|name| name.starts_with(' '));
+                    return Some(Self { separator, offset, lines_above, is_spaced, columns, names });
                 }
             }
             offset += line.len();
@@ -70,7 +88,9 @@ impl Header {
         self.ambiguity().map_or(Ok(()), |problem| Err(Stop::Problem(problem)))?;
         io::copy(&mut text.by_ref().take(self.offset as u64), &mut io::sink())?;
         let ending = format!("\n{SENTINEL}\n");
-        let text = LineFeeds { text, after_return: false }.chain(ending.as_bytes());
+        let spaced_by = self.is_spaced.then_some(self.separator);
+        let text = Tidy { text, spaced_by, previous: b'\n', last_kept: b'\n', in_quotes: false }
+            .chain(ending.as_bytes());
         let mut reader = builder(self.separator).from_reader(text.take(0));
         loop {
             reader.get_mut().set_limit(MAX_ROW_BYTES as u64);
@@ -93,7 +113,7 @@ impl Header {
             let breaks = cells.as_slice().iter().filter(|&&byte| byte == b'\n').count();
             let line = self.lines_above + reader.position().line() as usize - breaks - 1;
             let cells = StringRecord::from_byte_record(cells).map_err(|_| not_utf8(line))?;
-            let is_header = cells.iter().map(column).eq(self.columns.iter().copied());
+            let is_header = columns(&cells) == self.columns;
             if !is_header && !cells.as_slice().trim().is_empty() {
                 sink(self.row(&cells, line))?;
             }
@@ -102,7 +122,13 @@ impl Header {
 
     fn ambiguity(&self) -> Option<String> {
         let count = |name| self.columns.iter().filter(|&&column| column == Some(name)).count();
-        let unread = || self.names.iter().filter(|name| column(name).is_none());
+        let unread = || {
+            self.names.iter().zip(&self.columns).filter_map(|(name, column)| column.is_none().then_some(name))
+        };
+        let mut seen = HashSet::new();
+        if let Some(name) = unread().map(own_name).find(|name| !name.is_empty() && !seen.insert(*name)) {
+            return Some(format!("two columns of its header are named `{name}`; rename one"));
+        }
         COLUMNS.iter().map(|names| names[0]).find_map(|name| match count(name) {
             0 => unread().find(|found| resembles(found, name)).map(|found| {
                 format!("its column `{found}` would not be read; name it `{name}`, or else less like that")
@@ -113,13 +139,15 @@ impl Header {
     }
 
     fn row(&self, cells: &StringRecord, line: usize) -> Row {
-        let filled = |(name, cell): (&Option<&str>, &str)| {
-            name.filter(|_| !cell.trim().is_empty()).map(|name| (name.to_owned(), Value::from(cell.trim())))
-        };
-        let text = Value::from(Map::from_iter(self.columns.iter().zip(cells).filter_map(filled))).to_string();
+        let keys =
+            self.columns.iter().zip(&self.names).map(|(column, name)| column.unwrap_or(own_name(name)));
+        let filled =
+            keys.zip(cells.iter().map(str::trim)).filter(|(key, cell)| !key.is_empty() && !cell.is_empty());
+        let text = Value::from_iter(filled).to_string();
         Row {
             line: Some(line),
             text,
+            is_from_table: true,
             fault: self.misquoting(cells).map(|problem| Reason::Unreadable.because(problem)),
         }
     }
@@ -142,22 +170,43 @@ impl Header {
     }
 }
 
-/// Ends every line with a line feed alone, which is all that the CSV reader counts lines by.
-struct LineFeeds<R> {
+/// Ends every line with a line feed alone, which is all that the CSV reader counts lines by. It also takes out the
+/// spaces after a separator, behind which that reader would not see an opening quotation mark.
+struct Tidy<R> {
     text: R,
-    after_return: bool,
+    spaced_by: Option<u8>,
+    previous: u8,
+    last_kept: u8,
+    in_quotes: bool,
 }
 
-impl<R: Read> Read for LineFeeds<R> {
+impl<R> Tidy<R> {
+    fn tidied(&mut self, byte: u8) -> Option<u8> {
+        let ends_line_twice = std::mem::replace(&mut self.previous, byte) == b'\r' && byte == b'\n';
+        let follows_separator = !self.in_quotes && Some(self.last_kept) == self.spaced_by;
+        if ends_line_twice || follows_separator && byte == b' ' {
+            return None;
+        }
+        self.in_quotes ^=
+            byte == b'"' && (self.in_quotes || follows_separator || b"\n\"".contains(&self.last_kept));
+        self.last_kept = if byte == b'\r' { b'\n' } else { byte };
+        Some(self.last_kept)
+    }
+}
+
+impl<R: Read> Read for Tidy<R> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let (count, mut kept) = (self.text.read(bytes)?, 0);
-        for at in 0..count {
-            let byte = bytes[at];
-            if !(std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n') {
-                bytes[kept] = if byte == b'\r' { b'\n' } else { byte };
-                kept += 1;
+        loop {
+            let (count, mut kept) = (self.text.read(bytes)?, 0);
+            for at in 0..count {
+                if let Some(byte) = self.tidied(bytes[at]) {
+                    bytes[kept] = byte;
+                    kept += 1;
+                }
+            }
+            if kept > 0 || count == 0 {
+                return Ok(kept);
             }
         }
-        if kept == 0 && count > 0 { self.read(bytes) } else { Ok(kept) }
     }
 }

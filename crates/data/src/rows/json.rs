@@ -24,10 +24,10 @@ pub(super) fn lines(mut text: impl BufRead, sink: Sink) -> Result<(), Stop> {
         }
         // Files joined with `cat` have a byte-order mark at each seam, and JSON holds no bare carriage return.
         let whole = utf8(bytes, line)?;
-        let rows =
-            whole.trim_start_matches('\u{feff}').split('\r').map(str::trim).filter(|row| !row.is_empty());
-        for text in rows {
-            sink(Row { line: Some(line), text: text.to_owned(), fault: None })?;
+        let rows = whole.trim_start_matches('\u{feff}').split('\r').map(str::trim);
+        // Rows that were copied out of an array keep its commas.
+        for text in rows.map(|row| row.strip_suffix(',').unwrap_or(row)).filter(|row| !row.is_empty()) {
+            sink(Row::json(Some(line), text.to_owned()))?;
         }
     }
     Ok(())
@@ -132,7 +132,7 @@ impl Scanner {
             return Ok(());
         }
         let text = utf8(std::mem::take(&mut self.row), self.row_line)?;
-        sink(Row { line: self.has_own_line.then_some(self.row_line), text, fault: None })
+        sink(Row::json(self.has_own_line.then_some(self.row_line), text))
     }
 
     fn finish(&self) -> Result<(), Stop> {
@@ -165,7 +165,7 @@ mod tests {
     fn scanned(text: &str) -> Option<Vec<Option<Value>>> {
         let mut rows = Vec::new();
         let mut sink = |row: Row| {
-            rows.push(row.parse().ok());
+            rows.push(row.parse(&mut Default::default()).ok());
             Ok(())
         };
         values(BufReader::with_capacity(3, text.as_bytes()), &mut sink).ok().map(|()| rows)

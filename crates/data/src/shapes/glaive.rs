@@ -1,74 +1,47 @@
 //! Glaive v2's shape: `system` and `chat`, each one text with its speakers in capitals.
 
-use serde_json::{Deserializer, Value};
-use tooltune_chat::{Call, Conversation, Message, Tool};
+use serde_json::Value;
 
-use super::{call, parse, tools, unreadable};
-use crate::report::{Fault, Repairs};
+use super::{Part, Reader, Role, ToolResult, Turn, unreadable};
+use crate::report::Fault;
 
-/// The set's own words on tools, which give way to those of the prompt format.
-const WITH_TOOLS: &str =
-    "You are a helpful assistant with access to the following functions. Use them if required -";
 const WITHOUT_TOOLS: &str = "You are a helpful assistant, with no access to external functions.";
-const SPEAKERS: [&str; 3] = ["USER:", "ASSISTANT:", "FUNCTION RESPONSE:"];
+const SPEAKERS: [(&str, Role); 3] =
+    [("USER:", Role::User), ("ASSISTANT:", Role::Model), ("FUNCTION RESPONSE:", Role::Tool)];
 const TURN_END: &str = "<|endoftext|>";
 
-pub(super) fn read(row: &Value, repairs: &mut Repairs) -> Result<Conversation, Fault> {
-    let chat = row["chat"].as_str().ok_or_else(|| unreadable("`chat` is not text"))?;
-    let system = row["system"].as_str().unwrap_or_default().trim().trim_start_matches("SYSTEM:");
-    let (own, listed) = system.split_once(WITH_TOOLS).unwrap_or((system, ""));
-    let mut conversation = Conversation { tools: listed_tools(listed, repairs)?, messages: Vec::new() };
-    conversation.prepend_system(own.replace(WITHOUT_TOOLS, "").trim());
-    for (speaker, text) in turns(chat)? {
-        let text = text.trim().trim_end_matches(TURN_END).trim_end();
-        conversation.messages.push(match speaker {
-            "USER:" => Message::User(text.to_owned()),
-            "ASSISTANT:" => {
-                let mut parts = text.split("<functioncall>");
-                let said = parts.next().unwrap_or_default().trim_end();
-                Message::assistant(
-                    said,
-                    parts.map(|part| quoted_call(part.trim(), repairs)).collect::<Result<_, _>>()?,
-                )
-            }
-            _ => Message::ToolResult { name: None, content: text.to_owned() },
-        });
+impl Reader<'_> {
+    pub(super) fn read_glaive(&mut self, row: &Value) -> Result<(), Fault> {
+        let mut fields = self.fields(row, "the row")?;
+        let chat = fields.take_text(&["chat"]).ok_or_else(|| unreadable("`chat` is not text"))?;
+        let system = fields.take_text(&["system"]).unwrap_or_default();
+        let system = system.trim().trim_start_matches("SYSTEM:").replace(WITHOUT_TOOLS, "");
+        self.turns.extend((!system.trim().is_empty()).then(|| Turn::says(Role::System, system.trim())));
+        self.take_system_and_tools(&mut fields)?;
+        for (role, text) in turns(chat)? {
+            let content = text.trim().trim_end_matches(TURN_END).trim_end().to_owned();
+            self.turns.push(match role {
+                Role::Tool => {
+                    Turn::new(role, vec![Part::Result(ToolResult { content, ..ToolResult::default() })])
+                }
+                _ => Turn::says(role, content),
+            });
+        }
+        self.finish_row(fields)
     }
-    Ok(conversation)
-}
-
-/// JSON objects that follow each other.
-fn listed_tools(text: &str, repairs: &mut Repairs) -> Result<Vec<Tool>, Fault> {
-    let listed: Result<Value, _> = Deserializer::from_str(text).into_iter::<Value>().collect();
-    tools(
-        &listed.map_err(|error| unreadable(format!("the tools in `system` are not JSON: {error}")))?,
-        repairs,
-    )
 }
 
 /// A turn starts where a line starts with its speaker.
-fn turns(chat: &str) -> Result<Vec<(&'static str, String)>, Fault> {
+fn turns(chat: &str) -> Result<Vec<(Role, String)>, Fault> {
     let mut turns: Vec<(_, String)> = Vec::new();
     for line in chat.trim_start().split_inclusive('\n') {
-        match (SPEAKERS.into_iter().find(|speaker| line.starts_with(speaker)), turns.last_mut()) {
-            (Some(speaker), _) => turns.push((speaker, line[speaker.len()..].to_owned())),
+        let opened =
+            SPEAKERS.into_iter().find_map(|(speaker, role)| Some((role, line.strip_prefix(speaker)?)));
+        match (opened, turns.last_mut()) {
+            (Some((role, text)), _) => turns.push((role, text.to_owned())),
             (None, Some((_, text))) => text.push_str(line),
             (None, None) => return Err(unreadable("`chat` does not start with USER: or ASSISTANT:")),
         }
     }
     Ok(turns)
-}
-
-/// The arguments stand in single quotes, and an apostrophe among them is escaped only now and then.
-fn quoted_call(text: &str, repairs: &mut Repairs) -> Result<Call, Fault> {
-    let unquoted = text
-        .split_once('\'')
-        .filter(|(before, _)| before.trim_end().ends_with("\"arguments\":"))
-        .and_then(|(before, rest)| {
-            let (arguments, after) = rest.rsplit_once('\'')?;
-            serde_json::from_str(&[before, arguments, after].concat())
-                .or_else(|_| serde_json::from_str(&[before, &arguments.replace("\\'", "'"), after].concat()))
-                .ok()
-        });
-    call(&unquoted.map_or_else(|| parse(text, "a call", repairs), Ok)?, repairs)
 }

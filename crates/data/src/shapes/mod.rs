@@ -1,85 +1,161 @@
-//! One small reader for each shape that rows come in, and what they share.
+//! From a row of any shape to a conversation.
+//!
+//! A shape only says where a row's messages and tools lie. All shapes share the reader of messages, the account of
+//! keys ([`fields`]), the syntaxes that text may hold ([`text`]) and the pairing of results with calls.
 
+mod calls;
+mod chat;
+mod fields;
 mod glaive;
-mod openai;
-mod plain;
-mod sharegpt;
-mod toolace;
+mod messages;
+mod pairing;
+mod table;
+mod text;
 mod tools;
 mod types;
+mod verdict;
 mod xlam;
 
-use std::borrow::Cow;
-
 use serde_json::{Map, Value};
-use tooltune_chat::{Call, Conversation, Tool};
+use tooltune_chat::{Call, Conversation, Message, Tool};
 
 use crate::report::{Fault, Repairs};
 use crate::source::is_evaluation_split;
-use crate::spelling::misspelled_key;
-use crate::{Reason, Repair, python};
-use tools::tools;
+use crate::{Reason, Repair, schema};
+pub use table::is_parameter_column;
 pub use tools::{read_tools, read_tools_file};
 
-/// Reads a row, whose keys tell its shape. `file_tools` are for a row that is only a request and its call.
-pub(crate) fn read(row: &Value, file_tools: &[Tool], repairs: &mut Repairs) -> Result<Conversation, Fault> {
-    let has = |key: &str| !row[key].is_null();
-    if has("messages") {
-        openai::read(row, repairs)
-    } else if has("conversations") && toolace::recognises(row) {
-        toolace::read(row, repairs)
-    } else if has("conversations") {
-        sharegpt::read(row, repairs)
-    } else if has("query") && has("answers") {
-        xlam::read(row, repairs)
-    } else if has("chat") {
-        glaive::read(row, repairs)
-    } else if has("request") || has("tool") {
-        plain::read(row, file_tools, repairs)
-    } else if has("question") && has("function") || has("ground_truth") {
-        Err(unreadable("this is BFCL, which is for `tune eval --suite` and not to be trained on"))
-    } else {
-        let keys: Vec<_> = row.as_object().into_iter().flat_map(Map::keys).collect();
-        Err(unreadable(format!(
-            "a row needs `messages`, `conversations`, `query` and `answers`, `chat` or `request`; its keys are {keys:?}"
-        )))
+/// What a row is read with.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading<'a> {
+    /// For a row that lists none.
+    pub tools: &'a [Tool],
+    /// Keys that count as absent, wherever they stand outside a schema or a call's arguments.
+    pub ignore_keys: &'a [String],
+}
+
+/// A row, as far as it has been read.
+struct Reader<'a> {
+    reading: Reading<'a>,
+    repairs: &'a mut Repairs,
+    tools: Vec<Tool>,
+    turns: Vec<Turn>,
+}
+
+/// One message of a row.
+#[derive(PartialEq)]
+struct Turn {
+    role: Role,
+    parts: Vec<Part>,
+    /// The loss mask: false for a turn of the model's that is only context.
+    learned: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    System,
+    User,
+    Model,
+    /// The model, in a turn whose text must spell calls.
+    Caller,
+    Tool,
+}
+
+#[derive(Clone, PartialEq)]
+enum Part {
+    Text(String),
+    Call { id: Option<String>, call: Call },
+    Result(ToolResult),
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct ToolResult {
+    /// The id and the tool of the call that it answers, where the row gives them.
+    id: Option<String>,
+    name: Option<String>,
+    content: String,
+}
+
+impl Turn {
+    fn new(role: Role, parts: Vec<Part>) -> Self {
+        Self { role, parts, learned: true }
+    }
+
+    fn says(role: Role, text: impl Into<String>) -> Self {
+        Self::new(role, vec![Part::Text(text.into())])
+    }
+
+    fn is_models(&self) -> bool {
+        matches!(self.role, Role::Model | Role::Caller)
     }
 }
 
+impl Part {
+    fn call(&self) -> Option<&Call> {
+        match self {
+            Self::Call { call, .. } => Some(call),
+            _ => None,
+        }
+    }
+}
+
+/// Reads a row, whose keys tell its shape.
+pub(crate) fn read(row: &Value, reading: Reading, repairs: &mut Repairs) -> Result<Conversation, Fault> {
+    let mut reader = Reader { reading, repairs, tools: Vec::new(), turns: Vec::new() };
+    let has = |key: &str| !row[key].is_null() && !reading.ignore_keys.iter().any(|ignored| ignored == key);
+    if chat::has_messages(row) {
+        reader.read_chat(row)?;
+    } else if has("query") && has("answers") {
+        reader.read_xlam(row)?;
+    } else if has("chat") {
+        reader.read_glaive(row)?;
+    } else if has("request") || has("tool") {
+        reader.read_table_row(row)?;
+    } else if chat::has_prompt_and_reply(row) {
+        reader.read_chat(row)?;
+    } else if row["question"].is_array() && has("function") {
+        return Err(unreadable("this is BFCL, which is for `tune eval --suite` and not to be trained on"));
+    } else {
+        let keys: Vec<_> = row.as_object().into_iter().flat_map(Map::keys).collect();
+        return Err(unreadable(format!(
+            "a row needs `messages`, `conversations`, `contents`, `prompt` and `completion`, `input` and `output`, \
+             `query` and `answers`, `chat` or `request`; its keys are {keys:?}"
+        )));
+    }
+    reader.take_tools_from_text()?;
+    // In a table, an empty list is how a row asks for no tools.
+    if reader.tools.is_empty() && !(row["request"].is_string() && row["tools"].is_array()) {
+        reader.tools = reading.tools.to_vec();
+    }
+    for tool in &mut reader.tools {
+        reader.repairs.extend(schema::remove_padding(tool).then_some(Repair::NullPadding));
+    }
+    reader.take_calls_from_text()?;
+
+    let Reader { tools, turns, repairs, .. } = reader;
+    let mut messages = pairing::messages(turns, repairs)?;
+    for message in &mut messages {
+        let Message::Assistant(reply) = message else { continue };
+        for call in &mut reply.calls {
+            repairs.extend(schema::remove_null_arguments(call, &tools).then_some(Repair::NullArgument));
+        }
+    }
+    Ok(Conversation { tools, messages })
+}
+
 /// A row of any shape, unchecked, or what is wrong with it.
-pub fn read_conversation(row: &Value, file_tools: &[Tool]) -> Result<Conversation, String> {
-    read(row, file_tools, &mut Repairs::new()).map_err(|fault| fault.detail)
+pub fn read_conversation(row: &Value, reading: Reading) -> Result<Conversation, String> {
+    read(row, reading, &mut Repairs::new()).map_err(|fault| fault.detail)
 }
 
 /// Mobile Actions has its split in `metadata`.
 pub(crate) fn is_marked_for_evaluation(row: &Value) -> bool {
-    ["split", "metadata"].iter().filter_map(|&key| row[key].as_str()).any(is_evaluation_split)
+    let marks = [&row["split"], &row["metadata"], &row["metadata"]["split"]];
+    marks.into_iter().filter_map(Value::as_str).any(is_evaluation_split)
 }
 
 fn unreadable(detail: impl Into<String>) -> Fault {
     Reason::Unreadable.because(detail)
-}
-
-fn refuse_misspelled(object: &Value, wanted: &[&str]) -> Result<(), Fault> {
-    misspelled_key(object, wanted).map_or(Ok(()), |problem| Err(unreadable(problem)))
-}
-
-/// Parses JSON, or failing that a Python literal.
-fn parse(text: &str, what: &str, repairs: &mut Repairs) -> Result<Value, Fault> {
-    serde_json::from_str(text).or_else(|_| {
-        repairs.insert(Repair::PythonLiteral);
-        python::parse(text)
-            .map_err(|problem| unreadable(format!("{what} is neither JSON nor Python: {problem}")))
-    })
-}
-
-/// Data sets often keep a structure in a string, to spare it from Arrow's merging of schemas.
-fn unwrap_string<'a>(value: &'a Value, what: &str, repairs: &mut Repairs) -> Result<Cow<'a, Value>, Fault> {
-    match value.as_str().map(str::trim) {
-        None => Ok(Cow::Borrowed(value)),
-        Some("") => Ok(Cow::Owned(Value::Null)),
-        Some(text) => parse(text, what, repairs).map(Cow::Owned),
-    }
 }
 
 /// The items of a list that may be missing.
@@ -96,38 +172,6 @@ fn one_or_more<'a>(value: &'a Value, what: &str) -> Result<&'a [Value], Fault> {
     if value.is_object() { Ok(std::slice::from_ref(value)) } else { list(value, what) }
 }
 
-/// Reads one call or a list of them, perhaps from a string.
-fn calls(value: &Value, what: &str, repairs: &mut Repairs) -> Result<Vec<Call>, Fault> {
-    let value = unwrap_string(value, what, repairs)?;
-    one_or_more(&value, what)?.iter().map(|one| call(one.get("function").unwrap_or(one), repairs)).collect()
-}
-
-/// Reads `{"name", "arguments"}`.
-fn call(call: &Value, repairs: &mut Repairs) -> Result<Call, Fault> {
-    // Were this let through, `{"name": "f", "parameters": {..}}` would teach a call with no arguments.
-    if call.get("arguments").is_none() && call.as_object().is_some_and(|call| call.len() > 1) {
-        return Err(unreadable("a call has no `arguments`"));
-    }
-    let mut arguments = match unwrap_string(&call["arguments"], "`arguments`", repairs)?.into_owned() {
-        Value::Null => Map::new(),
-        Value::Object(arguments) => arguments,
-        _ => return Err(unreadable("a call's `arguments` is not an object")),
-    };
-    let name = call.get("name").cloned().or_else(|| {
-        repairs.insert(Repair::NameInsideArguments);
-        arguments.shift_remove("name")
-    });
-    match name {
-        Some(Value::String(name)) => Ok(Call { name, arguments }),
-        _ => Err(unreadable("a call has no `name`")),
-    }
-}
-
-fn role(message: &Value, key: &str) -> Result<String, Fault> {
-    let role = message[key].as_str().ok_or_else(|| unreadable(format!("a message has no `{key}`")))?;
-    Ok(role.trim().to_ascii_lowercase())
-}
-
 /// What a tool returned, as the text that a client would send.
 fn result_text(result: &Value) -> String {
     match result {
@@ -137,15 +181,7 @@ fn result_text(result: &Value) -> String {
     }
 }
 
-/// The speaker and the text of each turn of `conversations`.
-fn turns(row: &Value, repairs: &mut Repairs) -> Result<Vec<(String, String)>, Fault> {
-    let turn = |turn: &Value| {
-        let [speaker, text] =
-            if turn.get("role").is_some() { ["role", "content"] } else { ["from", "value"] };
-        let said =
-            turn[text].as_str().ok_or_else(|| unreadable(format!("a turn has no text in `{text}`")))?;
-        Ok((role(turn, speaker)?, said.to_owned()))
-    };
-    let turns = unwrap_string(&row["conversations"], "`conversations`", repairs)?;
-    list(&turns, "`conversations`")?.iter().map(turn).collect()
+/// The paragraphs that are not empty, with a blank line between them.
+fn join<'a>(paragraphs: impl IntoIterator<Item = &'a str>) -> String {
+    Vec::from_iter(paragraphs.into_iter().filter(|text| !text.is_empty())).join("\n\n")
 }

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::schema::children;
+
 type Schema = Map<String, Value>;
 
 const STANDARD: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
@@ -20,18 +22,7 @@ pub(super) fn standardise(schema: &mut Value) -> bool {
         }
         changed = true;
     }
-    for (key, inner) in schema {
-        let inner: Vec<&mut Value> = match (key.as_str(), inner) {
-            ("properties" | "$defs" | "definitions", Value::Object(named)) => named.values_mut().collect(),
-            ("anyOf" | "oneOf" | "allOf" | "prefixItems" | "items", Value::Array(listed)) => {
-                listed.iter_mut().collect()
-            }
-            ("items" | "additionalProperties", one) => vec![one],
-            _ => continue,
-        };
-        changed = inner.into_iter().fold(changed, |changed, inner| standardise(inner) | changed);
-    }
-    changed
+    children(schema).fold(changed, |changed, inner| standardise(inner) | changed)
 }
 
 pub(super) fn is_optional(spelled: &str) -> bool {

@@ -1,26 +1,27 @@
-//! xLAM's shape: one `query`, its `answers` and the `tools`. Hammer spells an answer `{tool, parameters}`.
+//! xLAM's shape: one `query`, its `answers` and the `tools`.
 
 use serde_json::{Value, json};
-use tooltune_chat::{Conversation, Message};
 
-use super::{call, one_or_more, tools, unreadable, unwrap_string};
-use crate::report::{Fault, Repairs};
+use super::tools::tools;
+use super::{Reader, Role, Turn, unreadable};
+use crate::literal::unwrap_string;
+use crate::report::Fault;
 
-pub(super) fn read(row: &Value, repairs: &mut Repairs) -> Result<Conversation, Fault> {
-    let query = row["query"].as_str().ok_or_else(|| unreadable("`query` is not text"))?;
-    let mut offered = unwrap_string(&row["tools"], "the tool list", repairs)?.into_owned();
-    // Here an empty map is a list of no parameters, and not a schema that says nothing.
-    for tool in offered.as_array_mut().into_iter().flatten().filter(|tool| tool["parameters"] == json!({})) {
-        tool["parameters"] = json!({"type": "object", "properties": {}});
-    }
-    let answers = unwrap_string(&row["answers"], "`answers`", repairs)?;
-    let calls = one_or_more(&answers, "`answers`")?.iter().map(|answer| {
-        match (answer.get("tool"), answer.get("parameters")) {
-            (Some(name), Some(arguments)) => call(&json!({"name": name, "arguments": arguments}), repairs),
-            _ => call(answer, repairs),
+impl Reader<'_> {
+    pub(super) fn read_xlam(&mut self, row: &Value) -> Result<(), Fault> {
+        let mut fields = self.fields(row, "the row")?;
+        let query = fields.take_text(&["query"]).ok_or_else(|| unreadable("`query` is not text"))?;
+        let mut offered = unwrap_string(fields.take(&["tools"]), "the tool list", self.repairs)?.into_owned();
+        // Here an empty map is a list of no parameters, and not a schema that says nothing.
+        for tool in
+            offered.as_array_mut().into_iter().flatten().filter(|tool| tool["parameters"] == json!({}))
+        {
+            tool["parameters"] = json!({"type": "object", "properties": {}});
         }
-    });
-    let messages =
-        vec![Message::User(query.to_owned()), Message::assistant("", calls.collect::<Result<_, _>>()?)];
-    Ok(Conversation { tools: tools(&offered, repairs)?, messages })
+        self.tools = tools(&offered, self.repairs)?;
+        self.take_system_and_tools(&mut fields)?;
+        let calls = self.calls(fields.take(&["answers"]), "`answers`")?;
+        self.turns.extend([Turn::says(Role::User, query), Turn::new(Role::Model, calls)]);
+        self.finish_row(fields)
+    }
 }

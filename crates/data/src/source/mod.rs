@@ -41,10 +41,12 @@ pub(crate) struct SourceFile {
     pub name: String,
     /// Its source's place among `sources` and then `eval_sources`.
     pub source: usize,
-    /// `Holdout` for a file of `eval_sources`.
+    /// `Holdout` for a file of `eval_sources`, and for the test file of a folder that has one.
     pub split: Split,
+    /// Whether its source is a folder that is held out by its own test file.
+    pub is_presplit: bool,
     pub content: Content,
-    /// For rows that are only a request and its call.
+    /// For rows that list none.
     pub tools: Vec<Tool>,
 }
 
@@ -54,6 +56,10 @@ pub(crate) enum Content {
 }
 
 impl SourceFile {
+    pub fn is_folders_test(&self) -> bool {
+        self.is_presplit && self.split == Split::Holdout
+    }
+
     pub fn len(&self) -> Result<u64, DataError> {
         match &self.content {
             Content::Builtin(bytes) => Ok(bytes.len() as u64),
@@ -82,7 +88,9 @@ impl Sources {
         let mut sources = Self::default();
         for (index, source) in options.sources.iter().chain(&options.eval_sources).enumerate() {
             let split = if index < options.sources.len() { Split::Train } else { Split::Holdout };
-            for (name, content) in sources.find(source, split, &options.root, progress)? {
+            let files = sources.find(source, split, options, progress)?;
+            let is_presplit = files.iter().any(|&(_, of_file, _)| of_file != split);
+            for (name, split, content) in files {
                 let named = source.tools.as_ref().or(options.tools.as_ref()).map(PathBuf::from);
                 let tools =
                     named.or_else(|| tools_beside(&name)).map(|path| read_tools_file(&path)).transpose()?;
@@ -90,6 +98,7 @@ impl Sources {
                     name,
                     source: index,
                     split,
+                    is_presplit,
                     content,
                     tools: tools.unwrap_or_default(),
                 });
@@ -102,9 +111,9 @@ impl Sources {
         &mut self,
         source: &Source,
         split: Split,
-        stores: &Path,
+        options: &Options,
         progress: &OnProgress,
-    ) -> Result<Vec<(String, Content)>, DataError> {
+    ) -> Result<Vec<(String, Split, Content)>, DataError> {
         let spec = source.spec();
         let bad = |problem: &str| DataError::BadSource { spec: spec.clone(), problem: problem.to_owned() };
         let single = if let Some(name) = spec.strip_prefix("builtin:") {
@@ -119,7 +128,7 @@ impl Sources {
             if source.config.is_some() || source.split.is_some() {
                 return Err(bad("is one file, so it has no configs or splits to choose from"));
             }
-            return Ok(vec![(spec, content)]);
+            return Ok(vec![(spec, split, content)]);
         }
 
         let progress = Arc::clone(progress);
@@ -129,11 +138,11 @@ impl Sources {
         names.retain(|name| is_data_file(name));
         if let Some(commit) = repo.revision() {
             self.revisions.insert(spec.clone(), commit.to_owned());
-        } else if let (Ok(folder), Ok(stores)) = (repo.dir().canonicalize(), stores.canonicalize()) {
+        } else if let (Ok(folder), Ok(stores)) = (repo.dir().canonicalize(), options.root.canonicalize()) {
             // `datasets/` is a likely source, and holds what was prepared from it.
             names.retain(|name| !is_in_store(&folder.join(name), &stores));
         }
-        let is_published = repo.revision().is_some();
+        let (is_published, mut tests) = (repo.revision().is_some(), Vec::new());
         if is_published
             && repo.name().eq_ignore_ascii_case(HERMES)
             && source.config.is_none()
@@ -143,8 +152,15 @@ impl Sources {
         } else {
             let card =
                 repo.get_optional("README.md")?.and_then(|path| read_text(&path).ok()).unwrap_or_default();
-            names =
-                select::select(names, &card, source, split, is_published).map_err(|problem| bad(&problem))?;
+            let select = |split| {
+                select::select(names.clone(), &card, source, split, is_published)
+                    .map_err(|problem| bad(&problem))
+            };
+            if !is_published && options.takes_test_files() {
+                tests = select(Split::Holdout)?;
+            }
+            names = select(split)?;
+            tests.retain(|name| !names.contains(name));
         }
         if names.is_empty() {
             return Err(bad(
@@ -152,7 +168,11 @@ impl Sources {
             ));
         }
         let prefix = repo.name().trim_end_matches('/');
-        names.iter().map(|name| Ok((format!("{prefix}/{name}"), Content::File(repo.get(name)?)))).collect()
+        let files =
+            names.iter().map(|name| (name, split)).chain(tests.iter().map(|name| (name, Split::Holdout)));
+        files
+            .map(|(name, split)| Ok((format!("{prefix}/{name}"), split, Content::File(repo.get(name)?))))
+            .collect()
     }
 }
 

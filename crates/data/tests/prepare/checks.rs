@@ -24,7 +24,6 @@ fn a_row_that_cannot_be_understood_says_why() {
         (json!({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}), "text parts"),
         (after_request(&[calls(&["{\"at\": ".into()])]), "neither JSON nor Python"),
         (after_request(&[calls(&[json!([1])])]), "not an object"),
-        (call(json!({"name": "look", "parameters": {"at": 1}})), "no `arguments`"),
         (call(json!({"arguments": {}})), "no `name`"),
     ] {
         assert_dropped(&bench, row, Reason::Unreadable, names);
@@ -142,7 +141,7 @@ fn no_text_may_spell_a_control_token() {
             assert_dropped(&bench, row, Reason::ControlToken, token);
         }
     }
-    assert_dropped(&bench, chat("Hi.", "<tool_call>{}</tool_call>"), Reason::ControlToken, "<tool_call>");
+    assert_dropped(&bench, chat("Hi.", "<tool_call>{}</tool_call>"), Reason::Unreadable, "no `name`");
     assert!(bench.example(chat("<b>end_of_turn</b> <end_of_", "turn>")).text.contains("<b>"));
 }
 

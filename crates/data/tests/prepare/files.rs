@@ -38,6 +38,10 @@ pub fn gzip(text: &str) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
+}
+
 fn rows_and_texts(prepared: Made) -> Vec<(usize, String)> {
     assert_eq!(prepared.dropped, []);
     prepared.examples.into_iter().map(|example| (example.row, example.text)).collect()
@@ -58,6 +62,12 @@ fn every_container_and_way_of_saving_gives_the_same_examples() {
         ("old-mac.jsonl", lines.replace('\n', "\r").into_bytes()),
         ("pretty.jsonl", rows().iter().map(|row| format!("{row:#}\n")).collect::<String>().into_bytes()),
         ("joined.jsonl.gz", lines.split_inclusive('\n').flat_map(gzip).collect()),
+        ("powershell.jsonl", utf16(&lines.replace('\n', "\r\n"), u16::to_le_bytes)),
+        ("big-endian.json", utf16(&array, u16::to_be_bytes)),
+        ("commas.jsonl", lines.trim_end().replace('\n', ",\n").into_bytes()),
+        ("fenced.json", format!("```json\n{array}\n```\n").into_bytes()),
+        ("fenced.jsonl", format!("Here are the rows:\n\n```\n{lines}```\nDo you need more?").into_bytes()),
+        ("pandas.jsonl", lines.replace("\"content\":null", "\"content\":NaN").into_bytes()),
         ("table.parquet", parquet(&rows())),
         ("misnamed.json", parquet(&rows())),
     ] {
@@ -97,6 +107,9 @@ fn a_table_is_read_as_spreadsheets_save_it() {
     ] {
         assert_eq!(rows_and_texts(read(&saved).unwrap()), clean, "{saved}");
     }
+
+    let unicode_text = utf16(&table.replace('|', "\t").replace('\n', "\r\n"), u16::to_le_bytes);
+    assert_eq!(rows_and_texts(bench.source(&bench.write("table.tsv", unicode_text)).unwrap()), clean);
 
     let unquoted = read(&format!("{table}\nA|B|look|{{}}|C\n")).unwrap();
     assert!(
@@ -163,6 +176,14 @@ fn a_file_that_cannot_be_read_is_named_with_the_cause() {
         ("latin1.jsonl", b"{}\n\"caf\xe9\"\n", "line 2 is not UTF-8"),
         ("cut.parquet", &table[..table.len() - 9], "Parquet"),
         ("table.csv", b"request,answer\nHi,Hello\n", "a CSV whose header names `request` and `tool`"),
+        ("book.xlsx", b"PK\x03\x04\x14\x00", "save the sheet as CSV"),
+        (
+            "lfs.jsonl",
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12345\n",
+            "`git lfs pull`",
+        ),
+        ("cp1252.csv", b"request,tool,answer\r\nM\xe9t\xe9o,,b\r\n", "line 2 is not UTF-8"),
+        ("bracket.csv", b"request,tool,arguments [json]\nx,ls,{}\n", "`arguments [json]` would not be read"),
         ("cut.jsonl.gz", &gzip(&jsonl(&rows()))[..60], "incomplete"),
     ] {
         let message = bench.source(&bench.write(name, content)).unwrap_err().to_string();

@@ -81,11 +81,14 @@ fn a_mended_extraction_row_is_still_dropped_for_its_undeclared_argument() {
 }
 
 #[test]
-fn text_after_a_call_moves_before_it() {
-    let prepared = Bench::new().rows(&[with_look(&[("gpt", &format!("Sure.\n{CALL}One moment."))])]).unwrap();
+fn text_after_a_call_moves_before_it_only_if_it_cannot_be_the_answer() {
+    let (bench, reply) = (Bench::new(), format!("Sure.\n{CALL}One moment."));
+    let prepared =
+        bench.rows(&[with_look(&[("gpt", &reply), ("tool", "A cat."), ("gpt", "A cat.")])]).unwrap();
     let expected = format!("Sure.\n\nOne moment.\n{}<end_of_turn>", CALL.trim_end());
-    assert_eq!(learned_text(&prepared.examples[0]), [expected]);
+    assert_eq!(learned_text(&prepared.examples[0])[0], expected);
     assert_eq!(prepared.summary.repaired, [(Repair::TextAfterCall, 1)].into());
+    assert_eq!(bench.fault(with_look(&[("gpt", &reply)])).0, Reason::CallWithoutResult);
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! `prepare`, from files to the store.
 
 mod augment;
+mod bounds;
+mod cases;
 mod checks;
 mod files;
 mod fuzz;
 mod hermes;
+mod keys;
 mod mixing;
 mod ollama;
 mod pitfalls;
@@ -12,6 +15,8 @@ mod shapes;
 mod shared_data;
 mod splitting;
 mod store;
+mod syntaxes;
+mod tables;
 mod tokenizers;
 
 use std::fs;
@@ -20,7 +25,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tooltune_chat::Format;
+use tooltune_chat::{Format, Message};
 use tooltune_data::{
     Augment, DataError, DroppedRow, Example, HoldoutBy, Options, Prepared, Reason, Source, Summary,
 };
@@ -54,6 +59,7 @@ impl Bench {
             sources: Vec::new(),
             eval_sources: Vec::new(),
             tools: None,
+            ignore_keys: Vec::new(),
             format: Format::Gemma,
             server: tooltune_chat::Server::Ollama,
             tokenizer: dir.path().join("model/tokenizer.json"),
@@ -118,7 +124,7 @@ impl Bench {
 
     /// Why a row is dropped from beside a good one.
     fn fault(&self, row: Value) -> (Reason, String) {
-        let prepared = self.rows(&[chat("Hi.", "Hello."), row.clone()]).unwrap();
+        let prepared = self.rows(&[after_request(&[calls(&[json!({})])]), row.clone()]).unwrap();
         let [dropped] = &prepared.dropped[..] else { panic!("{row} was kept") };
         assert_eq!((dropped.row, dropped.line), (1, Some(2)));
         (dropped.reason, dropped.detail.clone())
@@ -152,6 +158,31 @@ fn calls(arguments: &[Value]) -> Value {
 /// A row that offers `look`, in which a request is followed by these messages.
 fn after_request(messages: &[Value]) -> Value {
     json!({"tools": [look()], "messages": ([&[say("user", "Look.")], messages].concat())})
+}
+
+/// The path of a file in `tests/inputs`.
+fn input(name: &str) -> String {
+    format!("{}/tests/inputs/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Each example in a line: its tools, and then its messages.
+fn gists(made: &Made) -> Vec<String> {
+    let message = |message: &Message| match message {
+        Message::System(text) => format!("system: {text}"),
+        Message::User(text) => format!("user: {text}"),
+        Message::ToolResult { content, .. } => format!("result: {content}"),
+        Message::Assistant(reply) => {
+            let calls = reply.calls.iter().map(|call| format!(" {}{}", call.name, json!(call.arguments)));
+            let said = format!("{}: {}", if reply.learned { "learn" } else { "context" }, reply.text);
+            String::from_iter([said.trim_end().to_owned()].into_iter().chain(calls))
+        }
+    };
+    let gist = |example: &Example| {
+        let conversation = example.conversation();
+        let tools = Vec::from_iter(conversation.tools.iter().map(|tool| tool.name())).join(", ");
+        format!("[{tools}] {}", Vec::from_iter(conversation.messages.iter().map(message)).join(" | "))
+    };
+    made.examples.iter().map(gist).collect()
 }
 
 fn learned_text(example: &Example) -> Vec<&str> {

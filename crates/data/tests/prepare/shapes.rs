@@ -1,6 +1,7 @@
 //! One conversation, in every shape.
 
 use serde_json::{Value, json};
+use tooltune_data::{Source, Split};
 
 use crate::{Bench, chat, jsonl, say};
 
@@ -60,6 +61,29 @@ pub fn whole_conversations() -> Vec<Value> {
             "conversations": turns([
                 ("user", REQUEST), ("assistant", "[look(city=\"Oslo\", hours=[9, 17])]"),
                 ("tool", &format!("[{{\"name\": \"look\", \"results\": {RESULT}}}]")), ("assistant", ANSWER)])}),
+        // Anthropic's request and response.
+        json!({"request": {"model": "m", "max_tokens": 9, "tools": [{"name": "look", "description": "Look around", "input_schema": plain["parameters"]}], "messages": [
+            say("user", REQUEST), {"role": "assistant", "content": [{"type": "tool_use", "id": "t", "name": "look", "input": arguments()}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t", "is_error": false, "content": [{"type": "text", "text": RESULT}]}]}]},
+            "response": {"type": "message", "role": "assistant", "stop_reason": "end_turn", "content": [{"type": "text", "text": ANSWER}]}}),
+        // OpenAI's Responses.
+        json!({"tools": [plain], "input": [say("user", REQUEST),
+            {"type": "function_call", "id": "f", "call_id": "c", "status": "completed", "name": "look", "arguments": arguments().to_string()},
+            {"type": "function_call_output", "call_id": "c", "output": RESULT}],
+            "response": {"object": "response", "status": "completed", "tools": [plain], "text": {"format": {"type": "text"}},
+                "output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}]}}),
+        // Gemini's.
+        json!({"tools": [{"functionDeclarations": [tool("OBJECT", "STRING", "ARRAY", "INTEGER")]}, {"googleSearch": {}}], "contents": [
+            {"parts": [{"text": REQUEST}]}, {"role": "model", "parts": [{"functionCall": {"name": "look", "args": arguments()}, "thoughtSignature": "x"}]},
+            {"role": "user", "parts": [{"functionResponse": {"name": "look", "response": {"seen": "a fjord"}}}]}],
+            "response": {"candidates": [{"finishReason": "STOP", "content": {"role": "model", "parts": [{"text": ANSWER}]}}]}}),
+        // LangChain's two ways to save messages.
+        json!({"tools": wrapped, "messages": [
+            {"type": "human", "data": {"type": "human", "content": REQUEST, "example": false}},
+            {"lc": 1, "type": "constructor", "id": ["langchain", "schema", "messages", "AIMessage"], "kwargs": {"content": "",
+                "tool_calls": [{"name": "look", "args": arguments(), "id": "1", "type": "tool_call"}],
+                "additional_kwargs": {"tool_calls": [{"id": "1", "type": "function", "function": in_text}]}}},
+            {"type": "tool", "content": RESULT, "tool_call_id": "1", "status": "success"}, {"type": "ai", "content": ANSWER}]}),
     ]
 }
 
@@ -75,6 +99,14 @@ pub fn openings() -> Vec<Value> {
             "tools": [{"name": "look", "description": "Look around", "parameters": flat("List[int]"), "required": ["city"]}]}),
         json!({"request": REQUEST, "tool": "look", "arguments": arguments(), "tools": [standard_tool()]}),
         json!({"request": REQUEST, "calls": [call], "tools": [standard_tool()]}),
+        json!({"request": REQUEST, "tool": "look", "city": "Oslo", "hours": "[9, 17]", "tools": [standard_tool()]}),
+        json!({"tools": [standard_tool()], "prompt": REQUEST, "completion": [{"role": "assistant", "tool_calls": [call]}]}),
+        json!({"tools": [standard_tool()], "prompt": REQUEST, "score_chosen": 8, "rejected": [say("user", REQUEST), say("assistant", "No.")],
+            "chosen": [say("user", REQUEST), {"role": "assistant", "tool_calls": [call]}]}),
+        json!({"tools": [standard_tool()], "messages": [say("user", REQUEST)], "done": true, "eval_count": 9,
+            "message": {"role": "assistant", "tool_calls": [{"function": {"index": 0, "name": "look", "arguments": arguments()}}]}}),
+        json!({"request": json!({"tools": [standard_tool()], "messages": [say("user", REQUEST)]}).to_string(), "response": {"status_code": 200,
+            "body": {"choices": [{"index": 0, "finish_reason": "tool_calls", "message": {"role": "assistant", "tool_calls": [call]}}]}}}),
     ]
 }
 
@@ -114,4 +146,31 @@ fn a_folder_with_a_training_split_is_not_trained_on_its_test() {
     let made = bench.source(&folder).unwrap();
     assert_eq!(made.examples.len(), 2);
     assert!(made.examples.iter().all(|example| !example.source.ends_with("test.jsonl")));
+}
+
+#[test]
+fn a_folder_is_held_out_by_its_test_file_and_other_sources_by_their_share() {
+    let mut bench = Bench::new();
+    bench.options.holdout = 0.5;
+    let write = |name: &str, rows| {
+        bench.write(
+            name,
+            jsonl(&Vec::from_iter(
+                (0..rows).map(|row| chat(&format!("{}{row}", name.replace(['/', '.'], "")), "Yes.")),
+            )),
+        )
+    };
+    let (other, _) = (write("other.jsonl", 4), write("set/train.jsonl", 10));
+    let folder = write("set/test.jsonl", 3).replace("/test.jsonl", "");
+    let made =
+        bench.mix(vec![Source { limit: Some(8), ..folder.as_str().into() }, other.as_str().into()]).unwrap();
+    let counts = |name| {
+        Split::ALL.map(|split| {
+            made.examples
+                .iter()
+                .filter(|example| example.source.ends_with(name) && example.split == split)
+                .count()
+        })
+    };
+    assert_eq!(["train.jsonl", "test.jsonl", "other.jsonl"].map(counts), [[8, 0], [0, 3], [2, 2]]);
 }

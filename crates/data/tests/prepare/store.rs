@@ -33,13 +33,14 @@ fn each_input_changes_the_fingerprint() {
     };
     assert_new(&bench, "Hello!");
     assert_new(&bench, "Hello.");
-    let changes: [fn(&mut Options); 10] = [
+    let changes: [fn(&mut Options); 11] = [
         |options| options.max_len = 99,
         |options| options.max_example_len = Some(200),
         |options| options.holdout = 0.5,
         |options| options.seed = 1,
         |options| options.holdout_by = tooltune_data::HoldoutBy::Tool,
         |options| options.dedupe = true,
+        |options| options.ignore_keys = vec!["notes".into()],
         |options| options.augment.rename = 0.5,
         |options| options.augment.max_tools = 9,
         |options| (options.max_len, options.augment.prompt) = (100_000, Some("builtin:agent".into())),

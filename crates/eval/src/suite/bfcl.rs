@@ -21,7 +21,7 @@ pub(super) fn questions(path: &Path, rows: &[JsonRow]) -> Result<Vec<Question>, 
     let answers = if answers_path.is_file() { read_json_rows(&answers_path)? } else { Vec::new() };
     let answers: HashMap<_, _> =
         answers.iter().map(|row| (row.value["id"].as_str(), &row.value["ground_truth"])).collect();
-    let read = |JsonRow { place, value }: &JsonRow| {
+    let read = |JsonRow { place, value, .. }: &JsonRow| {
         let answer = answers.get(&value["id"].as_str()).copied();
         question(value, answer, &answers_path)
             .map_err(|problem| EvalError::BadQuestion { place: place.clone(), problem })
@@ -48,7 +48,7 @@ fn question(row: &Value, answer: Option<&Value>, answers_path: &Path) -> Result<
         ),
         None => return Err(format!("{} has no answer to {id}", answers_path.display())),
     };
-    let prompt = read_conversation(&json!({"messages": messages, "tools": functions}), &[])?;
+    let prompt = read_conversation(&json!({"messages": messages, "tools": functions}), Default::default())?;
     Ok(Question { id: id.to_owned(), category: category.to_owned(), prompt, expected: Expected(expected) })
 }
 

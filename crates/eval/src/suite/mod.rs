@@ -9,7 +9,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 use tooltune_chat::{Call, Conversation, Message, Tool};
 use tooltune_data::{
-    JsonRow, Prepared, Split, read_conversation, read_json_rows, read_tools_file, tools_beside,
+    JsonRow, Prepared, Reading, Split, read_conversation, read_json_rows, read_tools_file, tools_beside,
 };
 
 use crate::EvalError;
@@ -60,16 +60,24 @@ impl Question {
     }
 }
 
-/// A built-in suite, or a file of BFCL questions, of requests or of conversations. `tools` is for requests
-/// that have none of their own.
-pub fn read_suite(name: &str, tools: Option<&Path>) -> Result<Vec<Question>, EvalError> {
+/// A built-in suite, or a file of BFCL questions, of requests or of conversations. `tools` is for rows
+/// that list none.
+pub fn read_suite(
+    name: &str,
+    tools: Option<&Path>,
+    ignore_keys: &[String],
+) -> Result<Vec<Question>, EvalError> {
     let builtin = BUILTIN_SUITES
         .iter()
         .find(|(known, _)| known.eq_ignore_ascii_case(name.trim_start_matches("builtin:")));
     let (path, mut questions) = (Path::new(name), Vec::new());
     let rows = match builtin {
         Some((name, text)) => {
-            vec![JsonRow { place: (*name).to_owned(), value: text.parse().expect("it is JSON") }]
+            vec![JsonRow {
+                place: (*name).to_owned(),
+                value: text.parse().expect("it is JSON"),
+                is_from_table: false,
+            }]
         }
         None if path.is_file() => read_json_rows(path)?,
         None => return Err(EvalError::UnknownSuite(name.to_owned())),
@@ -79,13 +87,14 @@ pub fn read_suite(name: &str, tools: Option<&Path>) -> Result<Vec<Question>, Eva
     }
     let tools = tools.map(Path::to_owned).or_else(|| tools_beside(name));
     let tools = tools.map(|path| read_tools_file(&path)).transpose()?.unwrap_or_default();
-    for JsonRow { place, value } in rows {
-        let read = if requests::recognises(&value) {
-            requests::questions(&place, &value, &tools)
+    let reading = Reading { tools: &tools, ignore_keys };
+    for row in rows {
+        let read = if requests::recognises(&row.value) {
+            requests::questions(&row, reading)
         } else {
-            turns_of_row(&place, &value, &tools)
+            turns_of_row(&row.place, &row.value, reading)
         };
-        questions.extend(read.map_err(|problem| EvalError::BadQuestion { place, problem })?);
+        questions.extend(read.map_err(|problem| EvalError::BadQuestion { place: row.place, problem })?);
     }
     if questions.is_empty() {
         return Err(EvalError::BadQuestion { place: name.to_owned(), problem: "it has no questions".into() });
@@ -106,8 +115,8 @@ pub fn holdout_questions(prepared: &Prepared) -> Result<Vec<Question>, EvalError
     Ok(questions)
 }
 
-fn turns_of_row(place: &str, row: &Value, tools: &[Tool]) -> Result<Vec<Question>, String> {
-    let mut conversation = read_conversation(row, tools)?;
+fn turns_of_row(place: &str, row: &Value, reading: Reading) -> Result<Vec<Question>, String> {
+    let mut conversation = read_conversation(row, reading)?;
     conversation.merge_replies();
     let mut questions = turns(place, &conversation);
     conversation.calls().try_for_each(|call| require_offered(call, &conversation.tools))?;

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 use tooltune_chat::{Call, Conversation, Message, Tool};
-use tooltune_data::{read_conversation, read_tools};
+use tooltune_data::{JsonRow, Reading, is_parameter_column, read_conversation, read_tools};
 
 use super::{Expectation, Expected, Question, Rule, default_category, require_offered};
 use crate::score::pattern;
@@ -13,16 +13,21 @@ const KEYS: [&str; 10] =
 const LIST_KEYS: [&str; 4] = ["requests", "tools", "offers", "system"];
 
 pub(super) fn recognises(row: &Value) -> bool {
-    ["request", "requests", "tool", "calls"].iter().any(|key| row.get(key).is_some())
+    // A log has a whole request under that key.
+    let is_log = row["request"].is_object() || row.get("response").is_some() && row.get("tool").is_none();
+    !is_log && ["request", "requests", "tool", "calls"].iter().any(|key| row.get(key).is_some())
 }
 
 /// With `offers`, each request is asked once with each of those lists of tools.
-pub(super) fn questions(place: &str, row: &Value, file_tools: &[Tool]) -> Result<Vec<Question>, String> {
+pub(super) fn questions(row: &JsonRow, reading: Reading) -> Result<Vec<Question>, String> {
+    let JsonRow { place, value: row, is_from_table } = row;
     let Some(requests) = row.get("requests") else {
-        return Ok(vec![question(place.to_owned(), row, file_tools)?]);
+        // A spreadsheet has columns for notes and the like.
+        let question = if *is_from_table { question } else { typed_question };
+        return Ok(vec![question(place.to_owned(), row, reading)?]);
     };
-    require_known_keys(row, "a row of `requests`", &LIST_KEYS)?;
-    let tools = if row["tools"].is_null() { file_tools.to_vec() } else { read_tools(&row["tools"])? };
+    require_known_keys(row, "a row of `requests`", &LIST_KEYS, |_| false)?;
+    let tools = if row["tools"].is_null() { reading.tools.to_vec() } else { read_tools(&row["tools"])? };
     let offers = match &row["offers"] {
         Value::Null => vec![tools],
         offers => named_tools(offers, &tools)?,
@@ -32,7 +37,11 @@ pub(super) fn questions(place: &str, row: &Value, file_tools: &[Tool]) -> Result
         for tools in &offers {
             let among =
                 if offers.len() > 1 { format!(" among {} tools", tools.len()) } else { String::new() };
-            let read = question(format!("{place}, request {number}{among}"), request, tools);
+            let read = typed_question(
+                format!("{place}, request {number}{among}"),
+                request,
+                Reading { tools, ..reading },
+            );
             let mut question = read.map_err(|problem| format!("request {number}: {problem}"))?;
             question.prompt.prepend_system(row["system"].as_str().unwrap_or_default());
             questions.push(question);
@@ -55,17 +64,32 @@ fn named_tools(offers: &Value, tools: &[Tool]) -> Result<Vec<Vec<Tool>>, String>
 }
 
 /// A misspelled key would otherwise change what is asked or expected, in silence.
-fn require_known_keys(row: &Value, what: &str, known: &[&str]) -> Result<(), String> {
+fn require_known_keys(
+    row: &Value,
+    what: &str,
+    known: &[&str],
+    is_known_too: impl Fn(&str) -> bool,
+) -> Result<(), String> {
     let mut keys = row.as_object().into_iter().flat_map(Map::keys);
-    match keys.find(|key| !known.contains(&key.as_str())) {
+    match keys.find(|key| !known.contains(&key.as_str()) && !is_known_too(key)) {
         Some(key) => Err(format!("{what} has no key `{key}`; it may have {}", known.join(", "))),
         None => Ok(()),
     }
 }
 
-fn question(place: String, row: &Value, tools: &[Tool]) -> Result<Question, String> {
-    require_known_keys(row, "a request", &KEYS)?;
-    let Conversation { tools, mut messages } = read_conversation(row, tools)?;
+/// A request in JSON, where each key was typed for a purpose.
+fn typed_question(place: String, row: &Value, reading: Reading) -> Result<Question, String> {
+    let is_known_too = |key: &str| {
+        reading.ignore_keys.iter().any(|ignored| ignored == key)
+            || is_parameter_column(key, reading.tools)
+            || read_tools(&row["tools"]).is_ok_and(|own| is_parameter_column(key, &own))
+    };
+    require_known_keys(row, "a request", &KEYS, is_known_too)?;
+    question(place, row, reading)
+}
+
+fn question(place: String, row: &Value, reading: Reading) -> Result<Question, String> {
+    let Conversation { tools, mut messages } = read_conversation(row, reading)?;
     let calls = match messages.pop() {
         Some(Message::Assistant(reply)) => reply.calls,
         _ => Vec::new(),

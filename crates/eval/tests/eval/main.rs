@@ -62,7 +62,7 @@ fn suite(name: &str, content: impl AsRef<[u8]>) -> Result<Vec<Question>, EvalErr
     let [file, tools_file] = [name, "tools.json"].map(|name| dir.path().join(name));
     fs::write(&file, content).unwrap();
     fs::write(&tools_file, tools().to_string()).unwrap();
-    read_suite(file.to_str().unwrap(), Some(&tools_file))
+    read_suite(file.to_str().unwrap(), Some(&tools_file), &[])
 }
 
 fn rows_of(path: &Path) -> Vec<Value> {

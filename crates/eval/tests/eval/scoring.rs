@@ -58,7 +58,7 @@ fn parallel_calls_may_come_in_any_order_and_patterns_widen_a_value() {
 
 #[test]
 fn models_that_always_call_never_call_or_babble_score_badly() {
-    let questions = read_suite("reliability", None).unwrap();
+    let questions = read_suite("reliability", None, &[]).unwrap();
     let always = |_: &Conversation| call("shell", json!({"command": "git status"}));
     let results = evaluate(&questions, always, |_| "I see.".into()).results;
     let (always, never) = (results.base.unwrap(), results.tuned.unwrap());

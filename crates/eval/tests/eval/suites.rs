@@ -13,7 +13,7 @@ fn gist(questions: &[Question]) -> Vec<(Option<&str>, String)> {
 
 #[test]
 fn reliability_asks_each_request_among_8_and_22_tools() {
-    let questions = read_suite("reliability", None).unwrap();
+    let questions = read_suite("reliability", None, &[]).unwrap();
     let mut counts = BTreeMap::<_, usize>::new();
     for question in &questions {
         *counts.entry((&question.category[..1], question.prompt.tools.len())).or_default() += 1;
@@ -48,6 +48,7 @@ fn a_users_requests_may_be_json_a_table_or_conversations() {
     for (name, content) in [
         ("windows.jsonl", format!("\u{feff}{}", lines.replace('\n', "\r\n\r\n"))),
         ("rows.csv", table.into()),
+        ("columns.csv", "request,tool,path,notes\nRead a.,read,a,new\nHi.,,,\n".into()),
         ("chat.json", chat.to_string()),
     ] {
         assert_eq!(gist(&suite(name, content).unwrap()), gist(&clean), "{name}");
@@ -78,5 +79,5 @@ fn a_question_that_no_answer_could_meet_is_refused_by_its_line() {
         assert!(message.contains("rows.jsonl, line 2") && message.contains(cause), "{message}");
     }
     assert!(suite("rows.jsonl", "\n").unwrap_err().to_string().contains("no questions"));
-    assert!(read_suite("reliabilty", None).unwrap_err().to_string().contains("reliability"));
+    assert!(read_suite("reliabilty", None, &[]).unwrap_err().to_string().contains("reliability"));
 }

@@ -70,6 +70,7 @@ fn settings() -> Settings {
         clip_norm: 1.0,
         seed: 5,
         rows: rows(128, true),
+        eval_every: 2,
         save_every: 2,
         keep_last: 2,
     }

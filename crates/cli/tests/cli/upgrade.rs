@@ -1,0 +1,73 @@
+//! Runs of version 0.1 on rows that are read otherwise now, and with keys left to defaults that have changed since.
+//!
+//! In `kept/0.1-reread`, `finished` ran to its end, and `half` is the same run, interrupted.
+
+use std::fs;
+
+use crate::sandbox::{RUN, Sandbox, assert_says, json_lines};
+
+const HALF: &str = "--config half.toml";
+const FINISHED: &str = "--config finished.toml";
+
+fn losses(sandbox: &Sandbox, run: &str) -> Vec<f64> {
+    sandbox.metrics(run).iter().map(|line| line["loss"].as_f64().unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_close(now: &[f64], then: &[f64]) {
+    assert!(
+        now.len() == then.len() && now.iter().zip(then).all(|(now, then)| (now - then).abs() < 1e-4),
+        "{now:?}\n{then:?}"
+    );
+}
+
+#[test]
+fn they_resume_export_and_evaluate_with_their_own_store_and_values() {
+    let sandbox = Sandbox::with_kept("0.1-reread");
+    let learned = |set: &str| {
+        String::from_iter(
+            json_lines(&sandbox.ok(&format!("inspect {HALF} --json {set}")).stdout)
+                .iter()
+                .map(|row| row["text"].to_string()),
+        )
+    };
+    assert!(learned("").contains("<think>") && !learned("--set train.out=new").contains("<think>"));
+
+    assert_says(&sandbox.ok(&format!("train {HALF}")).stderr, &["Resuming after step", "as nf4"]);
+    assert_close(&losses(&sandbox, "checkpoints/half"), &losses(&sandbox, "checkpoints/finished"));
+    assert_says(&sandbox.text("checkpoints/half/config.toml"), &["lr = 0.0001", "grad_accum = 8"]);
+    for run in [HALF, FINISHED] {
+        assert_eq!(sandbox.json(&format!("run {run}"))["train"]["already_finished"], true);
+        sandbox.ok(&format!("export {run} --verify"));
+        assert_eq!(sandbox.json(&format!("eval {run}"))["tuned"]["total"], 3);
+    }
+    sandbox.write("rows.jsonl", sandbox.text("rows.jsonl").replace("Ada", "Eve"));
+    assert_says(&sandbox.fails(&format!("train {FINISHED}")), &["the data has changed"]);
+}
+
+#[test]
+fn without_its_store_a_run_says_how_to_go_on_from_its_adapter() {
+    let sandbox = Sandbox::with_kept("0.1-reread");
+    fs::remove_dir_all(sandbox.path("datasets")).unwrap();
+    assert_says(
+        &sandbox.fails(&format!("eval {FINISHED}")),
+        &["is gone", "lora.init=checkpoints/finished/adapter"],
+    );
+    sandbox.ok(&format!("export {FINISHED}"));
+    let message = sandbox.fails(&format!("train {HALF}"));
+    assert_says(&message, &["is gone and cannot be made the same", "lora.init=checkpoints/half/step-"]);
+    let advised = message.lines().find_map(|line| line.split_once("tune train")).unwrap().1;
+    sandbox.ok(&format!("train {HALF} --set train.max_steps=1 {advised}"));
+}
+
+#[test]
+fn a_store_that_is_gone_is_made_again_where_its_rows_read_the_same() {
+    let sandbox = Sandbox::with_kept("0.1");
+    let recorded = losses(&sandbox, RUN);
+    for folder in ["datasets", &format!("{RUN}/adapter")] {
+        fs::remove_dir_all(sandbox.path(folder)).unwrap();
+    }
+    assert_says(&sandbox.ok("train").stderr, &["Resuming after step 2 of 4"]);
+    assert_close(&losses(&sandbox, RUN), &recorded);
+    sandbox.ok("eval");
+}

@@ -1,0 +1,135 @@
+//! Holds a call's arguments to its tool's JSON Schema.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+
+use boon::{CompileError, Compiler, Draft, Format, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
+use serde_json::{Map, Value, json};
+use tooltune_chat::Tool;
+
+use super::cost::{self, Obstacle};
+use super::{Schema, rewrite};
+
+const LOCATION: &str = "tool:///parameters";
+/// Ollama never shows the model a `format`, and tools that say `time` do take "10:00". So none is enforced.
+const FORMATS: &str = "date date-time duration email hostname idn-email idn-hostname ipv4 ipv6 iri iri-reference \
+    json-pointer period relative-json-pointer time uri uri-reference uri-template uuid";
+/// They forbid no value, so schemas that differ only in these share a validator.
+const ANNOTATIONS: [&str; 3] = ["description", "title", "default"];
+/// The compiler's time grows with the square of this.
+const MOST_SUBSCHEMAS: usize = 4096;
+/// Compiled schemas that are kept. One with a large pattern takes megabytes.
+const MOST_CACHED: usize = 256;
+
+pub(crate) enum Validity {
+    Valid,
+    /// The first way in which the arguments break the schema.
+    Broken(String),
+    /// Why the schema forbids no value: it is no JSON Schema.
+    Unchecked(String),
+    /// Why the schema is past the limits.
+    Refused(String),
+}
+
+pub(crate) fn validate(tool: &Tool, arguments: &Map<String, Value>) -> Validity {
+    if tool.parameters().is_null() {
+        return Validity::Valid;
+    }
+    let (mut schema, mut subschemas) = (tool.parameters().clone(), 0);
+    rewrite(&mut schema, &mut |schema| {
+        subschemas += 1;
+        schema.retain(|key, _| !ANNOTATIONS.contains(&key.as_str()));
+        admit_nullable(schema);
+    });
+    if subschemas > MOST_SUBSCHEMAS {
+        return Validity::Refused(format!("it has over {MOST_SUBSCHEMAS} subschemas"));
+    }
+    let arguments = Value::from(arguments.clone());
+    match cost::bound(tool, &arguments) {
+        Ok(()) => {}
+        Err(Obstacle::TooCostly(problem)) => return Validity::Refused(problem),
+        Err(Obstacle::UnknownReference(to)) => {
+            return Validity::Unchecked(format!("`$ref` leads out of it, to `{to}`"));
+        }
+    }
+    match cached(&schema).get_or_init(|| compile_what_compiles(schema)) {
+        Ok((schemas, schema)) => schemas
+            .validate(&arguments, *schema)
+            .map_or_else(|error| Validity::Broken(describe(&error)), |()| Validity::Valid),
+        Err(problem) => Validity::Unchecked(problem.clone()),
+    }
+}
+
+/// Why a tool's parameters cannot be checked, if they cannot.
+pub fn schema_problem(tool: &Tool) -> Option<String> {
+    match validate(tool, &Map::new()) {
+        Validity::Unchecked(problem) | Validity::Refused(problem) => Some(problem),
+        Validity::Valid | Validity::Broken(_) => None,
+    }
+}
+
+/// OpenAPI's and Gemini's way to allow null.
+fn admit_nullable(schema: &mut Schema) {
+    if schema.get("nullable") == Some(&true.into()) {
+        schema.shift_remove("nullable");
+        // Definitions stay where pointers expect them.
+        let (kept, own): (Schema, Schema) = std::mem::take(schema)
+            .into_iter()
+            .partition(|(key, _)| ["$defs", "definitions", "$schema"].contains(&key.as_str()));
+        *schema = kept;
+        schema.insert("anyOf".into(), json!([own, {"type": "null"}]));
+    }
+}
+
+type Compiled = Result<(Schemas, SchemaIndex), String>;
+
+/// The place of a schema's validator, which the first thread to need it fills.
+fn cached(schema: &Value) -> Arc<OnceLock<Compiled>> {
+    static CACHE: LazyLock<Mutex<HashMap<String, Arc<OnceLock<Compiled>>>>> = LazyLock::new(Mutex::default);
+    let key = schema.to_string();
+    let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    if cache.len() >= MOST_CACHED && !cache.contains_key(&key) {
+        // Any one will do, and evicting only one keeps most of a set that is a little too large.
+        cache.extract_if(|_, _| true).next();
+    }
+    Arc::clone(cache.entry(key).or_default())
+}
+
+/// Rust's regular expressions lack look-arounds and back-references. Such a pattern costs only its own check.
+fn compile_what_compiles(mut schema: Value) -> Compiled {
+    compile(schema.clone()).or_else(|_| {
+        let compiles = |pattern: &str| compile(json!({"pattern": pattern})).is_ok();
+        rewrite(&mut schema, &mut |schema| {
+            schema.retain(|key, value| key != "pattern" || value.as_str().is_none_or(compiles));
+            let patterns = schema.get("patternProperties").and_then(Value::as_object);
+            if patterns.is_some_and(|patterns| !patterns.keys().all(|pattern| compiles(pattern))) {
+                schema
+                    .retain(|key, _| !["patternProperties", "additionalProperties"].contains(&key.as_str()));
+            }
+        });
+        compile(schema)
+    })
+}
+
+fn compile(schema: Value) -> Compiled {
+    let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+    // The draft that most tools are written to. With no loaders, a `$ref` reaches no file and no host.
+    compiler.set_default_draft(Draft::V7);
+    compiler.use_loader(Box::new(SchemeUrlLoader::new()));
+    FORMATS.split(' ').for_each(|name| compiler.register_format(Format { name, func: |_| Ok(()) }));
+    let explain = |error| match error {
+        CompileError::ValidationError { src, .. } => describe(&src),
+        other => other.to_string(),
+    };
+    compiler.add_resource(LOCATION, schema).map_err(explain)?;
+    let schema = compiler.compile(LOCATION, &mut schemas).map_err(explain)?;
+    Ok((schemas, schema))
+}
+
+fn describe(error: &ValidationError) -> String {
+    match (error.causes.first(), error.instance_location.to_string()) {
+        (Some(cause), _) => describe(cause),
+        (None, place) if place.is_empty() => error.kind.to_string(),
+        (None, place) => format!("`{}`: {}", &place[1..], error.kind),
+    }
+}

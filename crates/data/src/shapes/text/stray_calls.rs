@@ -1,0 +1,66 @@
+//! Finds a call in what is left as prose: one amid other text, or in a syntax that is not read.
+
+use tooltune_chat::Tool;
+
+use crate::Reason;
+use crate::report::Fault;
+
+const MARKERS: [&str; 8] = [
+    "<｜tool▁call",
+    "<|tool_calls_section_begin|>",
+    "<|action_start|>",
+    "<|channel|>",
+    "<start_function_call>",
+    "<tool_use>",
+    "[TOOL_REQUEST]",
+    "</tool_call>",
+];
+/// What stands directly before a tool's name in a call.
+const BEFORE_NAME: [&str; 5] = ["functions.", "call:", "name=\"", "name='", "name>"];
+const NAME_KEYS: [&str; 5] = ["name", "tool", "function", "action", "command"];
+
+pub(super) fn refuse(text: &str, tools: &[Tool]) -> Result<(), Fault> {
+    let marker = || MARKERS.into_iter().find(|marker| text.contains(marker));
+    let called =
+        tools.iter().find(|tool| text.match_indices(tool.name()).any(|(at, _)| is_call(text, at, tool)));
+    let what = match (called, marker()) {
+        (Some(tool), _) => format!("a call of `{:.64}`", tool.name()),
+        (None, Some(marker)) => format!("`{marker}`"),
+        (None, None) => return Ok(()),
+    };
+    Err(Reason::CallAsText.because(format!(
+        "a reply spells {what} in a way that has no one reading; put the call in `tool_calls`"
+    )))
+}
+
+/// Whether the tool's name at byte `at` is written as a call, and not merely mentioned.
+fn is_call(text: &str, at: usize, tool: &Tool) -> bool {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let is_filler = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '`');
+    let (before, after) = (&text[..at], &text[at + tool.name().len()..]);
+    if before.ends_with(is_word) || after.starts_with(is_word) {
+        return false;
+    }
+    let opens_with_parameter = |text: &str| {
+        let (key, rest) = text.split_at(text.find(|c| !is_word(c)).unwrap_or(text.len()));
+        tool.declares(key) && rest.trim_start_matches(is_filler).starts_with(['=', ':'])
+    };
+    if let Some(inside) = after.strip_prefix('(') {
+        let opens_line = before.is_empty() || before.ends_with(['\n', '[']);
+        return opens_line || opens_with_parameter(inside.trim_start_matches(|c| is_filler(c) || c == '{'));
+    }
+    let lead = before.trim_end_matches(is_filler);
+    let key = lead
+        .strip_suffix(':')
+        .filter(|key| key.ends_with(['"', '\'']))
+        .map(|key| key.trim_end_matches(is_filler));
+    let object =
+        after.trim_start_matches(|c| is_filler(c) || c == ':').trim_start_matches("json").trim_start();
+    BEFORE_NAME.iter().any(|marker| before.ends_with(marker))
+        || before.ends_with("</") && after.starts_with('>')
+        || lead.ends_with("Action:") && after.lines().next().is_none_or(|rest| rest.trim().is_empty())
+        || key.is_some_and(|key| NAME_KEYS.iter().any(|name| key.ends_with(name)))
+        || object
+            .strip_prefix('{')
+            .is_some_and(|inside| opens_with_parameter(inside.trim_start_matches(is_filler)))
+}
