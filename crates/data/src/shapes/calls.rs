@@ -17,10 +17,20 @@ pub(super) const ARGUMENTS: [&str; 6] =
 /// A Responses item has an `id` of its own besides its `call_id`.
 const IDS: [&str; 4] = ["call_id", "tool_call_id", "toolCallId", "id"];
 
+/// In one turn. Pairing them with their results takes the square of their number.
+pub(super) const MOST_CALLS: usize = 256;
+
+pub(super) fn too_many_calls() -> Fault {
+    unreadable(format!("a turn has over {MOST_CALLS} calls"))
+}
+
 impl Reader<'_> {
     /// One call or a list of them, perhaps in a string.
     pub(super) fn calls(&mut self, value: &Value, what: &str) -> Result<Vec<Part>, Fault> {
         let value = unwrap_string(value, what, self.repairs)?;
+        if value.get(MOST_CALLS).is_some() {
+            return Err(too_many_calls());
+        }
         let read = |one| self.call(self.fields(one, "a call")?);
         one_or_more(&value, what)?.iter().map(read).collect()
     }

@@ -34,8 +34,13 @@ const SETTINGS: [&str; 3] = ["chat_template_kwargs", "config", "metadata"];
 const SAMPLING: [&str; 4] = ["reasoning", "thinking", "thinking_config", "thinkingConfig"];
 
 pub(super) fn has_messages(row: &Value) -> bool {
-    let is_request = |key: &&str| structure(&row[*key]).is_some_and(|request| is_request(&request));
-    MESSAGES.iter().any(|&key| !row[key].is_null()) || REQUESTS.iter().any(is_request)
+    // A table's columns are named as its tools' parameters, which `contents` and `body` may be.
+    let is_table = row["request"].is_string()
+        && row["tool"].is_string()
+        && !MESSAGES.iter().any(|&key| row[key].is_array());
+    !is_table
+        && (MESSAGES.iter().any(|&key| !row[key].is_null())
+            || REQUESTS.iter().any(|&key| wraps_request(&row[key])))
 }
 
 pub(super) fn has_prompt_and_reply(row: &Value) -> bool {
@@ -46,9 +51,11 @@ pub(super) fn has_prompt_and_reply(row: &Value) -> bool {
         || row["chosen"].is_array()
 }
 
-fn is_request(value: &Value) -> bool {
-    MESSAGES.iter().any(|&key| !value[key].is_null())
-        || !value["input"].is_null() && !value["model"].is_null()
+fn wraps_request(value: &Value) -> bool {
+    structure(value).is_some_and(|inner| {
+        let has = |key: &str| !inner[key].is_null();
+        MESSAGES.into_iter().any(has) || has("input") && (has("model") || has("tools"))
+    })
 }
 
 /// Tells messages and responses that a string holds from a request or a reply that is written in JSON.
@@ -81,16 +88,15 @@ impl Reader<'_> {
             fields.take_all(|key, value| !value.is_boolean() && words(key).iter().any(is_of_pair));
         }
         if let Some((key, reply)) = completion.or_else(|| fields.take_if(&RESPONSES, |_| true)) {
-            let asked = self.turns.len();
+            let prompt = std::mem::take(&mut self.turns);
             self.read_response(key, reply)?;
-            self.join_reply(key, asked)?;
+            self.turns = joined(prompt, std::mem::take(&mut self.turns), key)?;
         }
         self.finish_row(fields)
     }
 
     fn read_request(&mut self, fields: &mut Fields) -> Result<(), Fault> {
         self.take_system_and_tools(fields)?;
-        let wraps_request = |value: &Value| structure(value).is_some_and(|inner| is_request(&inner));
         if let Some((key, messages)) = fields.take_if(&MESSAGES, |_| true) {
             let (what, usual) = (format!("`{key}`"), (key == "contents").then_some(Role::User));
             let messages = unwrap_string(messages, &what, self.repairs)?;
@@ -143,34 +149,6 @@ impl Reader<'_> {
         }
     }
 
-    /// The turns from `asked` on are the reply, which may repeat what came before it.
-    fn join_reply(&mut self, key: &str, asked: usize) -> Result<(), Fault> {
-        let is_system = |turn: &&Turn| turn.role == Role::System;
-        let (prompt, reply) = self.turns.split_at(asked);
-        let [request, opening] = [prompt, reply].map(|turns| turns.iter().find(|turn| !is_system(turn)));
-        let Some(opening) = opening else { return Ok(()) };
-        if opening.role == Role::User && request.is_none_or(|request| request.parts == opening.parts) {
-            let kept = if reply.iter().any(|turn| is_system(&turn)) {
-                0
-            } else {
-                prompt.iter().take_while(is_system).count()
-            };
-            self.turns.drain(kept..asked);
-            let last_request = self.turns.iter().rposition(|turn| turn.role == Role::User).unwrap_or(0);
-            let context = if COMPLETIONS.contains(&key) { last_request } else { 0 };
-            self.turns[..context].iter_mut().for_each(|turn| turn.learned = false);
-        } else if let Some(last) = prompt.last().filter(|last| last.is_models() && opening.is_models()) {
-            if last.parts != opening.parts {
-                return Err(unreadable(format!(
-                    "`{key}` follows another reply, with no request or result between them"
-                )));
-            }
-            let (earlier, is_completion) = (self.turns.remove(asked - 1), COMPLETIONS.contains(&key));
-            self.turns[asked - 1].learned &= earlier.learned || is_completion;
-        }
-        Ok(())
-    }
-
     /// Every shape's row may have these.
     pub(super) fn take_system_and_tools(&mut self, fields: &mut Fields) -> Result<(), Fault> {
         for (_, system) in fields.take_all(|key, _| SYSTEM.contains(&key)) {
@@ -212,4 +190,37 @@ impl Reader<'_> {
         });
         self.finish(fields, Place::Row, &["tools", "system"]).map(drop)
     }
+}
+
+/// A prompt and the reply under `key`, which may repeat the system prompt, the last turn or the whole conversation.
+fn joined(mut prompt: Vec<Turn>, mut reply: Vec<Turn>, key: &str) -> Result<Vec<Turn>, Fault> {
+    let take_system = |turns: &mut Vec<Turn>| {
+        Vec::from_iter(turns.drain(..turns.iter().take_while(|turn| turn.role == Role::System).count()))
+    };
+    let (mut system, repeated) = (take_system(&mut prompt), take_system(&mut reply));
+    if system.is_empty() {
+        system = repeated;
+    }
+    let is_completion = COMPLETIONS.contains(&key);
+    match (prompt.first(), prompt.last(), reply.first()) {
+        (request, _, Some(opening))
+            if opening.role == Role::User && request.is_none_or(|request| request.parts == opening.parts) =>
+        {
+            prompt.clear();
+            let last_request =
+                reply.iter().rposition(|turn| turn.role == Role::User).filter(|_| is_completion);
+            reply[..last_request.unwrap_or(0)].iter_mut().for_each(|turn| turn.learned = false);
+        }
+        (_, Some(last), Some(opening)) if last.is_models() && opening.is_models() => {
+            if last.parts != opening.parts {
+                return Err(unreadable(format!(
+                    "`{key}` follows another reply, with no request or result between them"
+                )));
+            }
+            reply[0].learned &= last.learned || is_completion;
+            prompt.pop();
+        }
+        _ => {}
+    }
+    Ok([system, prompt, reply].into_iter().flatten().collect())
 }

@@ -23,7 +23,7 @@ const MESSAGE_EXTRAS: &str = "annotations citations cachecontrol caller parsed p
 /// The last words of keys whose text would belong in the conversation.
 const CONTENT: &str = "call calls tool tools function functions arguments content text answer answers response reply \
     output completion prompt instruction instructions context system message messages input observation question \
-    image images audio mask channel recipient";
+    image images audio mask channel recipient assistant target gold expected generation truth solution";
 
 /// The keys of an object that have not been read yet. Empty values count as absent.
 pub(super) struct Fields<'a> {

@@ -111,7 +111,11 @@ impl Reader<'_> {
             add_text(parts, refusal);
         }
         for key in CALLS {
-            let mut calls = self.calls(fields.take(&[key]), &format!("`{key}`"))?;
+            let mut calls = match fields.take(&[key]) {
+                // OLMo's sets keep them as Python.
+                Value::String(text) if text.trim_end().ends_with(')') => self.call_body(text)?,
+                calls => self.calls(calls, &format!("`{key}`"))?,
+            };
             // LangChain keeps a provider's own spelling of the calls beside its copy of them.
             calls.retain(|call| parts.iter().all(|part| part.call() != call.call()));
             parts.append(&mut calls);
@@ -205,7 +209,8 @@ fn is_part(item: &Value) -> bool {
     let kind = bare(item["type"].as_str().unwrap_or_default());
     let has = |keys: &[&str]| keys.iter().any(|&key| !item[key].is_null());
     is_among(&kind, TEXT_TYPES) && has(&["text", "value"])
-        || is_among(&kind, MEDIA_TYPES) && has(&["source", "image_url", "data", "input_audio", "file_data"])
+        || is_among(&kind, MEDIA_TYPES)
+            && (item["source"].is_object() || has(&["image_url", "input_audio", "file_data", "mimeType"]))
         || is_among(&kind, RESULT_TYPES)
         || has(&["functionResponse", "function_response"])
 }

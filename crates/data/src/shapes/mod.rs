@@ -105,9 +105,9 @@ pub(crate) fn read(row: &Value, reading: Reading, repairs: &mut Repairs) -> Resu
     let has = |key: &str| !row[key].is_null() && !reading.ignore_keys.iter().any(|ignored| ignored == key);
     if chat::has_messages(row) {
         reader.read_chat(row)?;
-    } else if has("query") && has("answers") {
+    } else if has("query") && has("answers") && !has("request") {
         reader.read_xlam(row)?;
-    } else if has("chat") {
+    } else if has("chat") && !has("request") {
         reader.read_glaive(row)?;
     } else if has("request") || has("tool") {
         reader.read_table_row(row)?;

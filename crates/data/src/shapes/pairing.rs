@@ -3,6 +3,7 @@
 use serde_json::Value;
 use tooltune_chat::{Message, Reply};
 
+use super::calls::{MOST_CALLS, too_many_calls};
 use super::{Part, Role, ToolResult, Turn, join, result_text, unreadable};
 use crate::report::{Fault, Repairs};
 use crate::{Reason, Repair};
@@ -114,7 +115,9 @@ impl Transcript<'_> {
             (places, results) = (Vec::from_iter(places[0]..places[0] + each.len()), each);
         }
         let (asked, answered) = (calls.len(), results.len());
-        if answered > asked {
+        if asked > MOST_CALLS {
+            return Err(too_many_calls());
+        } else if answered > asked {
             let detail = format!("result {} follows a turn with {asked} calls", asked + 1);
             return Err(Reason::ResultWithoutCall.because(detail));
         }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tooltune_data::{Source, Split};
 
-use crate::{Bench, chat, jsonl, say};
+use crate::{Bench, chat, gists, jsonl, say};
 
 const REQUEST: &str = "What's in Oslo?";
 const RESULT: &str = r#"{"seen":"a fjord"}"#;
@@ -173,4 +173,20 @@ fn a_folder_is_held_out_by_its_test_file_and_other_sources_by_their_share() {
         })
     };
     assert_eq!(["train.jsonl", "test.jsonl", "other.jsonl"].map(counts), [[8, 0], [0, 3], [2, 2]]);
+}
+
+#[test]
+fn what_a_response_repeats_of_its_request_is_there_once() {
+    let (asked, answer) =
+        (json!([say("user", "Hi."), say("assistant", "Yes?"), say("user", "Hi.")]), say("assistant", "So?"));
+    let whole = Value::from([asked.as_array().unwrap().clone(), vec![answer.clone()]].concat());
+    for row in [
+        json!({"input": asked, "response": {"instructions": "Be brief.", "output": [answer]}}),
+        json!({"instructions": "Be brief.", "input": asked, "response": {"instructions": "Be brief.", "output": [answer]}}),
+        json!({"system": "Be brief.", "inputs": {"messages": asked}, "outputs": {"messages": whole}}),
+        json!({"system": "Be brief.", "messages": whole, "response": "So?"}),
+    ] {
+        let made = Bench::new().rows(&[row]).unwrap();
+        assert_eq!(gists(&made), ["[] system: Be brief. | user: Hi. | learn: Yes? | user: Hi. | learn: So?"]);
+    }
 }

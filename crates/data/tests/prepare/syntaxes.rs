@@ -40,6 +40,9 @@ fn a_call_with_one_reading_becomes_a_call() {
     ] {
         assert_eq!(gist(row(&[("assistant", text)])), "learn: CALL", "{text}");
     }
+    let mut in_python = row(&[("assistant", "So <think>Hm.</think>")]);
+    in_python["messages"][1]["function_calls"] = "look(city='Oslo', hours=[9])".into();
+    assert_eq!(gist(in_python), "learn: So CALL");
     let twice = "{\"name\": \"look\", \"arguments\": $ARGS}\n{\"name\": \"look\", \"arguments\": $ARGS}";
     assert_eq!(gist(row(&[("assistant", twice)])), "learn: CALL CALL");
 }
@@ -51,6 +54,9 @@ fn a_call_with_no_one_reading_drops_the_row_and_a_mention_does_not() {
         "You could send {\"name\": \"look\", \"arguments\": $ARGS} for that.",
         "I ran look(city=\"Oslo\") and saw a fjord.",
         "{\"look\": $ARGS}",
+        "<tool>look</tool><args>$ARGS</args>",
+        "Tool: look\nArguments: $ARGS",
+        "name: look\narguments:\n  city: Oslo",
         "<look><city>Oslo</city></look>",
         "<｜tool▁calls▁begin｜>look",
         "to=functions.look $ARGS",
@@ -68,7 +74,7 @@ fn a_call_with_no_one_reading_drops_the_row_and_a_mention_does_not() {
 }
 
 #[test]
-fn reacts_observations_are_results() {
+fn results_in_text_are_results() {
     let (call, answer) =
         ("Thought: Hm.\nAction: look\nAction Input: $ARGS", "Thought: So.\nFinal Answer: A fjord.");
     let expected = "learn: CALL | result: fjord | learn: A fjord.";
@@ -76,6 +82,12 @@ fn reacts_observations_are_results() {
         gist(row(&[("assistant", call), ("user", "Observation: fjord"), ("assistant", answer)])),
         expected
     );
+    let mistral = [
+        ("assistant", "[TOOL_CALLS]look$ARGS"),
+        ("user", "[TOOL_RESULTS]fjord[/TOOL_RESULTS]"),
+        ("assistant", "A fjord."),
+    ];
+    assert_eq!(gist(row(&mistral)), expected);
     assert_eq!(gist(row(&[("assistant", &format!("{call}\nObservation: fjord\n{answer}"))])), expected);
 }
 

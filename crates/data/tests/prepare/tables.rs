@@ -13,7 +13,10 @@ fn read(table: &str) -> Made {
             "ls",
             json!({"path": typed("string"), "all": typed("boolean"), "max_depth": typed("integer"), "only": typed("array")}),
         ),
-        tool("find", json!({"query": typed("string"), "category": typed("string")})),
+        tool(
+            "find",
+            json!({"query": typed("string"), "category": typed("string"), "contents": typed("string")}),
+        ),
     ];
     bench.write("tools.json", json!(tools).to_string());
     bench.source(&bench.write("table.csv", table)).unwrap()
@@ -31,6 +34,8 @@ fn columns_that_are_named_as_parameters_are_arguments_of_their_type() {
         "c | learn: ls{}",
     ];
     assert_eq!(gists(&made), expected.map(|gist| format!("[ls, find] user: {gist}")));
+    let made = read("request,tool,contents\nFind it,find,text\n");
+    assert_eq!(gists(&made), [r#"[ls, find] user: Find it | learn: find{"contents":"text"}"#]);
     let made = read("request,tool,tool_input\nList docs,ls,\"{\"\"path\"\":\"\"docs\"\"}\"\n");
     assert_eq!(gists(&made), [r#"[ls, find] user: List docs | learn: ls{"path":"docs"}"#]);
 }

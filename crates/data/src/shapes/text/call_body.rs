@@ -11,7 +11,7 @@ use crate::{literal, python};
 
 impl Reader<'_> {
     /// One call or more, which must be all of `text`.
-    pub(super) fn call_body(&mut self, text: &str) -> Result<Vec<Part>, Fault> {
+    pub(in crate::shapes) fn call_body(&mut self, text: &str) -> Result<Vec<Part>, Fault> {
         let text = trim(text, self.repairs);
         let is_json = text.trim_start_matches(|c: char| c == '[' || c.is_whitespace()).starts_with('{');
         let named_json = text.find('{').map(|at| text.split_at(at)).and_then(|(name, arguments)| {

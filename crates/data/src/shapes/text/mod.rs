@@ -14,7 +14,12 @@ use crate::Repair;
 use crate::literal::structure;
 use crate::report::{Fault, Repairs};
 
-const RESULT_TAGS: (&str, &str) = ("<tool_response>", "</tool_response>");
+const RESULT_TAGS: [(&str, &str); 4] = [
+    ("<tool_response>", "</tool_response>"),
+    ("<TOOL_RESPONSE>", "</TOOL_RESPONSE>"),
+    ("<function_results>", "</function_results>"),
+    ("[TOOL_RESULTS]", "[/TOOL_RESULTS]"),
+];
 const OBSERVATION: &str = "Observation:";
 
 impl Reader<'_> {
@@ -95,11 +100,18 @@ fn results_from_tool(given: &ToolResult, repairs: &mut Repairs) -> Result<Vec<Pa
     }
 }
 
+/// Those that `text` opens with.
+fn result_tags(text: &str) -> Option<(&'static str, &'static str)> {
+    RESULT_TAGS.into_iter().find(|(open, _)| text.starts_with(open))
+}
+
 /// The results between tags that `text` opens with, and the text after them.
 fn tagged_results<'a>(mut text: &'a str, repairs: &mut Repairs) -> Result<(Vec<Part>, &'a str), Fault> {
-    let ((open, close), mut parts) = (RESULT_TAGS, Vec::new());
-    while let Some(rest) = text.trim_start().strip_prefix(open) {
-        let block = rest.split_once(close).filter(|(inside, _)| !inside.contains(open));
+    let mut parts = Vec::new();
+    while let Some((open, close)) = result_tags(text.trim_start()) {
+        let block = text.trim_start()[open.len()..].split_once(close);
+        let block =
+            block.filter(|(inside, _)| !inside.contains(open) && result_tags(inside.trim_start()).is_none());
         let (inside, after) = block.ok_or_else(|| unreadable(format!("{open} is never closed")))?;
         parts.push(result(trim(inside, repairs)));
         text = trim(after, repairs);

@@ -41,12 +41,16 @@ pub(super) fn without_stray_ending<'a>(text: &'a str, repairs: &mut Repairs) -> 
     answer.inspect(|_| _ = repairs.insert(Repair::ReasoningRemoved)).unwrap_or(text)
 }
 
-/// Prose without the blocks of reasoning that open any of its lines.
+/// Prose without the blocks of reasoning that open any of its lines. `<think>` is one anywhere, but as code.
 pub(super) fn removed_from(text: &str, repairs: &mut Repairs) -> String {
     let mut kept = text.to_owned();
     for (open, close) in TAGS {
         let (mut pieces, mut rest) = (Vec::new(), kept.as_str());
-        while let Some(start) = find_at_line_start(rest, open)
+        let find = |text: &str| match open {
+            "<think>" => text.match_indices(open).map(|(at, _)| at).find(|&at| !text[..at].ends_with('`')),
+            _ => find_at_line_start(text, open),
+        };
+        while let Some(start) = find(rest)
             && let Some((_, after)) = rest[start..].split_once(close)
         {
             pieces.push(rest[..start].trim_end());

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::super::calls::{ARGUMENTS, NAMES};
+use super::super::calls::{ARGUMENTS, MOST_CALLS, NAMES, too_many_calls};
 use super::super::{Part, Reader, Role, unreadable};
 use super::{
-    OBSERVATION, RESULT_TAGS, find_at_line_start, reasoning, result, stray_calls, tagged_results, trim,
+    OBSERVATION, find_at_line_start, reasoning, result, result_tags, stray_calls, tagged_results, trim,
 };
 use crate::Repair;
 use crate::literal::{structure, unfenced};
@@ -50,8 +50,6 @@ pub(super) const TAGS: [Tag; 14] = [
 ];
 /// An argument may spell the closing marker, so this many of them are tried.
 const MOST_CLOSINGS: usize = 8;
-/// More blocks in a reply are refused, which bounds the search for the next one.
-const MOST_BLOCKS: usize = 256;
 
 const THOUGHT: &str = "Thought:";
 const ACTION: &str = "Action:";
@@ -81,14 +79,13 @@ impl Reader<'_> {
 
     fn tagged(&mut self, mut text: &str) -> Result<Vec<Part>, Fault> {
         let mut parts = Vec::new();
-        for _ in 0..=MOST_BLOCKS {
-            let next_call = TAGS.iter().filter_map(|tag| Some((text.find(tag.open)?, Some(tag))));
-            let next_result = text
-                .find(RESULT_TAGS.0)
-                .filter(|&at| at == 0 || !parts.is_empty() || text[..at].ends_with('\n'));
-            let Some((start, tag)) =
-                next_call.chain(next_result.map(|at| (at, None))).min_by_key(|&(at, _)| at)
-            else {
+        for _ in 0..=2 * MOST_CALLS {
+            let opens_block = |(at, _)| {
+                let may_be_result = at == 0 || !parts.is_empty() || text[..at].ends_with('\n');
+                let tag = TAGS.iter().find(|tag| text[at..].starts_with(tag.open));
+                (tag.is_some() || may_be_result && result_tags(&text[at..]).is_some()).then_some((at, tag))
+            };
+            let Some((start, tag)) = text.match_indices(['<', '[', '`']).find_map(opens_block) else {
                 parts.push(Part::Text(text.to_owned()));
                 return Ok(parts);
             };
@@ -102,7 +99,7 @@ impl Reader<'_> {
             parts.extend(read);
             text = trim(after, self.repairs);
         }
-        Err(unreadable(format!("a reply has over {MOST_BLOCKS} calls and results")))
+        Err(too_many_calls())
     }
 
     /// The calls of the block that `text` opens with, and the text after it.

@@ -17,6 +17,8 @@ const MARKERS: [&str; 8] = [
 ];
 /// What stands directly before a tool's name in a call.
 const BEFORE_NAME: [&str; 5] = ["functions.", "call:", "name=\"", "name='", "name>"];
+/// How far after a tool's name the label of its arguments is looked for, in characters.
+const NEAR: usize = 40;
 const NAME_KEYS: [&str; 5] = ["name", "tool", "function", "action", "command"];
 
 pub(super) fn refuse(text: &str, tools: &[Tool]) -> Result<(), Fault> {
@@ -58,9 +60,20 @@ fn is_call(text: &str, at: usize, tool: &Tool) -> bool {
         after.trim_start_matches(|c| is_filler(c) || c == ':').trim_start_matches("json").trim_start();
     BEFORE_NAME.iter().any(|marker| before.ends_with(marker))
         || before.ends_with("</") && after.starts_with('>')
-        || lead.ends_with("Action:") && after.lines().next().is_none_or(|rest| rest.trim().is_empty())
+        || is_labelled(lead, after)
         || key.is_some_and(|key| NAME_KEYS.iter().any(|name| key.ends_with(name)))
         || object
             .strip_prefix('{')
             .is_some_and(|inside| opens_with_parameter(inside.trim_start_matches(is_filler)))
+}
+
+/// Whether the name fills a field such as `Tool: name` or `<tool>name</tool>`, with arguments or nothing after it.
+fn is_labelled(lead: &str, after: &str) -> bool {
+    let label =
+        lead.strip_suffix([':', '=', '>']).and_then(|lead| lead.rsplit(|c: char| !c.is_alphabetic()).next());
+    let near = String::from_iter(after.chars().take(NEAR)).to_lowercase();
+    let has_arguments = near.trim_start_matches(' ').starts_with(['\n', '<', ',', '|'])
+        && ["arg", "param", "input"].iter().any(|word| near.contains(word));
+    label.is_some_and(|label| NAME_KEYS.contains(&label.to_lowercase().as_str()))
+        && (has_arguments || near.trim().is_empty())
 }

@@ -40,6 +40,7 @@ const ANNOUNCEMENTS: [&str; 3] =
 const CALL_SYNTAX: [&str; 4] = ["\"arguments\"", "\"parameters\"", "Action Input", "func_name1"];
 /// Bounds the work on a prompt that is full of brackets or of lists.
 const MOST_TRIES: usize = 256;
+const MOST_LISTS: usize = 64;
 
 /// Where a prompt lists tools.
 struct Listing {
@@ -52,7 +53,7 @@ impl Reader<'_> {
     /// Says whether `prompt` had any. In a request, JSON that nothing announces is what the user is asking about.
     pub(super) fn take_tool_lists(&mut self, prompt: &mut String, role: Role) -> Result<bool, Fault> {
         let (is_only_source, is_system) = (self.tools.is_empty(), role == Role::System);
-        for found in 0..MOST_TRIES {
+        for found in 0..=MOST_LISTS {
             let Some(Listing { whole, inside }) = tagged(prompt).or_else(|| {
                 untagged(prompt).filter(|list| is_system || announces_tools(&prompt[..list.whole.start]))
             }) else {
@@ -76,7 +77,7 @@ impl Reader<'_> {
                 None => join([own_before(before).trim(), trim(&own_after(after), self.repairs)]),
             };
         }
-        Err(unreadable(format!("a prompt has over {MOST_TRIES} tool lists")))
+        Err(unreadable(format!("a prompt has over {MOST_LISTS} tool lists")))
     }
 }
 
