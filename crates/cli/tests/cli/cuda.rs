@@ -173,7 +173,13 @@ fn the_real_nvrtc_is_found_in_the_packages_that_the_advice_names() {
 #[ignore = "needs peers"]
 fn the_drivers_count_stays_within_the_plan() {
     let sandbox = Sandbox::new();
-    on_card(&sandbox, &[CUBLAS], "train --config smoke --set train.max_steps=1 --set data.max_len=200", 0);
+    sandbox.write("rows.jsonl", rows(2));
+    on_card(
+        &sandbox,
+        &[CUBLAS],
+        "train --config smoke --set train.max_steps=1 --set data.sources=rows.jsonl",
+        0,
+    );
     for limit in ["22GiB", "2GiB"] {
         let line =
             format!("bench --shape gemma3-270m --len 4096 --steps 1 --json --set train.memory_limit={limit}");
