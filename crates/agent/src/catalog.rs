@@ -119,6 +119,11 @@ impl Catalog {
         self.entries.iter().map(|entry| entry.tool.clone()).collect()
     }
 
+    /// Respells each tool as Ollama's Python client sends it.
+    pub fn pass_through_python_client(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.tool = entry.tool.through_python_client());
+    }
+
     /// In OpenAI's form, with `origin` beside `function` where it adds anything.
     pub fn to_json(&self) -> Value {
         let listed = |Entry { tool, origin }: &Entry| {

@@ -14,6 +14,7 @@ pub use catalog::{Catalog, Entry, Filter};
 pub use error::{AgentError, Result};
 pub use listing::read_listing;
 pub use mcp::McpAddress;
+pub use process::Environment;
 pub use session::{Event, Exchange, Operator, Outcome, Session, Speaker, Step, Tier};
 pub use synth::{Kind, Made, Recipe, Teacher, from_teacher, from_templates};
 pub use toolbox::{Limits, Sources, Toolbox};

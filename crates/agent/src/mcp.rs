@@ -1,19 +1,25 @@
 //! A running MCP server.
 
 use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use rmcp::RoleClient;
-use rmcp::model::{CallToolRequestParams, ProtocolVersion};
+use rmcp::model::{CallToolRequestParams, ClientConfig, ProtocolVersion};
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError,
 };
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use serde_json::{Map, Value, json};
-use tokio::process::Child;
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStderr};
 
 use crate::catalog::Listed;
-use crate::{listing, process};
+use crate::{Environment, listing};
+
+/// Of a server's standard error, to explain a failure with.
+const LOG_BYTES: usize = 2000;
 
 #[derive(Clone)]
 pub enum McpAddress {
@@ -26,45 +32,88 @@ pub enum McpAddress {
 }
 
 pub(crate) struct McpServer {
-    client: RunningService<RoleClient, ()>,
+    client: RunningService<RoleClient, ClientConfig>,
     address: McpAddress,
     child: Option<Child>,
 }
 
+/// The end of a server's standard error. Servers log every request there, so it is shown only if they fail to start.
+#[derive(Clone, Default)]
+pub(crate) struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl Log {
+    async fn follow(self, mut stderr: ChildStderr) {
+        let mut block = [0; 4096];
+        while let Ok(len @ 1..) = stderr.read(&mut block).await {
+            let mut tail = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            tail.extend(&block[..len]);
+            let excess = tail.len().saturating_sub(LOG_BYTES);
+            tail.drain(..excess);
+        }
+    }
+
+    pub async fn last_words(&self) -> String {
+        // A server's output may close before its error stream has been read.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        String::from_utf8_lossy(&self.0.lock().unwrap_or_else(PoisonError::into_inner)).trim().to_owned()
+    }
+}
+
 impl McpServer {
-    pub async fn connect(address: &McpAddress) -> Result<Self, String> {
-        // The protocol's handshake has changed, and servers of both kinds are in use.
-        let lifecycle = ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::LATEST],
-            legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+    /// Begins with `initialize`, which nearly all servers know: older ones crash on its successor, `server/discover`.
+    pub async fn connect(address: &McpAddress, environment: &Environment, log: &Log) -> Result<Self, String> {
+        let explain = |error| match error {
+            // Its own message is mostly the name of a Rust type.
+            ClientInitializeError::TransportError { error, .. } => {
+                address.without_secrets(&error.error.to_string())
+            }
+            other => address.without_secrets(&other.to_string()),
         };
+        let first = match Self::start(address, environment, log, ClientLifecycleMode::Initialize).await? {
+            Err(
+                error @ (ClientInitializeError::JsonRpcError(_)
+                | ClientInitializeError::TransportError { .. }),
+            ) => error,
+            started => return started.map_err(explain),
+        };
+        let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
+        Self::start(address, environment, &Log::default(), discover).await?.map_err(|_| explain(first))
+    }
+
+    /// The outer error is that of starting the program.
+    async fn start(
+        address: &McpAddress,
+        environment: &Environment,
+        log: &Log,
+        lifecycle: ClientLifecycleMode,
+    ) -> Result<Result<Self, ClientInitializeError>, String> {
+        let mut config = ClientConfig::default();
+        if matches!(lifecycle, ClientLifecycleMode::Initialize) {
+            config.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+        }
         let (client, child) = match address {
             McpAddress::Command(program, arguments) => {
-                let mut child = process::command(program)
-                    .args(arguments)
-                    .spawn()
-                    .map_err(|error| format!("it cannot be started: {error}"))?;
+                let spawned = environment.command(program).args(arguments).spawn();
+                let mut child = spawned.map_err(|error| format!("it cannot be started: {error}"))?;
+                tokio::spawn(log.clone().follow(child.stderr.take().expect("it is piped")));
                 let pipes = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
-                (().serve_with_lifecycle(pipes, lifecycle).await, Some(child))
+                (config.serve_with_lifecycle(pipes, lifecycle).await, Some(child))
             }
             McpAddress::Url { url, token } => {
-                let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                config.auth_header.clone_from(token);
+                let mut transport = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+                transport.auth_header.clone_from(token);
                 (
-                    ().serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), lifecycle)
+                    config
+                        .serve_with_lifecycle(
+                            StreamableHttpClientTransport::from_config(transport),
+                            lifecycle,
+                        )
                         .await,
                     None,
                 )
             }
         };
-        let client = client.map_err(|error| match error {
-            // Its own message names neither cause. The first is only that the server is of the older kind.
-            ClientInitializeError::LegacyFallbackFailed { fallback, .. } => {
-                address.without_secrets(&fallback.to_string())
-            }
-            other => address.without_secrets(&other.to_string()),
-        })?;
-        Ok(Self { client, address: address.clone(), child })
+        Ok(client.map(|client| Self { client, address: address.clone(), child }))
     }
 
     /// From all pages.
@@ -122,24 +171,30 @@ impl McpAddress {
     /// An error may quote the token, or the URL in another spelling than it was typed in.
     fn without_secrets(&self, error: &str) -> String {
         let Self::Url { url, token } = self else { return error.to_owned() };
-        let mut error = error.replace(url.as_str(), &self.to_string());
-        if let Some(start) = url.find('?') {
-            error = error.replace(&url[start..], "");
-        }
-        match token {
-            Some(token) => error.replace(token.as_str(), "[the token]"),
-            None => error,
-        }
+        let without_url = |word: &str| match word.find("http://").or(word.find("https://")) {
+            Some(start) => {
+                format!("{}{self}{}", &word[..start], &word[word.trim_end_matches([')', ',', ':']).len()..])
+            }
+            None => word.to_owned(),
+        };
+        let error = Vec::from_iter(error.split(' ').map(without_url)).join(" ");
+        let error = token.iter().fold(error, |error, token| error.replace(token.as_str(), "[the token]"));
+        // A short part is no key, and may be part of any word.
+        let parts = url
+            .split(['/', '?', '&', '=', '@', ':'])
+            .filter(|part| part.len() >= 8 && !self.to_string().contains(part));
+        parts.fold(error, |error, part| error.replace(part, "[hidden]"))
     }
 }
 
-/// Without arguments, a password or a query, any of which may be a key.
+/// Only the program or the host: an argument, a password, a path or a query may be a key.
 impl fmt::Display for McpAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Command(program, _) => program,
             Self::Url { url, .. } => {
-                url.split('?').next().and_then(|url| url.rsplit('@').next()).unwrap_or_default()
+                let authority = url.split(['/', '?', '#']).nth(2).unwrap_or_default();
+                authority.rsplit('@').next().unwrap_or_default()
             }
         })
     }
@@ -151,10 +206,11 @@ mod tests {
 
     #[test]
     fn an_error_keeps_no_key_however_it_spells_the_url() {
-        let address = McpAddress::Url { url: "http://me:pw@box?key=abc".into(), token: Some("xyz".into()) };
+        let address =
+            McpAddress::Url { url: "http://me:pw@box/def?key=abc".into(), token: Some("xyz".into()) };
         assert_eq!(
-            address.without_secrets("http://box/?key=abc refused xyz"),
-            "http://box/ refused [the token]"
+            address.without_secrets("(http://box/def?key=abc) refused xyz"),
+            "(box) refused [the token]"
         );
     }
 }

@@ -149,6 +149,7 @@ impl<'a> Session<'a> {
                 break;
             }
             calls.iter_mut().for_each(|call| _ = remove_null_arguments(call, &self.conversation.tools));
+            let (turn, done) = (self.conversation.messages.len(), steps.len());
             self.conversation.messages.push(Message::assistant(before_calls(&text), calls.clone()));
             for call in calls {
                 let (outcome, result, kept) = self.settle(&call, &steps[..inherited], operator);
@@ -161,6 +162,10 @@ impl<'a> Session<'a> {
                 });
                 operator.hears(Event::Step(&step));
                 steps.push(step);
+            }
+            // In a log, a turn with a refused, invalid or failed call is only context. Such a call keeps no result.
+            if let Message::Assistant(reply) = &mut self.conversation.messages[turn] {
+                reply.learned = steps[done..].iter().all(|step| step.kept.is_some());
             }
         }
         Ok(Err(format!("it was still calling tools after chat.max_rounds = {}", self.max_rounds)))

@@ -7,10 +7,10 @@ use tokio::runtime::{Builder, Runtime};
 use tooltune_chat::Call;
 
 use crate::catalog::{Origin, count_namesakes};
-use crate::mcp::McpServer;
+use crate::mcp::{Log, McpServer};
 use crate::nushell::Nushell;
 use crate::process::within;
-use crate::{AgentError, Catalog, Filter, McpAddress, Result};
+use crate::{AgentError, Catalog, Environment, Filter, McpAddress, Result};
 
 /// `npx` and `uvx` may have to download a server first.
 const STARTUP: Duration = Duration::from_secs(120);
@@ -22,6 +22,9 @@ pub struct Sources {
     pub mcp: Vec<McpAddress>,
     /// Its program.
     pub nushell: Option<String>,
+    pub environment: Environment,
+    /// Patterns of Nushell's commands, or of `command.parameter`, whose paths are globs.
+    pub globs: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,19 +68,23 @@ impl Toolbox {
             .map_err(|error| unlisted("the system".into())(error.to_string()))?;
         let mut started = Vec::new();
         for address in &sources.mcp {
+            let log = Log::default();
             let start = async {
-                let server = McpServer::connect(address).await?;
+                let server = McpServer::connect(address, &sources.environment, &log).await?;
                 Ok((server.list().await?, Runner::Mcp(Box::new(server))))
             };
-            started.push(
-                runtime
-                    .block_on(within(STARTUP, start))
-                    .map_err(unlisted(format!("the MCP server `{address}`")))?,
-            );
+            let with_log = |problem| match runtime.block_on(log.last_words()) {
+                words if words.is_empty() => problem,
+                words => sources.environment.hidden_in(format!(
+                    "{problem}\nIt gets only the variables that --env names, and said:\n{words}"
+                )),
+            };
+            let server = runtime.block_on(within(STARTUP, start)).map_err(with_log);
+            started.push(server.map_err(unlisted(format!("the MCP server `{address}`")))?);
         }
         if let Some(program) = &sources.nushell {
             let shell = runtime
-                .block_on(within(STARTUP, Nushell::start(program)))
+                .block_on(within(STARTUP, Nushell::start(program, sources)))
                 .map_err(unlisted("Nushell".into()))?;
             started.push((shell.list(&filter.flags), Runner::Nushell(shell)));
         }

@@ -16,7 +16,7 @@ pub struct AnswerError {
 
 /// A model: in our engine, or behind a server.
 pub trait Answerer {
-    /// Says which model it is, and where.
+    /// Says which model it is.
     fn name(&self) -> String;
 
     /// The model's next turn in each conversation. `progress` gets the number that are done.

@@ -69,6 +69,14 @@ impl Conversation {
         })
     }
 
+    /// The system message that it opens with. A server adds its default only if there is none.
+    pub fn system_prompt(&self) -> Option<&str> {
+        match self.messages.first()? {
+            Message::System(text) => Some(text),
+            _ => None,
+        }
+    }
+
     /// Puts `text` before the system prompt that there is.
     pub fn prepend_system(&mut self, text: &str) {
         match self.messages.first_mut() {

@@ -11,6 +11,7 @@ mod function_gemma;
 mod json;
 mod openai;
 mod parse;
+mod python_client;
 mod schema;
 mod template;
 mod turns;

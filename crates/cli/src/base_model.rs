@@ -12,7 +12,7 @@ use tooltune_hub::Repo;
 use tooltune_weights::{Family, ModelConfig, read_text, shard_files, write_tiny_gemma3};
 
 use crate::cache;
-use crate::ui::Tasks;
+use crate::ui::{self, Tasks};
 
 const TINY: &str = "builtin:tiny-gemma3";
 const SINGLE_FILE: &str = "model.safetensors";
@@ -65,9 +65,16 @@ impl BaseModel {
         shard_files(&index)?.iter().map(|shard| Ok(self.repo.get(shard)?)).collect()
     }
 
+    /// Without a network, the notice is made from the files that the cache has.
     pub fn fetch_licence(&self) -> Result<()> {
         for name in tooltune_export::LICENCE_FILES {
-            self.repo.get_optional(name)?;
+            match self.repo.get_optional(name) {
+                Err(error) if error.is_unreachable() => ui::warn(format_args!(
+                    "{name} of {} cannot be fetched, so the licence notice is made without it",
+                    self.name
+                )),
+                fetched => drop(fetched?),
+            }
         }
         Ok(())
     }

@@ -9,27 +9,35 @@ use crate::args::Common;
 use crate::base_model::BaseModel;
 use crate::config::{Config, ConfigFile, Values, pinned};
 use crate::run_dir::RunDir;
-use crate::ui;
+use crate::{run_data, ui};
 
+#[derive(Default)]
 pub struct Choice<'a> {
     pub run: Option<&'a Path>,
     /// Whether a config will do where there is no run, since no adapter is wanted.
     pub may_be_missing: bool,
+    /// The id of a served model's adapter. Its run comes before the newest.
+    pub served_adapter: Option<&'a str>,
 }
 
 /// The config as the run recorded it. Of the command line's, or of a `./tune.toml` that is this run's, only the keys
 /// count that leave the weights alone.
 pub fn choose(
     common: &Common,
-    Choice { run: named, may_be_missing }: Choice,
+    Choice { run: named, may_be_missing, served_adapter }: Choice,
     overrides: &Values,
 ) -> Result<Config> {
     let given = || common.load_config_with(overrides);
     let asked = common.config.is_some().then(given).transpose()?;
     let at_hand = if asked.is_some() { None } else { config_at_hand() };
+    let elsewhere = || at_hand.as_ref().map(ConfigFile::out);
+    let default_run = || {
+        let served = served_adapter.and_then(|id| RunDir::of_adapter(id, elsewhere()));
+        served.map_or_else(|| RunDir::newest_finished(elsewhere()), Ok)
+    };
     let run = match named.or(overrides.text("train.out").map(Path::new)) {
         Some(dir) => RunDir::new(dir),
-        None => match (&asked, RunDir::newest_finished(at_hand.as_ref().map(ConfigFile::out))) {
+        None => match (&asked, default_run()) {
             (Some(config), _) => RunDir::new(&config.out),
             (None, Err(_)) if may_be_missing => return given(),
             (None, newest) => newest?,
@@ -44,7 +52,12 @@ pub fn choose(
     let own_config = at_hand.filter(|file| run.is_at(&file.out()));
     own_config.iter().for_each(|file| ui::note(format_args!("Config: {}", file.origin)));
     let wishes = asked.map(|config| config.values).or(own_config.map(|file| file.values)).unwrap_or_default();
-    let config = Config::new(record, &wishes.overlay(overrides).free())?;
+    let mut config = Config::new(record, &wishes.overlay(overrides).free())?;
+    if config.resolved.system_prompt.is_none() {
+        config.resolved.system_prompt = run_data::stored(&config.resolved)?
+            .map(|prepared| prepared.shared_system_prompt())
+            .transpose()?;
+    }
     let ignored = config.values.clone().overlay(overrides).changes_from(&config.values);
     for change in
         ignored.iter().filter(|change| change.key != "model.id" || config.resolved.model_folder.is_none())

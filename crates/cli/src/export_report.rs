@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use serde::Serialize;
-use tooltune_chat::Server;
-use tooltune_export::{CacheType, Exported, ExportedFile, Serving};
+use tooltune_export::{CacheType, Exported, ExportedFile, Serving, Variant};
 use tooltune_weights::ModelConfig;
 
 use crate::config::Config;
 use crate::ollama_check::Created;
-use crate::ui::{printable, shell_path};
+use crate::ui::{printable, shell_path, shell_word};
 use crate::verify::Verified;
 
 #[derive(Default, Serialize)]
@@ -29,30 +28,33 @@ pub struct GgufReport {
     #[serde(flatten)]
     first: ExportedFile,
     files: Vec<ExportedFile>,
-    modelfile: PathBuf,
+    modelfile: Option<PathBuf>,
     serving: Serving,
     serving_in_24_gb: Option<Serving>,
-    ollama_create: String,
+    ollama_create: Option<String>,
     llama_server: String,
-    #[serde(skip)]
-    server: Server,
 }
 
 impl GgufReport {
     pub fn new(
-        Exported { files, modelfile, recipe }: Exported,
+        Exported { files, modelfile, recipe, stop_text }: Exported,
         config: &Config,
         model: &ModelConfig,
-        is_tuned: bool,
+        variant: Variant,
     ) -> Self {
         let (first, context) = (files[0].clone(), recipe.context());
-        let name = ollama_name(&config.out) + if is_tuned { "" } else { "-base" };
+        let name = ollama_name(&config.out) + &variant.tag().map_or(String::new(), |tag| format!("-{tag}"));
+        let stop = stop_text.map_or(String::new(), |text| format!(" --reverse-prompt {}", shell_word(text)));
         Self {
             serving: Serving::plain(model, first.bytes, context),
             serving_in_24_gb: Serving::within_24_gb(model, first.bytes, context),
-            ollama_create: format!("ollama create {name} -f {}", shell_path(&modelfile)),
-            llama_server: format!("llama-server --ctx-size {context} --model {}", shell_path(&first.gguf)),
-            server: config.model.server,
+            ollama_create: modelfile
+                .as_ref()
+                .map(|file| format!("ollama create {name} -f {}", shell_path(file))),
+            llama_server: format!(
+                "llama-server --ctx-size {context}{stop} --model {}",
+                shell_path(&first.gguf)
+            ),
             first,
             files,
             modelfile,
@@ -85,7 +87,7 @@ impl GgufReport {
     }
 }
 
-/// The run folder's name, in the characters and the length that Ollama allows.
+/// The run folder's name, in the characters that Ollama allows, and short enough to take a suffix within its 80.
 fn ollama_name(run: &Path) -> String {
     let folder = run.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let words = folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
@@ -103,10 +105,11 @@ impl fmt::Display for ExportReport {
         lines.extend(self.verify.iter().map(ToString::to_string));
         if let Some(gguf) = &self.gguf {
             lines.push(gguf.memory());
-            lines.push(match (&self.ollama, gguf.server) {
-                (Some(created), _) => printable(&created.to_string()),
-                (None, Server::Ollama) => format!("To serve it:\n{}", gguf.ollama_create),
-                (None, Server::LlamaServer) => format!("To serve it:\n{}", gguf.llama_server),
+            lines.push(match &self.ollama {
+                Some(created) => printable(&created.to_string()),
+                None => {
+                    format!("To serve it:\n{}", gguf.ollama_create.as_ref().unwrap_or(&gguf.llama_server))
+                }
             });
         }
         f.write_str(&lines.join("\n"))

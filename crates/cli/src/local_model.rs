@@ -1,5 +1,6 @@
 //! Answers from our own engine. The base and the tuned model share one copy of the weights.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -25,6 +26,8 @@ pub struct LocalModel {
     encoder: Encoder,
     format: Format,
     name: String,
+    /// For a chat that brings no system prompt, as the export's templates have it.
+    default_system: String,
     sampling: Sampling,
     /// The most tokens that the device's memory can cache.
     room: usize,
@@ -56,6 +59,7 @@ impl LocalModel {
             encoder: Encoder::load(&base.tokenizer, base.format, config.model.server)?,
             format: base.format,
             name: format!("{} as {}", base.name, base_name(plan.workload.base)),
+            default_system: config.default_system().to_owned(),
             // A quarter is left for the slack of the device's pool.
             sampling: Sampling {
                 max_tokens,
@@ -82,8 +86,12 @@ impl LocalModel {
     }
 
     fn encode(&self, prompt: &Conversation) -> Result<Vec<u32>, String> {
+        let mut prompt = Cow::Borrowed(prompt);
+        if prompt.system_prompt().is_none() && !self.default_system.is_empty() {
+            prompt.to_mut().prepend_system(&self.default_system);
+        }
         let (ids, config, new) =
-            (self.encoder.prompt(prompt)?, self.model.config(), self.sampling.max_tokens);
+            (self.encoder.prompt(&prompt)?, self.model.config(), self.sampling.max_tokens);
         let (len, context) = (ids.len(), config.max_position_embeddings);
         if let Some(id) = ids.iter().find(|&&id| id as usize >= config.vocab_size) {
             Err(format!("it has the token id {id}, for which the model has no embedding"))

@@ -1,25 +1,31 @@
 //! `tune`: the command line over the `tooltune-*` crates.
 
+mod adapter;
 mod args;
 mod base_model;
 mod cache;
+mod chat_log;
 mod chosen_run;
 mod commands;
 mod config;
 mod data_report;
 mod device;
 mod export_report;
+mod exporting;
 mod hyperparameters;
 mod interrupt;
 mod local_model;
+mod local_paths;
 mod memory;
+mod migration;
 mod model_card;
 mod ollama_check;
-mod overwriting;
+mod output_file;
 mod run_data;
 mod run_dir;
 mod run_report;
 mod score_table;
+mod scored;
 mod server;
 mod sharing;
 mod suites;
@@ -44,7 +50,7 @@ fn main() -> ExitCode {
             FellShort::EXIT_STATUS.into()
         }
         Err(error) => {
-            ui::note(format_args!("error: {error:#}"));
+            ui::error(&error);
             ExitCode::FAILURE
         }
     }

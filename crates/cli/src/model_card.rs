@@ -1,36 +1,18 @@
 //! `README.md` beside an export: what the model was made from, how, and how well it does.
 
-use std::path::Path;
-
 use anyhow::Result;
 use serde_json::Value;
 use tooltune_eval::{Results, Scores};
 
+use crate::adapter::{Origin, StoredAdapter};
 use crate::base_model::BaseModel;
 use crate::config::Config;
-use crate::overwriting::is_foreign;
+use crate::local_paths::LocalPaths;
 use crate::run_report::RunReport;
-use crate::ui;
 
-pub const FILE: &str = "README.md";
 const TAGS: &str = "pipeline_tag: text-generation\ntags: [function-calling, lora]\n";
 
-/// What the card can vouch for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    /// The run's result, which its scores are of.
-    Run,
-    Checkpoint(usize),
-    /// An adapter that was trained elsewhere.
-    Elsewhere,
-}
-
-pub fn write(dir: &Path, config: &Config, model: &BaseModel, origin: Origin, licence: &str) -> Result<()> {
-    let path = dir.join(FILE);
-    if is_foreign(&path, TAGS) {
-        ui::warn(format_args!("{} is not tune's, so it stays, and no model card is written", path.display()));
-        return Ok(());
-    }
+pub fn text(config: &Config, model: &BaseModel, adapter: &StoredAdapter, licence: &str) -> Result<String> {
     let mut card = String::from("---\n");
     if model.revision().is_some() {
         card += &format!("base_model: {}\n", Value::from(&*model.name));
@@ -42,17 +24,15 @@ pub fn write(dir: &Path, config: &Config, model: &BaseModel, origin: Origin, lic
         code(&model.name),
         model.format
     );
-    match origin {
-        Origin::Elsewhere => {
-            card += "The adapters were not trained by `tune`, so their data and settings are not on record.\n"
-        }
-        Origin::Checkpoint(step) => {
-            card += &format!("This is the checkpoint of step {step}.\n{}", training(config))
-        }
-        Origin::Run => card += &(training(config) + &scores(&RunReport(config).results()?)),
+    if let Some(step) = adapter.step() {
+        card += &format!("This is the checkpoint of step {step}.\n");
     }
-    card += &format!("\n## Licence\n\n{}", block(licence));
-    Ok(tooltune_weights::write_file(&path, card.as_bytes())?)
+    if adapter.origin == Origin::Elsewhere {
+        card += "The adapters were not trained by `tune`, so their data and settings are not on record.\n";
+    } else {
+        card += &(training(config) + &scores(&RunReport(config).results_of(adapter)?));
+    }
+    Ok(format!("{}\n## Licence\n\n{}", LocalPaths::of(config).shorten(&card), block(licence)))
 }
 
 fn training(config: &Config) -> String {
@@ -83,14 +63,18 @@ fn scores(all: &[Results]) -> String {
         None => "not asked".to_owned(),
     };
     let row = |results: &Results| {
-        let asked = results.tuned.as_ref().or(results.base.as_ref()).map_or("", |scores| &scores.model);
-        format!(
-            "| {} | {} | {} | {} |\n",
-            code(&results.suite),
-            code(asked),
-            cell(&results.base),
-            cell(&results.tuned)
-        )
+        let tuned = results.tuned.as_ref();
+        let served = tuned.filter(|scores| scores.source.served.is_some());
+        let mut asked = served
+            .map_or("in `tune`'s engine".to_owned(), |scores| format!("served as {}", code(&scores.model)));
+        let temperature = tuned.map_or(0.0, |scores| scores.source.temperature);
+        asked.extend((temperature > 0.0).then(|| format!(", at a temperature of {temperature}")));
+        let mut suite = code(&results.suite);
+        suite
+            .extend((results.trained_on > 0).then(|| format!(", {} of them trained on", results.trained_on)));
+        let left_out: usize = results.left_out.values().sum();
+        suite.extend((left_out > 0).then(|| format!(", {left_out} of its rows left out")));
+        format!("| {suite} | {asked} | {} | {} |\n", cell(&results.base), cell(&results.tuned))
     };
     let rows: String = all.iter().map(row).collect();
     if rows.is_empty() {

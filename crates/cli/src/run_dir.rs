@@ -5,17 +5,18 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tooltune_export::{MERGED_FILES, Quant};
+use tooltune_export::Variant;
+use tooltune_files::{Batch, FileError, Folder};
 use tooltune_train::Output;
+use tooltune_weights::ADAPTER_FILES;
 
-use crate::config::{Config, ConfigFile, Resolved, Values};
+use crate::adapter::{Origin, StoredAdapter};
+use crate::config::{Config, ConfigFile, Values};
 use crate::ui::shell_path;
-use crate::{model_card, run_report};
+use crate::{migration, run_report};
 
 pub const RUNS: &str = "checkpoints";
 pub const CONFIG_FILE: &str = "config.toml";
-/// Within the folder of exports.
-pub const MERGED: &str = "merged";
 const LOCK_FILE: &str = ".lock";
 
 pub struct RunDir(PathBuf);
@@ -25,11 +26,20 @@ impl RunDir {
         Self(path.to_owned())
     }
 
-    /// The run that finished last, of those under `checkpoints/` and one `elsewhere`.
-    pub fn newest_finished(elsewhere: Option<PathBuf>) -> Result<Self> {
+    /// Those under `checkpoints/`, and one `elsewhere`.
+    fn all(elsewhere: Option<PathBuf>) -> Vec<Self> {
         let folders = fs::read_dir(RUNS).into_iter().flatten().flatten().map(|entry| entry.path());
-        let runs: Vec<_> =
-            folders.chain(elsewhere).map(Self).filter(|run| run.0.join(CONFIG_FILE).is_file()).collect();
+        folders.chain(elsewhere).map(Self).filter(|run| run.0.join(CONFIG_FILE).is_file()).collect()
+    }
+
+    /// The run whose result has this id.
+    pub fn of_adapter(id: &str, elsewhere: Option<PathBuf>) -> Option<Self> {
+        Self::all(elsewhere).into_iter().find(|run| run.adapter(None).is_ok_and(|adapter| adapter.id == id))
+    }
+
+    /// The run that finished last.
+    pub fn newest_finished(elsewhere: Option<PathBuf>) -> Result<Self> {
+        let runs = Self::all(elsewhere);
         let finished_at =
             |run: &Self| fs::metadata(run.output().adapter(None)).and_then(|dir| dir.modified()).ok();
         if let Some((_, newest)) = runs.iter().filter_map(|run| Some((finished_at(run)?, &run.0))).max() {
@@ -91,8 +101,47 @@ impl RunDir {
         record.map(|record| Config::new(record, &Values::default())).transpose()
     }
 
-    pub fn write_record(&self, values: &Values, resolved: &Resolved) -> Result<()> {
-        Ok(tooltune_weights::write_file(&self.0.join(CONFIG_FILE), resolved.to_toml(values)?.as_bytes())?)
+    /// Fails if [`Self::write_record`] would undo the user's edits.
+    pub fn claim_record(&self, config: &Config, force: bool) -> Result<()> {
+        // Only a record of tune's gets this far.
+        Folder::lock(&self.0)?.adopt(CONFIG_FILE, |_| true)?;
+        if self.has_on_record(config)? {
+            Ok(())
+        } else {
+            Ok(Batch::new(&self.0, force).check([CONFIG_FILE])?)
+        }
+    }
+
+    fn has_on_record(&self, Config { values, resolved, .. }: &Config) -> Result<bool> {
+        Ok(self.record()?.is_some_and(|record| {
+            record.values.to_table() == values.in_effect().to_table()
+                && record.resolved.as_ref() == Some(resolved)
+        }))
+    }
+
+    pub fn write_record(&self, config: &Config, force: bool) -> Result<()> {
+        if self.has_on_record(config)? {
+            return Ok(());
+        }
+        let mut batch = Batch::new(&self.0, force);
+        batch.write(CONFIG_FILE, config.resolved.to_toml(&config.values)?)?;
+        Ok(batch.commit()?)
+    }
+
+    /// Whether the record is still that of the run that `config` was read from.
+    pub fn is_still(&self, config: &Config) -> bool {
+        let now =
+            self.record().ok().flatten().and_then(|record| Config::new(record, &config.values.free()).ok());
+        now.is_some_and(|now| {
+            now.resolved.data_fingerprint == config.resolved.data_fingerprint
+                && now.values.changes_from(&config.values).is_empty()
+        })
+    }
+
+    /// Puts the final adapter on record, so that a restart notices if it is edited.
+    pub fn record_adapter(&self) -> Result<()> {
+        let folder = Folder::lock(&self.0)?;
+        Ok(ADAPTER_FILES.iter().try_for_each(|name| folder.adopt(&format!("adapter/{name}"), |_| true))?)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -104,11 +153,11 @@ impl RunDir {
         self.is_finished() || !self.output().steps().is_empty()
     }
 
-    /// The final adapter's folder, or a checkpoint's.
-    pub fn adapter(&self, step: Option<usize>) -> Result<PathBuf> {
+    /// The final adapter, or a checkpoint's.
+    pub fn adapter(&self, step: Option<usize>) -> Result<StoredAdapter> {
         let path = self.output().adapter(step);
         if path.is_dir() {
-            return Ok(path);
+            return StoredAdapter::open(&path, step.map_or(Origin::Run, Origin::Checkpoint));
         }
         let steps: Vec<_> = self.output().steps().iter().map(usize::to_string).collect();
         let choice = match steps.join(", ") {
@@ -136,25 +185,60 @@ impl RunDir {
         self.0.join("export")
     }
 
-    /// Deletes what tune wrote, and nothing else.
-    pub fn clear(&self) -> Result<()> {
-        let exports =
-            Quant::ALL.iter().flat_map(|quant| ["model", "base"].map(|of| format!("{of}-{quant}.gguf")));
-        let merged =
-            MERGED_FILES.into_iter().chain([model_card::FILE]).map(|name| format!("{MERGED}/{name}"));
-        let others = ["Modelfile", model_card::FILE].map(str::to_owned);
-        let exports = exports.chain(merged).chain(others).map(|name| self.export_dir().join(name));
-        for path in exports.chain([run_report::PAGE, run_report::CONTENTS].map(|name| self.0.join(name))) {
-            if path.exists() {
-                fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+    /// Fails if [`Self::clear`] would delete something of the user's.
+    pub fn claim_all(&self, force: bool) -> Result<()> {
+        migration::adopt_page(&self.0, run_report::PAGE)?;
+        if let Some(path) = self.output().foreign_entry().filter(|_| !force) {
+            bail!(FileError::Foreign(path));
+        }
+        Batch::new(&self.0, force).check([run_report::PAGE])?;
+        self.result_folders().iter().try_for_each(|dir| Ok(Batch::new(dir, force).check(results_in(dir))?))
+    }
+
+    /// Deletes the results that tune wrote, and nothing else.
+    pub fn clear(&self, force: bool) -> Result<()> {
+        self.claim_all(force)?;
+        // An evaluation that ends now must find the run either whole or gone.
+        let run = Folder::lock(&self.0)?;
+        self.output().clear(&run)?;
+        let contents = self.0.join(run_report::CONTENTS);
+        if self.record()?.is_some() && contents.exists() {
+            fs::remove_file(&contents).with_context(|| format!("cannot remove {}", contents.display()))?;
+        }
+        for dir in self.result_folders() {
+            let mut batch = Batch::new(&dir, force);
+            results_in(&dir).iter().for_each(|name| batch.remove(name));
+            if dir == self.0 {
+                batch.commit_in(&run)?;
+            } else {
+                batch.commit()?;
+                // It stays if it holds anything else.
+                let _ = fs::remove_dir(dir);
             }
         }
-        Ok(self.output().clear()?)
+        Ok(())
+    }
+
+    /// The folders within that of the exports, then that one, then the run's own.
+    fn result_folders(&self) -> Vec<PathBuf> {
+        let within = fs::read_dir(self.export_dir()).into_iter().flatten().flatten();
+        let within = within
+            .filter(|entry| Variant::is_folder_name(&entry.file_name().to_string_lossy()))
+            .map(|entry| entry.path());
+        within.chain([self.export_dir(), self.0.clone()]).filter(|dir| dir.is_dir()).collect()
     }
 
     fn output(&self) -> Output<'_> {
         Output(&self.0)
     }
+}
+
+/// Of the files that tune wrote in one of a run's folders, those that go with the run: not what `--answers` put there.
+fn results_in(dir: &Path) -> Vec<String> {
+    let is_run = dir.join(CONFIG_FILE).exists();
+    let mut names = Batch::new(dir, false).recorded();
+    names.retain(|name| !is_run || name == run_report::PAGE || name.starts_with("adapter/"));
+    names
 }
 
 impl fmt::Display for RunDir {

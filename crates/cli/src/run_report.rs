@@ -2,17 +2,23 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tooltune_data::Summary;
 use tooltune_eval::{Curves, Evaluation, Report, Results};
+use tooltune_files::{Batch, Folder, write_file};
 use tooltune_train::Output;
-use tooltune_weights::{read_json, write_file};
+use tooltune_weights::read_json;
 
+use crate::adapter::StoredAdapter;
 use crate::config::Config;
+use crate::local_paths::LocalPaths;
+use crate::migration;
+use crate::run_dir::RunDir;
 
 pub const PAGE: &str = "report.html";
 pub const CONTENTS: &str = "report.json";
@@ -32,13 +38,21 @@ impl RunReport<'_> {
         self.0.out.join(PAGE)
     }
 
-    /// Fails if what is there could not be added to.
-    pub fn check(&self) -> Result<()> {
-        self.load().map(drop)
+    /// Fails if what is there could not be added to, or the page is the user's.
+    pub fn check(&self, force: bool) -> Result<()> {
+        self.load()?;
+        migration::adopt_page(&self.0.out, PAGE)?;
+        Ok(Batch::new(&self.0.out, force).check([PAGE])?)
     }
 
-    pub fn results(&self) -> Result<Vec<Results>> {
-        Ok(self.load()?.evaluations.into_iter().map(|evaluation| evaluation.results).collect())
+    /// The evaluations that this very adapter has earned, in our engine or served.
+    pub fn results_of(&self, adapter: &StoredAdapter) -> Result<Vec<Results>> {
+        let all = self.load()?.evaluations.into_iter().map(|evaluation| evaluation.results);
+        Ok(all
+            .filter(|results| {
+                results.tuned.iter().any(|tuned| tuned.source.adapter.as_ref() == Some(&adapter.id))
+            })
+            .collect())
     }
 
     /// The summary of the data that the run began with.
@@ -46,13 +60,14 @@ impl RunReport<'_> {
         Ok(self.load()?.data)
     }
 
-    pub fn set_data(&self, summary: &Summary) -> Result<()> {
-        self.update(|contents| contents.data = Some(summary.clone()))
+    pub fn set_data(&self, summary: &Summary, force: bool) -> Result<()> {
+        self.update(&Folder::lock(&self.0.out)?, force, |contents| contents.data = Some(summary.clone()))
     }
 
-    /// It takes the place of an earlier one of the same suite and models.
-    pub fn add(&self, evaluation: Evaluation) -> Result<()> {
-        self.update(|contents| {
+    /// It takes the place of an earlier one of the same questions and models. `run` is the run's folder.
+    pub fn add(&self, run: &Folder, evaluation: Evaluation, force: bool) -> Result<()> {
+        let evaluation = without_local_paths(self.0, &evaluation)?;
+        self.update(run, force, |contents| {
             contents.evaluations.retain(|earlier| !earlier.results.is_repeated_by(&evaluation.results));
             contents.evaluations.push(evaluation);
         })
@@ -60,7 +75,8 @@ impl RunReport<'_> {
 
     /// Draws the curves up to the last step on record.
     pub fn refresh(&self) -> Result<()> {
-        self.write_page(self.load()?)
+        let run = Folder::lock(&self.0.out)?;
+        self.write_page(&run, without_local_paths(self.0, &self.load()?)?, false)
     }
 
     fn load(&self) -> Result<Contents> {
@@ -76,23 +92,38 @@ impl RunReport<'_> {
             "{} has version {version}, and this tune reads version {VERSION}; use a newer tune",
             path.display()
         );
-        serde_json::from_value(stored).with_context(damaged)
+        let mut contents: Contents = serde_json::from_value(stored).with_context(damaged)?;
+        let run = RunDir::new(&self.0.out);
+        contents
+            .evaluations
+            .iter_mut()
+            .for_each(|evaluation| migration::attribute(&mut evaluation.results, &run));
+        Ok(contents)
     }
 
-    fn update(&self, change: impl FnOnce(&mut Contents)) -> Result<()> {
+    fn update(&self, run: &Folder, force: bool, change: impl FnOnce(&mut Contents)) -> Result<()> {
         let mut contents = self.load()?;
         change(&mut contents);
+        let contents = without_local_paths(self.0, &contents)?;
         write_file(&self.0.out.join(CONTENTS), &serde_json::to_vec(&contents)?)?;
-        self.write_page(contents)
+        self.write_page(run, contents, force)
     }
 
-    fn write_page(&self, Contents { data, evaluations, .. }: Contents) -> Result<()> {
+    fn write_page(
+        &self,
+        run: &Folder,
+        Contents { data, evaluations, .. }: Contents,
+        force: bool,
+    ) -> Result<()> {
         let Config { model, lora, train, values, out, .. } = self.0;
         let metrics = File::open(Output(out).metrics()).map(BufReader::new);
         let lines = metrics.into_iter().flat_map(|file| file.lines().map_while(Result::ok));
         let curves: Curves = lines.filter_map(|line| serde_json::from_str(&line).ok()).collect();
         let facts = [
-            ("model", model.id.split('@').next().unwrap_or_default().to_owned()),
+            (
+                "model",
+                LocalPaths::of(self.0).shorten(&model.id).split('@').next().unwrap_or_default().to_owned(),
+            ),
             ("base", values.text("model.base").unwrap_or_default().to_owned()),
             ("adapters", format!("rank {}, alpha {}", lora.r, lora.alpha)),
             ("learning rate", train.lr.map_or(String::new(), |lr| format!("{lr:e}"))),
@@ -100,12 +131,20 @@ impl RunReport<'_> {
         ];
         let facts = facts.map(|(name, value)| (name.to_owned(), value)).into();
         let title = out.file_name().map_or("run".into(), |name| name.to_string_lossy().into_owned());
-        Ok(write_file(&self.page(), Report { title, facts, curves, data, evaluations }.to_html().as_bytes())?)
+        let mut batch = Batch::new(out, force);
+        batch.write(PAGE, Report { title, facts, curves, data, evaluations }.to_html())?;
+        Ok(batch.commit_in(run)?)
     }
 }
 
 /// A page of one evaluation that belongs to no run.
-pub fn write_alone(path: &Path, evaluation: Evaluation) -> Result<()> {
-    let report = Report { title: "Tool calling".into(), evaluations: vec![evaluation], ..Report::default() };
-    Ok(write_file(path, report.to_html().as_bytes())?)
+pub fn page_alone(config: &Config, evaluation: &Evaluation) -> Result<String> {
+    let evaluations = vec![without_local_paths(config, evaluation)?];
+    Ok(Report { title: "Tool calling".into(), evaluations, ..Report::default() }.to_html())
+}
+
+fn without_local_paths<T: Serialize + DeserializeOwned>(config: &Config, part: &T) -> Result<T> {
+    let mut value = serde_json::to_value(part)?;
+    LocalPaths::of(config).shorten_in_report(&mut value);
+    Ok(serde_json::from_value(value)?)
 }

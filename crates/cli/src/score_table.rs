@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use tooltune_eval::{Line, Results, Role, Tally};
 
-use crate::ui::printable;
+use crate::ui::{counted, printable};
 
 #[derive(Serialize)]
 pub struct ScoreTable {
@@ -56,6 +56,16 @@ impl fmt::Display for ScoreTable {
             f.write_str(
                 format!("\n  {:width$}  {:9}{scores}{}", name(line), line.total, change.unwrap_or_default())
                     .trim_end(),
+            )?;
+        }
+        for (reason, rows) in &results.left_out {
+            write!(f, "\n  left out: {} as {reason}", counted(*rows, "row"))?;
+        }
+        if let Some(clusters) = results.clusters.filter(|&clusters| clusters < results.lines[0].total) {
+            write!(
+                f,
+                "\n  Intervals and tests count {}, each of one phrasing, request or conversation.",
+                counted(clusters, "cluster")
             )?;
         }
         Ok(())

@@ -25,6 +25,7 @@ impl ServerArgs {
             stream: false,
             max_tokens,
             temperature: 0.0,
+            top_k: None,
             seed: 0,
             timeout: Duration::from_secs(self.timeout),
             retries: self.retries,

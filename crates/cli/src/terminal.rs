@@ -22,7 +22,7 @@ pub fn read_line(question: &str) -> io::Result<Option<String>> {
 }
 
 fn shown(Call { name, arguments }: &Call) -> String {
-    format!("{name} {}", Value::from(arguments.clone()))
+    ui::unambiguous(&format!("{name} {}", Value::from(arguments.clone())))
 }
 
 impl Operator for Terminal {

@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use tooltune_agent::{Catalog, Filter, McpAddress, Sources, read_listing};
+use tooltune_agent::{Catalog, Environment, Filter, McpAddress, Sources, read_listing};
 use tooltune_data::read_text;
 
 use crate::args::ToolArgs;
@@ -36,9 +36,22 @@ impl ToolArgs {
                 .context("--mcp is empty, or has an unclosed quote")?;
             Ok(McpAddress::Command(words.remove(0), words))
         };
+        let variable = |name: &String| {
+            // What follows a `=` would be a secret on the command line, and is not quoted back.
+            ensure!(
+                !name.contains('='),
+                "--env takes names; set the variables themselves before the command"
+            );
+            Ok((
+                name.clone(),
+                env::var_os(name).with_context(|| format!("--env names {name}, which is not set"))?,
+            ))
+        };
         Ok(Sources {
             mcp: self.mcp.iter().map(address).collect::<Result<_>>()?,
             nushell: self.nushell.clone(),
+            environment: Environment(self.env.iter().map(variable).collect::<Result<_>>()?),
+            globs: Vec::new(),
         })
     }
 }

@@ -10,6 +10,8 @@ use indicatif::{HumanBytes, HumanCount, MultiProgress, ProgressBar, ProgressFini
 use serde::Serialize;
 use tooltune_hub::Download;
 
+use crate::local_paths;
+
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Tells the user something. A closed stderr is no reason to lose a run, so errors are ignored.
@@ -19,7 +21,11 @@ pub fn note(text: impl Display) {
 }
 
 pub fn warn(text: impl Display) {
-    note(format_args!("warning: {text}"));
+    note(local_paths::relative(&format!("warning: {text}")));
+}
+
+pub fn error(error: &anyhow::Error) {
+    note(local_paths::relative(&format!("error: {error:#}")));
 }
 
 /// Whoever read our results has seen enough, as in `tune inspect | head`.
@@ -50,6 +56,18 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// Also escapes each character that is invisible or changes the direction of text, for what the user must approve.
+pub fn unambiguous(text: &str) -> String {
+    // Blank letters and variation selectors, which Unicode counts as printable.
+    let is_blank = |c| matches!(c, '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}' | '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}' | '\u{e0100}'..='\u{e01ef}');
+    // After a letter, so that accents stay as they are.
+    let is_printable =
+        |c: char| !c.is_control() && (c.is_ascii() || format!("a{c}").escape_debug().count() == 2);
+    text.chars()
+        .map(|c| if is_printable(c) && !is_blank(c) { c.to_string() } else { c.escape_unicode().to_string() })
+        .collect()
 }
 
 /// "1 step", or "1,200 steps".
@@ -84,8 +102,16 @@ impl Tasks {
         self.update(&title, "{percent}%, {bytes_per_sec}, {eta} left", done, total);
     }
 
-    pub fn show_download(&self, Download { file, done, total }: Download) {
-        self.show_bytes(&format!("Downloading {file}"), done, total);
+    pub fn show_download(&self, download: Download) {
+        match download {
+            Download::Bytes { file, done, total } => {
+                self.show_bytes(&format!("Downloading {file}"), done, total)
+            }
+            Download::RateLimited(pause) => note(format_args!(
+                "The hub has had too many requests, and asks to wait {} s",
+                pause.as_secs()
+            )),
+        }
     }
 
     fn update(&self, title: &str, figures: &str, done: u64, total: u64) {

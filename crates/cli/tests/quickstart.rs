@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use tooltune_testkit::{Ollama, python, repository};
+use tooltune_testkit::{LlamaServer, Ollama, python, repository};
 
 fn tune(folder: &Path, line: &str) -> Value {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tune"));
@@ -30,10 +30,13 @@ fn answers(folder: &Path, flags: &str) -> Vec<Value> {
         .collect()
 }
 
+fn suite() -> Value {
+    fs::read_to_string(repository().join("datasets/quickstart-check.json")).unwrap().parse().unwrap()
+}
+
 /// The `quickstart` suite, with only the right tool on offer for each request.
 fn with_one_tool() -> String {
-    let suite: Value =
-        fs::read_to_string(repository().join("datasets/quickstart-check.json")).unwrap().parse().unwrap();
+    let suite = suite();
     let alone = |request: &Value| {
         let tool = suite["tools"]
             .as_array()
@@ -55,6 +58,29 @@ fn assert_ollama_answers_alike_by_every_route(folder: &Path, url: &str) {
         .collect();
     assert!(calls[0].as_array().unwrap().iter().any(|calls| calls[0]["name"].is_string()), "{}", calls[0]);
     assert!(calls.iter().all(|other| *other == calls[0]), "{calls:?}");
+}
+
+/// `post` sends a request with no options, and returns the answer's message.
+fn assert_a_plain_client_gets_the_scored_answers(folder: &Path, route: &str, post: impl Fn(&Value) -> Value) {
+    let (scored, suite) = (answers(folder, &format!("--suite quickstart {route}")), suite());
+    for _ in 0..3 {
+        for (request, scored) in suite["requests"].as_array().unwrap().iter().zip(&scored) {
+            let messages = json!([{"role": "user", "content": request["request"]}]);
+            let message = post(
+                &json!({"model": "tuned", "stream": false, "messages": messages, "tools": suite["tools"]}),
+            );
+            let call = |call: &Value| {
+                let (name, arguments) = (&call["function"]["name"], &call["function"]["arguments"]);
+                json!({"name": name, "arguments": arguments.as_str().map_or(arguments.clone(), |text| text.parse().unwrap())})
+            };
+            let calls = Value::from_iter(message["tool_calls"].as_array().into_iter().flatten().map(call));
+            assert_eq!(
+                (&calls, message["content"].as_str().unwrap_or_default()),
+                (&scored["calls"], scored["text"].as_str().unwrap()),
+                "{route}"
+            );
+        }
+    }
 }
 
 fn assert_bfcl_agrees_on_real_generations(folder: &Path) {
@@ -83,4 +109,20 @@ fn the_quickstart_model_calls_tools_that_it_never_saw() {
         &format!("eval --suite one-tool.jsonl --ollama tuned --url {} --fail-under 85%", ollama.url()),
     );
     assert_ollama_answers_alike_by_every_route(folder, &ollama.url());
+
+    let llama = LlamaServer::start(&folder.join("checkpoints/quickstart/export/model-q8_0.gguf"));
+    let (url, openai) = (ollama.url(), "/v1/chat/completions");
+    let first = |mut answer: Value| answer["choices"][0]["message"].take();
+    let native = |request: &Value| ollama.post("/api/chat", request)["message"].take();
+    assert_a_plain_client_gets_the_scored_answers(folder, &format!("--ollama tuned --url {url}"), native);
+    assert_a_plain_client_gets_the_scored_answers(
+        folder,
+        &format!("--openai tuned --url {url}/v1"),
+        |request| first(ollama.post(openai, request)),
+    );
+    assert_a_plain_client_gets_the_scored_answers(
+        folder,
+        &format!("--openai tuned --url {}/v1", llama.url()),
+        |request| first(llama.post(openai, request)),
+    );
 }

@@ -3,17 +3,19 @@ const NOT_FOUND: &str =
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    #[error("`{url}` is not a server's address: {problem}")]
-    BadUrl { url: String, problem: String },
+    #[error("the server's address cannot be used: {problem}")]
+    BadUrl { problem: String },
 
-    #[error("no Ollama answers at {url}; start it with `ollama serve`, or name it with --url or OLLAMA_HOST")]
-    NoOllama { url: String },
+    #[error(
+        "no Ollama answers at {host}; start it with `ollama serve`, or name it with --url or OLLAMA_HOST"
+    )]
+    NoOllama { host: String },
 
     #[error("cannot read {path}: {cause}")]
     Read { path: std::path::PathBuf, cause: std::io::Error },
 
-    #[error("{url} refused the request with status {status}: {message}{}", if *status == 404 { NOT_FOUND } else { "" })]
-    Refused { url: String, status: u16, message: String },
+    #[error("{host} refused the request with status {status}: {message}{}", if *status == 404 { NOT_FOUND } else { "" })]
+    Refused { host: String, status: u16, message: String },
 
     #[error(
         "the prompt is longer than the context of {model}; raise the server's, as with `PARAMETER num_ctx` in \
@@ -21,8 +23,8 @@ pub enum ClientError {
     )]
     TooLong { model: String, message: String },
 
-    #[error("{url} gave no answer in {attempts} attempt{}: {problem}", if *attempts == 1 { "" } else { "s" })]
-    Failed { url: String, attempts: u32, problem: String },
+    #[error("{host} gave no answer in {attempts} attempt{}: {problem}", if *attempts == 1 { "" } else { "s" })]
+    Failed { host: String, attempts: u32, problem: String },
 }
 
 impl ClientError {

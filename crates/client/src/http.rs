@@ -45,7 +45,7 @@ impl From<String> for Setback {
 
 impl Http {
     pub fn new(url: &str, settings: &Settings) -> Result<Self, ClientError> {
-        let bad = |problem: String| ClientError::BadUrl { url: url.to_owned(), problem };
+        let bad = |problem: String| ClientError::BadUrl { problem };
         let base = parse(url.trim(), settings.dialect).map_err(bad)?;
         let mut client = Client::builder().redirect(redirect::Policy::none()).timeout(settings.timeout);
         if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "0.0.0.0" | "[::1]")) {
@@ -62,9 +62,18 @@ impl Http {
         self.base.as_str().trim_end_matches('/')
     }
 
-    /// Without any password, since it goes into reports.
-    pub fn shown(&self) -> String {
-        format!("{}{}", self.base.origin().ascii_serialization(), self.base.path().trim_end_matches('/'))
+    /// The host and the port, for errors. Any other part of a URL may be a credential.
+    pub fn host(&self) -> String {
+        format!(
+            "{}:{}",
+            self.base.host_str().unwrap_or_default(),
+            self.base.port_or_known_default().unwrap_or_default()
+        )
+    }
+
+    /// The host and the path, which tell one server from another.
+    pub fn address(&self) -> String {
+        self.host() + self.base.path().trim_end_matches('/')
     }
 
     /// One attempt, which may well fail.
@@ -78,14 +87,14 @@ impl Http {
 
     /// Sends a file to `path`, unless there is one already.
     pub fn upload(&self, path: &str, file: File) -> Result<(), ClientError> {
-        let (target, url) = (format!("{}{path}", self.base()), format!("{}{path}", self.shown()));
+        let (target, host) = (format!("{}{path}", self.base()), self.host());
         if matches!(self.send(self.client.head(&target)), Ok((200, _))) {
             return Ok(());
         }
         match self.send(self.client.post(target).body(file).timeout(UPLOAD_TIMEOUT)) {
             Ok((200..300, _)) => Ok(()),
-            Ok((status, text)) => Err(ClientError::Refused { url, status, message: message(&text) }),
-            Err(Setback { problem, .. }) => Err(ClientError::Failed { url, attempts: 1, problem }),
+            Ok((status, text)) => Err(ClientError::Refused { host, status, message: message(&text) }),
+            Err(Setback { problem, .. }) => Err(ClientError::Failed { host, attempts: 1, problem }),
         }
     }
 
@@ -96,7 +105,7 @@ impl Http {
         body: &Value,
         read: impl Fn(&str) -> Result<T, String>,
     ) -> Result<T, ClientError> {
-        let (url, mut attempts) = (format!("{}{path}", self.shown()), 0);
+        let (host, mut attempts) = (self.host(), 0);
         loop {
             attempts += 1;
             let request =
@@ -107,7 +116,7 @@ impl Http {
                     Err(problem) => problem.into(),
                 },
                 Ok((status, text)) => {
-                    return Err(ClientError::Refused { url, status, message: message(&text) });
+                    return Err(ClientError::Refused { host, status, message: message(&text) });
                 }
                 Err(setback) => setback,
             };
@@ -115,7 +124,7 @@ impl Http {
                 return Err(too_long(body, setback.problem));
             }
             if attempts > self.settings.retries || unfinished::is_about_repeats(&setback.problem) {
-                return Err(ClientError::Failed { url, attempts, problem: setback.problem });
+                return Err(ClientError::Failed { host, attempts, problem: setback.problem });
             }
             sleep(
                 setback
@@ -124,6 +133,14 @@ impl Http {
                     .min(LONGEST_PAUSE),
             );
         }
+    }
+
+    /// Some servers quote a key that they refuse, or the path that they did not find.
+    fn without_secrets(&self, text: String) -> String {
+        let in_url = self.base.path_segments().into_iter().flatten().chain(self.base.password());
+        let secrets =
+            in_url.chain(self.settings.api_key.as_deref()).filter(|secret| secret.len() >= SHORTEST_SECRET);
+        secrets.fold(text, |text, secret| text.replace(secret, "[hidden]"))
     }
 
     /// The status and the body, unless the status is one that may pass or speaks of the context.
@@ -141,11 +158,8 @@ impl Http {
             response.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
         let mut text = String::new();
         response.take(MAX_BODY_BYTES).read_to_string(&mut text).map_err(|error| causes(&error))?;
-        // Some servers quote a key that they refuse.
-        if let Some(key) =
-            self.settings.api_key.as_ref().filter(|key| status >= 400 && key.len() >= SHORTEST_SECRET)
-        {
-            text = text.replace(key, "[the key]");
+        if status >= 400 {
+            text = self.without_secrets(text);
         }
         if matches!(status, 408 | 429 | 500..) || status >= 400 && is_about_context(&text) {
             let problem = format!("status {status}: {}", message(&text));

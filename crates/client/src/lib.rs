@@ -10,6 +10,7 @@ mod unfinished;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Dialect, Flaw};
 
 pub use error::ClientError;
@@ -25,6 +26,8 @@ pub struct Settings {
     pub stream: bool,
     pub max_tokens: usize,
     pub temperature: f32,
+    /// In place of the model's own, on Ollama's own API. 0 keeps every token.
+    pub top_k: Option<usize>,
     pub seed: u64,
     /// For one attempt at one answer.
     pub timeout: Duration,
@@ -39,6 +42,7 @@ pub struct Served {
     http: Http,
     /// Ollama's own API, where the OpenAI endpoint turns out to be Ollama's.
     behind: Option<Http>,
+    refusals: openai::Refusals,
 }
 
 impl Served {
@@ -46,12 +50,29 @@ impl Served {
         let http = Http::new(&settings.url, settings)?;
         let root = http.base().strip_suffix("/v1").filter(|_| settings.dialect == Dialect::OpenAi);
         let behind = root.map(|root| Http::new(root, settings)).transpose()?.filter(ollama::is_behind);
-        Ok(Self { model: model.to_owned(), settings: settings.clone(), http, behind })
+        Ok(Self {
+            model: model.to_owned(),
+            settings: settings.clone(),
+            http,
+            behind,
+            refusals: Default::default(),
+        })
     }
 
     /// Whether the server takes tools for this model. Only Ollama says; of others it is assumed.
     pub fn has_tools(&self) -> Result<bool, ClientError> {
         self.native().map_or(Ok(true), |http| ollama::has_tools(http, &self.model))
+    }
+
+    /// A key of the model's GGUF file. Only Ollama shows them.
+    pub fn gguf_key(&self, key: &str) -> Option<String> {
+        let native = self.native().filter(|http| ollama::is_behind(http))?;
+        Some(ollama::show(native, &self.model).ok()?["model_info"][key].as_str()?.to_owned())
+    }
+
+    /// Tells this model on this server, by this route, from others, and gives nothing of the address away.
+    pub fn id(&self) -> String {
+        hex::encode(&Sha256::digest(format!("{} {}", self.http.address(), self.model))[..8])
     }
 
     /// The model's next turn.
@@ -86,13 +107,13 @@ impl Served {
         if let Some(native) = &self.behind {
             ollama::chat(native, model, prompt, &Settings { max_tokens: 1, ..settings.clone() })?;
         }
-        openai::chat(http, model, prompt, settings)
+        openai::chat(http, model, prompt, settings, &self.refusals)
     }
 }
 
 impl Answerer for Served {
     fn name(&self) -> String {
-        format!("{} at {}", self.model, self.http.shown())
+        self.model.clone()
     }
 
     fn answer(

@@ -21,7 +21,7 @@ impl Library {
         if ollama::is_behind(&http) {
             Ok(Self(http))
         } else {
-            Err(ClientError::NoOllama { url: http.shown() })
+            Err(ClientError::NoOllama { host: http.host() })
         }
     }
 

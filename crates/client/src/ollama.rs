@@ -10,9 +10,12 @@ pub(crate) fn is_behind(root: &Http) -> bool {
     root.probe("/api/version").is_some_and(|answer| answer["version"].is_string())
 }
 
+pub(crate) fn show(http: &Http, model: &str) -> Result<Value, ClientError> {
+    http.post("/api/show", &json!({ "model": model }), piece)
+}
+
 pub(crate) fn has_tools(http: &Http, model: &str) -> Result<bool, ClientError> {
-    let shown = http.post("/api/show", &json!({ "model": model }), piece)?;
-    Ok(shown["capabilities"].as_array().is_none_or(|all| all.contains(&"tools".into())))
+    Ok(show(http, model)?["capabilities"].as_array().is_none_or(|all| all.contains(&"tools".into())))
 }
 
 pub(crate) fn chat(
@@ -24,8 +27,15 @@ pub(crate) fn chat(
     let Settings { stream, max_tokens, temperature, seed, .. } = settings;
     let mut body = Value::from(request(model, prompt, Dialect::Ollama, *stream));
     body["options"] = json!({"num_predict": max_tokens, "temperature": temperature, "seed": seed});
+    if let Some(top_k) = settings.top_k {
+        body["options"]["top_k"] = top_k.into();
+    }
     // Otherwise it would drop, without a word, what does not fit.
-    (body["truncate"], body["shift"]) = (false.into(), false.into());
+    body["truncate"] = false.into();
+    // The OpenAI route has no `shift`, and from 0.30 Ollama restarts its runner whenever that changes.
+    if settings.dialect == Dialect::Ollama {
+        body["shift"] = false.into();
+    }
     http.post("/api/chat", &body, |lines| read(lines, prompt, *stream)).or_else(unfinished::reported_loop)
 }
 

@@ -1,5 +1,7 @@
 //! OpenAI's chat completions, as many servers offer them.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use serde_json::Value;
 use tooltune_chat::{Answer, Call, Conversation, Dialect, Flaw};
 
@@ -8,26 +10,42 @@ use crate::{ClientError, Settings, request, unfinished};
 
 const NEWER_LIMIT_KEY: &str = "max_completion_tokens";
 
+/// The keys that the model has refused. OpenAI's reasoning models take neither, though all other servers do.
+#[derive(Default)]
+pub(crate) struct Refusals {
+    max_tokens: AtomicBool,
+    temperature: AtomicBool,
+}
+
 pub(crate) fn chat(
     http: &Http,
     model: &str,
     prompt: &Conversation,
     settings: &Settings,
+    refusals: &Refusals,
 ) -> Result<Answer, ClientError> {
-    let mut body = Value::from(request(model, prompt, Dialect::OpenAi, settings.stream));
-    body["temperature"] = settings.temperature.into();
-    body["seed"] = settings.seed.into();
-    let ask = |limit_key: &str| {
-        let mut body = body.clone();
-        body[limit_key] = settings.max_tokens.into();
-        http.post("/chat/completions", &body, |text| read(text, prompt)).or_else(unfinished::reported_loop)
-    };
-    // OpenAI's newer models refuse the one key that all other servers know, and name its successor.
-    match ask("max_tokens") {
-        Err(ClientError::Refused { status: 400, message, .. }) if message.contains(NEWER_LIMIT_KEY) => {
-            ask(NEWER_LIMIT_KEY)
+    loop {
+        let mut body = Value::from(request(model, prompt, Dialect::OpenAi, settings.stream));
+        let [has_older_limit, has_temperature] =
+            [&refusals.max_tokens, &refusals.temperature].map(|key| !key.load(Relaxed));
+        if has_temperature {
+            body["temperature"] = settings.temperature.into();
         }
-        ending => ending,
+        body["seed"] = settings.seed.into();
+        body[if has_older_limit { "max_tokens" } else { NEWER_LIMIT_KEY }] = settings.max_tokens.into();
+        let ending = http
+            .post("/chat/completions", &body, |text| read(text, prompt))
+            .or_else(unfinished::reported_loop);
+        let Err(ClientError::Refused { status: 400, message, .. }) = &ending else { return ending };
+        // A temperature that is only out of range stays an error.
+        let is_unsupported = message.contains("temperature") && message.to_lowercase().contains("support");
+        if has_older_limit && message.contains(NEWER_LIMIT_KEY) {
+            refusals.max_tokens.store(true, Relaxed);
+        } else if has_temperature && is_unsupported {
+            refusals.temperature.store(true, Relaxed);
+        } else {
+            return ending;
+        }
     }
 }
 

@@ -27,6 +27,7 @@ fn ask_with(
         stream,
         max_tokens: 7,
         temperature: 0.0,
+        top_k: None,
         seed: 0,
         timeout: Duration::from_secs(if waits { 1 } else { 300 }),
         retries: 2,
@@ -147,6 +148,19 @@ fn a_model_that_refuses_max_tokens_gets_the_newer_key() {
     assert_eq!(answer.unwrap().text, "Hi.");
     assert_eq!(posts[1].body["max_completion_tokens"], 7);
     assert!(posts[1].body["max_tokens"].is_null());
+}
+
+#[test]
+fn a_model_that_refuses_any_temperature_gets_none() {
+    let refusal = |message: &str| (400, json!({"error": {"message": message}}).to_string());
+    let unsupported = refusal("Unsupported value: 'temperature' does not support 0 with this model.");
+    let hello = (200, from_openai(json!({"content": "Hi."})));
+    let (answer, posts) =
+        ask(Dialect::OpenAi, &[refusal("Use 'max_completion_tokens'."), unsupported.clone(), hello.clone()]);
+    assert_eq!(answer.unwrap().text, "Hi.");
+    assert!(posts[2].body["temperature"].is_null() && posts[2].body["max_tokens"].is_null());
+    assert_eq!(ask(Dialect::OpenAi, &[unsupported]).1.len(), 2);
+    assert!(ask(Dialect::OpenAi, &[refusal("temperature must be at most 2"), hello]).0.is_err());
 }
 
 #[test]

@@ -1,10 +1,14 @@
 //! What is unhealthy about a preparation, and what to do about it.
 
+use std::collections::BTreeSet;
+
 use tooltune_chat::Server;
 
 use crate::augment::Planned;
 use crate::ledger::{Entry, Facts};
 use crate::{Augmentation, Options, Reason, SourceSummary, Summary};
+
+const MOST_TOOLS_NAMED: usize = 8;
 
 pub(crate) fn of(
     summary: &Summary,
@@ -55,6 +59,8 @@ pub(crate) fn of(
     advice
         .extend(unhealthy.into_iter().filter_map(|(applies, text): (bool, String)| applies.then_some(text)));
     advice.extend(unchecked_calls(entries).into_iter().chain(unserved_schemas(entries, options.server)));
+    let changed = entries.iter().filter_map(Entry::kept).flat_map(|facts| &facts.changed_by_client);
+    advice.extend(python_client_advice(changed.map(String::as_str)));
     advice
 }
 
@@ -94,5 +100,23 @@ fn unserved_schemas(entries: &[Entry], server: Server) -> Option<String> {
             "{rows} of the rows offer a tool for which llama-server refuses every request: {keyword}, in {place}, \
              must start with ^ and end with $."
         ),
+    })
+}
+
+/// Names these tools, which Ollama's Python client would change, if there are any.
+pub fn python_client_advice<'a>(tools: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let tools = BTreeSet::from_iter(tools);
+    let named =
+        Vec::from_iter(tools.iter().take(MOST_TOOLS_NAMED).map(|name| format!("`{name:.64}`"))).join(", ");
+    let more = if tools.len() > MOST_TOOLS_NAMED {
+        format!(" and {} more", tools.len() - MOST_TOOLS_NAMED)
+    } else {
+        String::new()
+    };
+    (!tools.is_empty()).then(|| {
+        format!(
+            "Ollama's Python client would change {named}{more}: it strips nested `properties` and `anyOf`, and adds a missing \
+             `type`. If you use it, train on the tools that `tune tools import FILE --client ollama-python --out tools.json` writes."
+        )
     })
 }

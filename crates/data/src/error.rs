@@ -14,6 +14,9 @@ pub enum DataError {
     #[error(transparent)]
     Hub(#[from] HubError),
 
+    #[error(transparent)]
+    File(#[from] tooltune_files::FileError),
+
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
 

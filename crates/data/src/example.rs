@@ -16,6 +16,8 @@ pub struct Example {
     /// Its place among the rows of that file, from 0.
     pub row: usize,
     pub split: Split,
+    /// A hash of the template that its row was made from, where the row names one.
+    pub phrasing: Option<u64>,
     /// How it was made from that row, if it is not the row as it stands.
     pub augmented: Vec<Augmentation>,
     /// The cleaned conversation, as a line of OpenAI's JSONL.

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
-use tooltune_chat::Conversation;
+use tooltune_chat::{Conversation, Server, Tool};
 
 use crate::check::Unchecked;
 use crate::example::{Body, Size};
@@ -24,6 +24,7 @@ pub(crate) struct Entry<'a> {
     pub row: usize,
     pub line: Option<usize>,
     pub split: Split,
+    pub phrasing: Option<u64>,
     /// A [`Body`] if there are `facts`, and otherwise the row as it was read.
     pub slot: Slot,
     pub facts: Option<Facts>,
@@ -40,6 +41,8 @@ pub(crate) struct Facts {
     pub unchecked: Unchecked,
     /// The first tool whose schema the server would hide or refuse, and the keyword at fault.
     pub unserved: Option<Box<str>>,
+    /// The names of the tools that Ollama's Python client would send otherwise.
+    pub changed_by_client: Vec<String>,
     /// A hash of the text and its labels up to the end of each learned turn.
     pub openings: Vec<u128>,
     pub sketch: Sketch,
@@ -123,6 +126,7 @@ impl Mill<'_> {
         let value = row.parse(&mut repairs);
         let is_held_out = value.as_ref().is_ok_and(shapes::is_marked_for_evaluation);
         let split = if is_held_out { Split::Holdout } else { file.split };
+        let phrasing = value.as_ref().ok().and_then(shapes::template_phrasing);
         let reading = Reading { tools: &file.tools, ignore_keys: &self.options.ignore_keys };
         let conversation = value.and_then(|value| shapes::read(&value, reading, &mut repairs));
         let has_call = match &conversation {
@@ -134,7 +138,7 @@ impl Mill<'_> {
                 Ok((body, facts)) => (self.spill.put_body(&body)?, Some(facts), None),
                 Err(fault) => (self.spill.put(row.text.as_bytes())?, None, Some(fault)),
             };
-        Ok(Entry { file, row: index, line: row.line, split, slot, facts, fault, has_call })
+        Ok(Entry { file, row: index, line: row.line, split, phrasing, slot, facts, fault, has_call })
     }
 
     fn convert(self, mut conversation: Conversation, mut repairs: Repairs) -> Result<(Body, Facts), Fault> {
@@ -146,11 +150,19 @@ impl Mill<'_> {
         let unserved = conversation.tools.iter().find_map(|tool| {
             Some(format!("{} in `{:.64}`", serving_problem(tool, self.options.server)?, tool.name()).into())
         });
+        let is_changed =
+            |tool: &&Tool| self.options.server == Server::Ollama && tool.is_changed_by_python_client();
         let facts = Facts {
             size,
             repairs,
             unchecked,
             unserved,
+            changed_by_client: conversation
+                .tools
+                .iter()
+                .filter(is_changed)
+                .map(|tool| tool.name().to_owned())
+                .collect(),
             openings: openings(&body),
             sketch: Sketch::of(&conversation),
             called,

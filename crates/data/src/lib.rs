@@ -38,19 +38,23 @@ use std::sync::Arc;
 
 use tooltune_hub::Download;
 
+pub use advice::python_client_advice;
 pub use augment::{Augment, Augmentation};
 pub use check::{call_problem, conversation_problem};
 pub use error::DataError;
 pub use example::{Example, Split, Tokens};
 pub use fingerprint::{PIPELINE_VERSION, fingerprint};
-pub use likeness::Phrasing;
+pub use likeness::{DisjointSets, Phrasing};
 pub use options::{HoldoutBy, Options, Source};
 pub use overlap::Overlap;
 pub use prepare::{Prepared, prepare};
 pub use report::{DroppedRow, Reason, Repair};
 pub use rows::{JsonRow, decode, read_json_rows, read_text};
-pub use schema::{inline_schema, remove_null_arguments, schema_problem, serving_problem};
-pub use shapes::{Reading, is_parameter_column, read_conversation, read_tools, read_tools_file};
+pub use schema::{argument_problem, inline_schema, remove_null_arguments, schema_problem, serving_problem};
+pub use shapes::{
+    Reading, is_marked_for_evaluation, is_marked_for_training, is_parameter_column, read_conversation,
+    read_tools, read_tools_file, template_phrasing,
+};
 pub use source::tools_beside;
 pub use summary::{Bucket, SourceSummary, Summary};
 pub use tokenize::Encoder;

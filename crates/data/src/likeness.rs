@@ -95,7 +95,7 @@ fn are_alike(a: &[u16; MINIMA], b: &[u16; MINIMA]) -> bool {
 
 /// Parts the rows so that near-copies, and rows that open alike, are together. A family is indices of `rows`.
 pub(crate) fn families(rows: &[&Facts]) -> Vec<Vec<usize>> {
-    let mut sets = Sets(Vec::from_iter(0..rows.len()));
+    let mut sets = DisjointSets::new(rows.len());
     // In the order of their hashes, so that the order of the rows has no say.
     let mut order = Vec::from_iter(0..rows.len());
     order.sort_by_key(|&row| rows[row].identity());
@@ -138,11 +138,15 @@ pub(crate) fn families(rows: &[&Facts]) -> Vec<Vec<usize>> {
     families
 }
 
-/// Disjoint sets: each item's parent.
-struct Sets(Vec<usize>);
+/// Union-find: each item's parent.
+pub struct DisjointSets(Vec<usize>);
 
-impl Sets {
-    fn root(&mut self, mut item: usize) -> usize {
+impl DisjointSets {
+    pub fn new(items: usize) -> Self {
+        Self(Vec::from_iter(0..items))
+    }
+
+    pub fn root(&mut self, mut item: usize) -> usize {
         while self.0[item] != item {
             self.0[item] = self.0[self.0[item]];
             item = self.0[item];
@@ -150,7 +154,7 @@ impl Sets {
         item
     }
 
-    fn join(&mut self, a: usize, b: usize) {
+    pub fn join(&mut self, a: usize, b: usize) {
         let root = self.root(a);
         self.0[root] = self.root(b);
     }

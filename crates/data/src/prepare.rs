@@ -56,6 +56,22 @@ impl Prepared {
         store::examples(&self.dir)
     }
 
+    /// The system prompt that every training example opens with. Empty if there is no such one.
+    pub fn shared_system_prompt(&self) -> Result<String, DataError> {
+        let mut shared = None;
+        for example in self.examples()? {
+            let example = example?;
+            if example.split == Split::Train {
+                let conversation = example.conversation();
+                let own = conversation.system_prompt().unwrap_or_default();
+                if own.is_empty() || shared.get_or_insert_with(|| own.to_owned()) != own {
+                    return Ok(String::new());
+                }
+            }
+        }
+        Ok(shared.unwrap_or_default())
+    }
+
     /// Of the examples at these places, in order. The rest are not read.
     pub fn tokens_at(&self, places: &BTreeSet<usize>) -> Result<Vec<Tokens>, DataError> {
         store::tokens_at(&self.dir, places)

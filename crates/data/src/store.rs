@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, ListArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, UInt32Type, UInt64Type};
 use digest_io::IoWrapper;
@@ -20,6 +20,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tooltune_files::Folder;
 
 use crate::augment::Planned;
 use crate::example::Body;
@@ -30,7 +31,6 @@ use crate::{DataError, DroppedRow, Example, Split, Summary, Tokens};
 pub(crate) const VERSION: u32 = 1;
 pub(crate) const DROPPED: &str = "dropped.jsonl";
 const MANIFEST: &str = "manifest.json";
-const SCRATCH: &str = ".writing-";
 const TABLE: &str = "examples.parquet";
 /// The key in the table's metadata for the [`Index`], so that the table's checksum covers it.
 const METADATA_KEY: &str = "tune";
@@ -76,7 +76,7 @@ pub(crate) fn open(dir: &Path) -> Result<Option<Index>, DataError> {
 
 type Written = Result<(), Box<dyn Error + Send + Sync>>;
 
-/// Writes under a temporary name and renames, so that a store is whole or absent.
+/// A store is whole or absent.
 pub(crate) fn save(
     dir: &Path,
     index: &Index,
@@ -84,42 +84,21 @@ pub(crate) fn save(
     examples: &[Planned],
     spill: &Spill,
 ) -> Result<(), DataError> {
-    let write = || -> io::Result<()> {
-        let root = dir.parent().unwrap_or(dir);
-        fs::create_dir_all(root)?;
-        remove_abandoned(root);
-        let scratch = tempfile::Builder::new().prefix(SCRATCH).tempdir_in(root)?;
-        let new = scratch.path().join("new");
-        // Marks it as in use before there is anything in it.
-        let _in_use = File::open(scratch.path()).inspect(|folder| drop(folder.lock()));
-        fs::create_dir(&new)?;
+    let write = |new: &Path| -> io::Result<()> {
         write_table(File::create(new.join(TABLE))?, index, entries, examples, spill)
             .map_err(io::Error::other)?;
         write_dropped(File::create(new.join(DROPPED))?, entries, spill).map_err(io::Error::other)?;
-        let manifest = json!({"version": VERSION, "sha256": checksums(&new)?, "summary": index.summary});
-        fs::write(new.join(MANIFEST), format!("{manifest:#}\n"))?;
-
-        // Another process may have stored the same examples meanwhile, and then its copy will do.
-        let is_whole = || matches!(open(dir), Ok(Some(_)));
-        if dir.exists() && !is_whole() {
-            fs::rename(dir, scratch.path().join("damaged"))?;
-        }
-        fs::rename(&new, dir).or_else(|error| if is_whole() { Ok(()) } else { Err(error) })
+        let manifest = json!({"version": VERSION, "sha256": checksums(new)?, "summary": index.summary});
+        fs::write(new.join(MANIFEST), format!("{manifest:#}\n"))
     };
-    write().map_err(DataError::io("write", dir))
-}
-
-/// Deletes what killed writers left behind, as far as it can.
-fn remove_abandoned(root: &Path) {
-    for entry in fs::read_dir(root).into_iter().flatten().flatten() {
-        let (is_scratch, path) = (entry.file_name().to_string_lossy().starts_with(SCRATCH), entry.path());
-        if is_scratch
-            && path.join("new").exists()
-            && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok())
-        {
-            let _ = fs::remove_dir_all(path);
-        }
+    let root = Folder::lock(dir.parent().unwrap_or(dir))?;
+    // Another process may have stored the same examples meanwhile, and then its copy will do.
+    let is_whole = || matches!(open(dir), Ok(Some(_)));
+    if is_whole() {
+        return Ok(());
     }
+    let written = root.write_folder(dir, |new| write(new).map_err(DataError::io("write", dir)));
+    written.or_else(|error| if is_whole() { Ok(()) } else { Err(error) })
 }
 
 fn write_dropped(file: File, entries: &[Entry], spill: &Spill) -> Written {
@@ -183,17 +162,19 @@ fn to_batch(examples: &[Parts]) -> arrow::error::Result<RecordBatch> {
         ranges.iter().flat_map(|range| [range.start as u32, range.end as u32]).collect()
     }
     let each = || examples.iter();
-    RecordBatch::try_from_iter([
+    let columns = [
         ("source", strings(each().map(|(entry, ..)| &entry.file.name))),
         ("row", Arc::new(UInt64Array::from_iter_values(each().map(|(entry, ..)| entry.row as u64)))),
         ("split", strings(each().map(|(entry, ..)| entry.split.name()))),
+        ("phrasing", Arc::new(UInt64Array::from_iter(each().map(|(entry, ..)| entry.phrasing)))),
         ("augmented", strings(each().map(|(_, example, _)| json!(example.augmented).to_string()))),
         ("conversation", strings(each().map(|(.., body)| &body.json))),
         ("text", strings(each().map(|(.., body)| &body.text))),
         ("learned_spans", lists(|body| bounds(&body.learned_spans))),
         ("ids", lists(|body| body.ids.clone())),
         ("learned_ids", lists(|body| bounds(&body.learned_ids))),
-    ])
+    ];
+    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, name == "phrasing")))
 }
 
 fn unreadable(path: &Path, problem: impl ToString) -> DataError {
@@ -273,10 +254,14 @@ fn tokens(batch: &RecordBatch, index: usize) -> Option<Tokens> {
 fn example(batch: &RecordBatch, index: usize) -> Option<Example> {
     let string = |name| Some(batch.column_by_name(name)?.as_string_opt::<i32>()?.value(index));
     let (Tokens { ids, learned }, split) = (tokens(batch, index)?, string("split")?);
+    // Stores of version 0.1 have no such column.
+    let phrasings =
+        batch.column_by_name("phrasing").and_then(|column| column.as_primitive_opt::<UInt64Type>());
     Some(Example {
         source: string("source")?.to_owned(),
         row: batch.column_by_name("row")?.as_primitive_opt::<UInt64Type>()?.value(index) as usize,
         split: Split::ALL.into_iter().find(|known| known.name() == split)?,
+        phrasing: phrasings.and_then(|column| column.is_valid(index).then(|| column.value(index))),
         augmented: serde_json::from_str(string("augmented")?).ok()?,
         json: string("conversation")?.to_owned(),
         text: string("text")?.to_owned(),

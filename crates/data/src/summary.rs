@@ -21,6 +21,9 @@ pub struct Summary {
     pub rows_kept: usize,
     pub rows_held_out: usize,
     pub dropped: BTreeMap<Reason, usize>,
+    /// Of those, the rows that were marked for evaluation and failed a check, and so are never asked.
+    #[serde(default)]
+    pub dropped_from_holdout: BTreeMap<Reason, usize>,
     /// Kept rows, by repair. A row may count under several.
     pub repaired: BTreeMap<Repair, usize>,
     /// Kept rows that offer a tool whose schema the server would hide from the model, or refuse.
@@ -82,11 +85,14 @@ impl Summary {
         let room: usize =
             packs.iter().map(|pack| of_pack(pack, |size| size.tokens).max(options.max_len)).sum();
         let train_tokens = of_packs(|size| size.tokens);
+        let held_out = entries.iter().filter(|entry| entry.split == Split::Holdout);
+        let faults_in_holdout = held_out.filter_map(|entry| Some(entry.fault.as_ref()?.reason));
         let mut summary = Self {
             rows_read: entries.len(),
             rows_kept: kept().count(),
             rows_held_out: kept().filter(|entry| entry.split == Split::Holdout).count(),
             dropped: reasons(entries),
+            dropped_from_holdout: count(faults_in_holdout.filter(|reason| reason.is_fault())),
             repaired: count(entries.iter().filter_map(Entry::kept).flat_map(|facts| &facts.repairs).copied()),
             rows_with_unserved_schema: entries
                 .iter()
@@ -120,6 +126,7 @@ impl Summary {
             advice: Vec::new(),
             rows_read: 0,
             dropped: BTreeMap::new(),
+            dropped_from_holdout: BTreeMap::new(),
             rows_with_unserved_schema: 0,
             ..summary.clone()
         };

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tooltune_chat::{Answer, AnswerError, Answerer};
+use sha2::{Digest, Sha256};
+use tooltune_chat::{Answer, AnswerError, Answerer, Dialect};
 
+use crate::clusters::clusters;
 use crate::report::Misses;
-use crate::{Comparison, EvalError, Miss, Question, Tally, Verdict, judge};
+use crate::{Comparison, EvalError, Miss, Question, Suite, Tally, Verdict, judge};
 
 /// With more distinct numbers of tools than this, they are gathered into ranges.
 const MOST_TOOL_COUNTS: usize = 5;
@@ -31,10 +33,22 @@ impl Role {
     }
 }
 
+/// What earned a score.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    /// The id of the adapter, where there is one and it is known.
+    pub adapter: Option<String>,
+    /// The id of the served model. `None` for our engine.
+    pub served: Option<String>,
+    pub temperature: f32,
+}
+
 /// One model's answers to all the questions.
 pub struct Sitting {
     pub(crate) role: Role,
     model: String,
+    pub source: Source,
     pub(crate) answers: Vec<Answer>,
     pub(crate) verdicts: Vec<Result<(), Verdict>>,
 }
@@ -56,7 +70,7 @@ impl Sitting {
         })?;
         let verdicts =
             questions.iter().zip(&answers).map(|(question, answer)| judge(question, answer)).collect();
-        Ok(Self { role, model: model.name(), answers, verdicts })
+        Ok(Self { role, model: model.name(), source: Source::default(), answers, verdicts })
     }
 
     /// A record of each answer, for other programs.
@@ -72,14 +86,16 @@ impl Sitting {
         })
     }
 
-    fn tally(&self, members: &[usize]) -> Tally {
-        Tally::of(members.iter().map(|&index| &self.verdicts[index]))
+    fn tally(&self, members: &[usize], clusters: &[usize]) -> Tally {
+        Tally::of(members.iter().map(|&index| (clusters[index], &self.verdicts[index])))
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scores {
     pub model: String,
+    #[serde(default)]
+    pub source: Source,
     #[serde(flatten)]
     pub all: Tally,
     pub categories: BTreeMap<String, Tally>,
@@ -95,6 +111,8 @@ pub enum Group {
     All,
     Category,
     Tools,
+    /// Whether the questions were trained on.
+    Training,
 }
 
 /// Both models on some of the questions.
@@ -112,6 +130,18 @@ pub struct Line {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Results {
     pub suite: String,
+    /// A hash of the questions and what they expect.
+    #[serde(default)]
+    pub suite_id: String,
+    /// The groups of questions that count as independent.
+    #[serde(default)]
+    pub clusters: Option<usize>,
+    /// The questions that are in the training data.
+    #[serde(default)]
+    pub trained_on: usize,
+    /// The suite's rows that were not asked, by reason.
+    #[serde(default)]
+    pub left_out: BTreeMap<String, usize>,
     pub base: Option<Scores>,
     pub tuned: Option<Scores>,
     pub comparison: Option<Comparison>,
@@ -127,23 +157,20 @@ pub struct Evaluation {
 
 impl Evaluation {
     /// Of at least one question.
-    pub fn new(suite: String, questions: &[Question], sittings: &[Sitting]) -> Self {
+    pub fn new(suite: String, Suite { questions, left_out }: &Suite, sittings: &[Sitting]) -> Self {
         let [base, tuned] = Role::ALL.map(|role| sittings.iter().find(|sitting| sitting.role == role));
-        let groups = groups(questions);
+        let (groups, clusters) = (groups(questions), &clusters(questions));
         let line = |(group, name, members): &(Group, String, Vec<usize>)| Line {
             group: *group,
             name: name.clone(),
             total: members.len(),
-            base: base.map(|sitting| sitting.tally(members)),
-            tuned: tuned.map(|sitting| sitting.tally(members)),
+            base: base.map(|sitting| sitting.tally(members, clusters)),
+            tuned: tuned.map(|sitting| sitting.tally(members, clusters)),
             comparison: base.zip(tuned).map(|(base, tuned)| {
-                let only = |right: &Sitting, wrong: &Sitting| {
-                    members
-                        .iter()
-                        .filter(|&&index| right.verdicts[index].is_ok() && wrong.verdicts[index].is_err())
-                        .count()
+                let answers = |&index: &usize| {
+                    (clusters[index], base.verdicts[index].is_ok(), tuned.verdicts[index].is_ok())
                 };
-                Comparison::new(only(tuned, base), only(base, tuned))
+                Comparison::of(members.iter().map(answers))
             }),
         };
         let scores = |sitting: &Sitting| {
@@ -151,7 +178,7 @@ impl Evaluation {
                 groups
                     .iter()
                     .filter(|(group, ..)| *group == wanted)
-                    .map(|(_, name, members)| (name.clone(), sitting.tally(members)))
+                    .map(|(_, name, members)| (name.clone(), sitting.tally(members, clusters)))
                     .collect()
             };
             let mut misses = BTreeMap::new();
@@ -160,7 +187,8 @@ impl Evaluation {
             }
             Scores {
                 model: sitting.model.clone(),
-                all: Tally::of(sitting.verdicts.iter()),
+                source: sitting.source.clone(),
+                all: Tally::of(clusters.iter().copied().zip(&sitting.verdicts)),
                 categories: tallies(Group::Category),
                 by_tools: tallies(Group::Tools),
                 misses,
@@ -170,6 +198,10 @@ impl Evaluation {
         let lines: Vec<_> = groups.iter().map(line).collect();
         let results = Results {
             suite,
+            suite_id: suite_id(questions),
+            clusters: Some((0..).zip(clusters).filter(|&(index, &root)| index == root).count()),
+            trained_on: questions.iter().filter(|question| question.is_trained_on).count(),
+            left_out: left_out.clone(),
             base: base.map(scores),
             tuned: tuned.map(scores),
             comparison: lines[0].comparison,
@@ -197,14 +229,25 @@ impl Results {
     /// Whether the one can take the other's place in a report.
     pub fn is_repeated_by(&self, later: &Self) -> bool {
         let is_asked_again = |role| {
-            self.scores(role)
-                .is_none_or(|own| later.scores(role).is_some_and(|scores| scores.model == own.model))
+            self.scores(role).is_none_or(|own| {
+                later
+                    .scores(role)
+                    .is_some_and(|scores| (&scores.model, &scores.source) == (&own.model, &own.source))
+            })
         };
-        self.suite == later.suite && Role::ALL.into_iter().all(is_asked_again)
+        self.suite_id == later.suite_id && Role::ALL.into_iter().all(is_asked_again)
     }
 }
 
-/// All the questions, then those of each category, and then those of each number of tools.
+fn suite_id(questions: &[Question]) -> String {
+    let mut hash = Sha256::new();
+    for Question { prompt, expected, .. } in questions {
+        hash.update(json!([prompt.to_json(Dialect::Ollama), expected.to_string()]).to_string());
+    }
+    hex::encode(&hash.finalize()[..8])
+}
+
+/// All the questions; those of each category and of each number of tools; and those that were trained on, if any were.
 fn groups(questions: &[Question]) -> Vec<(Group, String, Vec<usize>)> {
     fn by<K: Ord>(questions: &[Question], key: impl Fn(&Question) -> K) -> BTreeMap<K, Vec<usize>> {
         let mut members = BTreeMap::<K, Vec<usize>>::new();
@@ -234,5 +277,12 @@ fn groups(questions: &[Question]) -> Vec<(Group, String, Vec<usize>)> {
             .map(|(name, members)| (Group::Category, name, members)),
     );
     groups.extend(by_tools.into_values().map(|members| (Group::Tools, name(&members), members)));
+    if questions.iter().any(|question| question.is_trained_on) {
+        let name = |is_trained_on| if is_trained_on { "in the training data" } else { "not trained on" };
+        let parts = by(questions, |question| question.is_trained_on).into_iter();
+        groups.extend(
+            parts.map(|(is_trained_on, members)| (Group::Training, name(is_trained_on).to_owned(), members)),
+        );
+    }
     groups
 }

@@ -1,5 +1,6 @@
 //! Puts questions to a model and to its base, scores the answers by their structure, and reports the difference.
 
+mod clusters;
 mod error;
 mod evaluation;
 mod report;
@@ -8,8 +9,8 @@ mod statistics;
 mod suite;
 
 pub use error::EvalError;
-pub use evaluation::{Evaluation, Group, Line, Results, Role, Scores, Sitting};
+pub use evaluation::{Evaluation, Group, Line, Results, Role, Scores, Sitting, Source};
 pub use report::{Curves, Report, Step};
 pub use score::{Miss, Verdict, judge};
 pub use statistics::{Comparison, Tally};
-pub use suite::{Expected, HOLDOUT, Question, holdout_questions, read_suite};
+pub use suite::{Expected, HOLDOUT, Question, Suite, holdout_questions, read_suite};

@@ -11,6 +11,9 @@ pub enum ExportError {
     #[error(transparent)]
     Weights(#[from] WeightsError),
 
+    #[error(transparent)]
+    File(#[from] tooltune_files::FileError),
+
     /// Servers would load the file and compute something other than what was trained.
     #[error("{path} cannot be exported to GGUF: {reason}; choose another base model")]
     Unservable { path: PathBuf, reason: String },

@@ -7,6 +7,7 @@ mod gguf;
 mod licence;
 mod merge;
 mod modelfile;
+mod names;
 mod quant;
 mod read_back;
 mod serving;
@@ -14,17 +15,17 @@ mod to_gguf;
 mod to_safetensors;
 mod vocabulary;
 
-use std::fs;
 use std::path::Path;
 
 use tooltune_chat::{Format, Server};
-use tooltune_weights::{Base, ModelConfig, PendingFile, WeightsError};
+use tooltune_weights::{Base, ModelConfig};
 
 pub use error::{ExportError, Result};
 pub use licence::{LICENCE_FILES, licence_notice};
-pub use modelfile::{MODELFILE_MARK, Recipe};
+pub use modelfile::Recipe;
+pub use names::Variant;
 pub use quant::Quant;
-pub use read_back::read_gguf;
+pub use read_back::{is_intact_gguf, read_gguf};
 pub use serving::{CacheType, Serving};
 pub use to_gguf::{Exported, ExportedFile, export_gguf};
 pub use to_safetensors::{MERGED_FILES, export_safetensors};
@@ -32,11 +33,13 @@ pub use to_safetensors::{MERGED_FILES, export_safetensors};
 use gguf::Metadata;
 use vocabulary::Specials;
 
+pub const ADAPTER_KEY: &str = "tooltune.adapter";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Options<'a> {
     /// The base model's `config.json`, safetensors, `tokenizer.json` and any of [`LICENCE_FILES`].
     pub model_dir: &'a Path,
-    /// What the licence notice calls the base model.
+    /// What the licence notice calls the base model. Of an absolute path it gives only the last part.
     pub model_id: &'a str,
     /// `None` exports the base model as it was published.
     pub tuning: Option<Tuning<'a>>,
@@ -45,8 +48,14 @@ pub struct Options<'a> {
     pub quants: &'a [Quant],
     /// The context that Ollama allots. It is cut to the model's own limit.
     pub num_ctx: usize,
-    /// Created if it is missing.
-    pub out_dir: &'a Path,
+    /// For a client that names none. At 0 the likeliest token is taken.
+    pub temperature: f32,
+}
+
+impl Options<'_> {
+    pub fn variant(&self) -> Variant {
+        self.tuning.map_or(Variant::Base, |tuning| tuning.step.map_or(Variant::Final, Variant::Step))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +63,10 @@ pub struct Tuning<'a> {
     pub adapter_dir: &'a Path,
     /// What the adapter is merged into.
     pub base: Base,
+    /// `None` unless it is a checkpoint's.
+    pub step: Option<usize>,
+    /// Tells the adapter from others. The GGUF file has it under [`ADAPTER_KEY`], which Ollama shows.
+    pub id: &'a str,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,10 +97,7 @@ fn describe(model_dir: &Path, config: &ModelConfig, prompting: Prompting) -> Res
     Ok((metadata, specials))
 }
 
-/// Clears away what killed exports of these files left, and checks that `bytes` more will fit.
-fn make_room<'a>(dir: &Path, files: impl IntoIterator<Item = &'a Path>, bytes: u64) -> Result<()> {
-    fs::create_dir_all(dir).map_err(|cause| WeightsError::Write { path: dir.to_owned(), cause })?;
-    files.into_iter().for_each(PendingFile::remove_abandoned);
+fn require_room(dir: &Path, bytes: u64) -> Result<()> {
     match fs4::available_space(dir) {
         Ok(free) if free < bytes => Err(ExportError::NoRoom { dir: dir.to_owned(), needed: bytes, free }),
         // Some network file systems do not say.

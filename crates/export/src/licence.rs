@@ -32,11 +32,15 @@ pub fn licence_notice(options: &Options, family: Family) -> Result<String> {
         terms.extend(read(name)?.map(|text| text.trim_end().to_owned()).filter(|text| !text.is_empty()));
     }
     if terms.is_empty() {
-        terms
-            .push("The base model's files name no licence. Find its terms before sharing this model.".into());
+        terms.push(
+            "The base model's files at hand name no licence. Find its terms before sharing this model."
+                .into(),
+        );
     }
     let change = if options.tuning.is_some() { "modified by fine-tuning" } else { "converted for serving" };
-    Ok(format!("This model is {}, {change}.\n\n{}", options.model_id, terms.join("\n\n")))
+    let id = Path::new(options.model_id);
+    let name = id.file_name().filter(|_| id.is_absolute()).unwrap_or(id.as_os_str());
+    Ok(format!("This model is {}, {change}.\n\n{}", name.display(), terms.join("\n\n")))
 }
 
 /// Lenient, since a Latin-1 `©` or a card full of images must not cost a finished run its export.

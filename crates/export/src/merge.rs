@@ -19,7 +19,7 @@ pub(crate) struct Merge {
 impl Merge {
     pub fn open(options: &Options) -> Result<Self> {
         let checkpoint = Checkpoint::open(options.model_dir)?;
-        let load = |Tuning { adapter_dir, base }| {
+        let load = |Tuning { adapter_dir, base, .. }| {
             Adapter::load(adapter_dir, checkpoint.config()).map(|found| (found, base))
         };
         Ok(Self { tuning: options.tuning.map(load).transpose()?, checkpoint })

@@ -1,13 +1,11 @@
 //! Ollama's recipe for the exported model.
 
 use serde::Serialize;
+use tooltune_weights::ModelConfig;
 
-use crate::Prompting;
+use crate::{Options, Prompting, Result, licence_notice};
 
 const QUOTES: &str = r#"""""#;
-/// The comment on `repeat_penalty`, by which a Modelfile of ours is told from the user's own.
-pub const MODELFILE_MARK: &str =
-    "# A call repeats names and values from the prompt, which the default of 1.1 punishes.";
 
 /// What a Modelfile says, under the names of Ollama's `/api/create`.
 #[derive(Clone, Debug, Serialize)]
@@ -26,21 +24,33 @@ struct Parameters {
     stop: &'static [&'static str],
     num_ctx: usize,
     repeat_penalty: u8,
+    temperature: f32,
+    top_k: u8,
+    top_p: u8,
 }
 
 impl Recipe {
-    pub(crate) fn new(Prompting { format, system, .. }: Prompting, num_ctx: usize, license: String) -> Self {
+    pub fn new(options: &Options, config: &ModelConfig) -> Result<Self> {
+        let Prompting { format, system, .. } = options.prompting;
         // A template has escapes, so it takes a system prompt that the Modelfile's own quotes could not hold.
         let is_plain = |c: char| c.is_ascii_graphic() || c.is_alphanumeric() || matches!(c, ' ' | '\n');
         let is_quotable =
             system.chars().all(is_plain) && !system.contains(QUOTES) && system.trim_matches('"') == system;
-        Self {
+        Ok(Self {
             template: format.ollama_template(if is_quotable { "" } else { system }),
             system: (is_quotable && !system.is_empty()).then(|| system.to_owned()),
             parser: format.ollama_parser(),
-            parameters: Parameters { stop: format.stop_tokens(), num_ctx, repeat_penalty: 1 },
-            license,
-        }
+            parameters: Parameters {
+                stop: format.stop_tokens(),
+                num_ctx: options.num_ctx.min(config.max_position_embeddings),
+                repeat_penalty: 1,
+                temperature: options.temperature,
+                // 0 keeps every token.
+                top_k: u8::from(options.temperature == 0.0),
+                top_p: 1,
+            },
+            license: licence_notice(options, config.family)?,
+        })
     }
 
     pub fn context(&self) -> usize {
@@ -48,15 +58,19 @@ impl Recipe {
     }
 
     /// `gguf_name` is relative to the Modelfile, so the two can be moved together.
-    pub(crate) fn modelfile(&self, gguf_name: &str) -> String {
-        let Parameters { stop, num_ctx, repeat_penalty } = self.parameters;
+    pub fn modelfile(&self, gguf_name: &str) -> String {
+        let Parameters { stop, num_ctx, repeat_penalty, temperature, top_k, top_p } = self.parameters;
         let mut lines = vec![format!("FROM ./{gguf_name}"), String::new()];
         lines.extend(self.parser.map(|parser| format!("PARSER {parser}")));
         lines.extend(stop.iter().map(|stop| format!("PARAMETER stop \"{stop}\"")));
         lines.extend([
             format!("PARAMETER num_ctx {num_ctx}"),
-            MODELFILE_MARK.to_owned(),
+            "# A call repeats names and values from the prompt, which the default of 1.1 punishes.".to_owned(),
             format!("PARAMETER repeat_penalty {repeat_penalty}"),
+            "# As `tune eval` decodes. The OpenAI route puts in a temperature of 1, so only top_k 1 makes it greedy.".to_owned(),
+            format!("PARAMETER temperature {temperature}"),
+            format!("PARAMETER top_k {top_k}"),
+            format!("PARAMETER top_p {top_p}"),
             String::new(),
         ]);
         lines.extend(self.system.iter().map(|system| format!("SYSTEM {QUOTES}{system}{QUOTES}\n")));

@@ -46,3 +46,8 @@ impl Tensors for Stored {
         Ok(())
     }
 }
+
+/// Whether `tune` wrote this file and its checksum still holds.
+pub fn is_intact_gguf(path: &Path) -> bool {
+    GgufFile::open(path).is_ok()
+}

@@ -3,26 +3,30 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
-use tooltune_weights::{ModelConfig, Weight, write_file};
+use tooltune_chat::Server;
+use tooltune_files::Batch;
+use tooltune_weights::{ModelConfig, Weight};
 
 use crate::encoding::{self, Encoding};
 use crate::gguf::{GgufWriter, Metadata, TensorInfo};
 use crate::merge::Merge;
 use crate::{
-    ExportError, Options, Prompting, Quant, Recipe, Result, architecture, describe, licence_notice, make_room,
+    ADAPTER_KEY, ExportError, Options, Prompting, Quant, Recipe, Result, architecture, describe, require_room,
 };
 
 #[derive(Clone, Debug)]
 pub struct Exported {
     /// In the order of [`Options::quants`].
     pub files: Vec<ExportedFile>,
-    pub modelfile: PathBuf,
+    /// `None` for a model that learned llama-server's prompt, which Ollama cannot send.
+    pub modelfile: Option<PathBuf>,
     pub recipe: Recipe,
+    /// The marker that ends a turn, if it is no token of its own. A GGUF file cannot say to stop there.
+    pub stop_text: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ExportedFile {
-    /// `model-<quant>.gguf`, or `base-<quant>.gguf` without an adapter.
     pub gguf: PathBuf,
     pub quant: Quant,
     pub bytes: u64,
@@ -30,32 +34,27 @@ pub struct ExportedFile {
     pub fallback_tensors: usize,
 }
 
-/// Writes the GGUF files and then the Modelfile, each whole or not at all.
-/// `progress` gets the bytes written and the bytes in all.
-pub fn export_gguf(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Exported> {
-    let (merge, Options { quants, out_dir, .. }) = (Merge::open(options)?, options);
+/// Adds the GGUF files and the Modelfile to `batch`. `progress` gets the bytes written and the bytes in all.
+pub fn export_gguf(
+    options: &Options,
+    batch: &mut Batch,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<Exported> {
+    let (merge, quants, variant) = (Merge::open(options)?, options.quants, options.variant());
     let config = merge.config();
-    let recipe = Recipe::new(
-        options.prompting,
-        options.num_ctx.min(config.max_position_embeddings),
-        licence_notice(options, config.family)?,
-    );
-    let metadata = metadata(options, config)?;
+    let recipe = Recipe::new(options, config)?;
+    let (mut metadata, specials) = describe(options.model_dir, config, options.prompting)?;
+    add_serving_keys(options, &mut metadata);
 
-    let name =
-        |quant: &Quant| format!("{}-{quant}.gguf", if options.tuning.is_some() { "model" } else { "base" });
-    let paths = Vec::from_iter(quants.iter().map(|quant| out_dir.join(name(quant))));
-    make_room(
-        out_dir,
-        paths.iter().map(PathBuf::as_path),
-        quants.iter().map(|quant| quant.bytes(config) + metadata.len()).sum(),
-    )?;
-    let create = |(&quant, path): (&Quant, &PathBuf)| {
+    let pending =
+        quants.iter().map(|&quant| batch.create(&variant.gguf(quant))).collect::<Result<Vec<_>, _>>()?;
+    require_room(batch.dir(), quants.iter().map(|quant| quant.bytes(config) + metadata.len()).sum())?;
+    let create = |(&quant, file): (&Quant, _)| {
         let mut metadata = metadata.clone();
         metadata.put("general.file_type", quant.file_type());
-        GgufWriter::create(path, metadata, &table(config, quant))
+        GgufWriter::create(file, metadata, &table(config, quant))
     };
-    let mut writers = quants.iter().zip(&paths).map(create).collect::<Result<Vec<_>, _>>()?;
+    let mut writers = quants.iter().zip(pending).map(create).collect::<Result<Vec<_>, _>>()?;
     drop(metadata);
 
     let total = writers.iter().map(|writer| writer.bytes).sum();
@@ -66,33 +65,44 @@ pub fn export_gguf(options: &Options, mut progress: impl FnMut(u64, u64)) -> Res
         write_tensor(&merge, weight, quants, &mut writers, &mut report)?;
     }
     let mut files = Vec::new();
-    for ((mut writer, &quant), gguf) in writers.into_iter().zip(*quants).zip(paths) {
+    for (mut writer, &quant) in writers.into_iter().zip(quants) {
         if let Some((_, values)) = architecture::extra_tensor(config) {
             writer.write(bytemuck::cast_slice(&values)).and_then(|()| writer.end_tensor())?;
         }
         let fell_back = |weight: &Weight| quant.wanted(*weight, config) != quant.encoding(*weight, config);
         files.push(ExportedFile {
-            gguf,
+            gguf: batch.dir().join(variant.gguf(quant)),
             quant,
             bytes: writer.bytes,
             fallback_tensors: Weight::all(config).into_iter().filter(fell_back).count(),
         });
-        writer.commit()?;
+        batch.add(writer.finish()?);
     }
     progress(total, total);
 
-    let modelfile = out_dir.join("Modelfile");
-    write_file(&modelfile, recipe.modelfile(&name(&quants[0])).as_bytes())?;
-    Ok(Exported { files, modelfile, recipe })
+    let is_for_ollama = options.prompting.server == Server::Ollama;
+    if is_for_ollama {
+        batch.write(&variant.modelfile(), recipe.modelfile(&variant.gguf(quants[0])))?;
+    } else {
+        batch.remove(&variant.modelfile());
+    }
+    let modelfile = is_for_ollama.then(|| batch.dir().join(variant.modelfile()));
+    Ok(Exported { files, modelfile, recipe, stop_text: specials.stop_text })
 }
 
-fn metadata(options: &Options, config: &ModelConfig) -> Result<Metadata> {
+fn add_serving_keys(options: &Options, metadata: &mut Metadata) {
     let Prompting { format, server, system } = options.prompting;
-    let (mut metadata, _) = describe(options.model_dir, config, options.prompting)?;
     // The server's tokenizer adds BOS.
     metadata.put("tokenizer.chat_template", &*format.jinja_template(server, system, false));
     metadata.put("general.quantization_version", encoding::VERSION);
-    Ok(metadata)
+    // llama.cpp's defaults for this model: the whole distribution, as `tune eval` samples it.
+    metadata.put("general.sampling.temp", options.temperature);
+    if options.temperature > 0.0 {
+        metadata.put("general.sampling.top_k", 0i32);
+        metadata.put("general.sampling.top_p", 1f32);
+        metadata.put("general.sampling.min_p", 0f32);
+    }
+    options.tuning.iter().for_each(|tuning| metadata.put(ADAPTER_KEY, tuning.id));
 }
 
 fn table(config: &ModelConfig, quant: Quant) -> Vec<TensorInfo> {

@@ -1,18 +1,18 @@
 //! The merged text model as a folder that transformers loads.
 
 use std::fs;
-use std::path::Path;
 
 use serde_json::{Value, json};
+use tooltune_files::Batch;
 use tooltune_weights::{
-    ModelConfig, PendingFile, Weight, WeightsError, read_json, safetensors_header, write_file, write_json,
+    Family, ModelConfig, RopeScaling, Weight, WeightsError, read_json, safetensors_header,
 };
 
 use crate::encoding::Encoding;
 use crate::merge::Merge;
 use crate::vocabulary::Specials;
 use crate::{
-    ExportError, Options, Prompting, Quant, Result, architecture, describe, licence_notice, make_room,
+    ExportError, Options, Prompting, Quant, Result, architecture, describe, licence_notice, require_room,
 };
 
 /// In the order in which they are written. Without the last, the folder does not load.
@@ -26,20 +26,23 @@ pub const MERGED_FILES: [&str; 7] = [
     "config.json",
 ];
 
-/// Fills `dir`, in bf16 unless f32 is among the quants. `progress` gets the bytes written and the bytes in all.
-pub fn export_safetensors(options: &Options, dir: &Path, mut progress: impl FnMut(u64, u64)) -> Result<()> {
-    let [weights, tokenizer, tokenizer_config, template, licence, generation, model] =
-        MERGED_FILES.map(|name| dir.join(name));
+/// Adds the files to `batch`, in bf16 unless f32 is among the quants. `progress` gets the bytes written and the bytes in all.
+pub fn export_safetensors(
+    options: &Options,
+    batch: &mut Batch,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<()> {
+    let [weights, tokenizer, tokenizer_config, template, licence, generation, model] = MERGED_FILES;
     let (merge, Prompting { format, server, system }) = (Merge::open(options)?, options.prompting);
     let config = merge.config();
-    let (_, Specials { bos, eos, ends }) = describe(options.model_dir, config, options.prompting)?;
+    let (_, Specials { bos, eos, ends, stop_text }) = describe(options.model_dir, config, options.prompting)?;
     let is_wide = options.quants.contains(&Quant::F32);
     let (quant, encoding) = if is_wide { (Quant::F32, Encoding::F32) } else { (Quant::Bf16, Encoding::Bf16) };
     let size = |weight: Weight| encoding.bytes(weight.stored_shape(config).iter().product()) as u64;
     let (mut written, total) = (0, Weight::all(config).into_iter().map(size).sum());
-    make_room(dir, [weights.as_path()], total)?;
+    let mut file = batch.create(weights)?;
+    require_room(batch.dir(), total)?;
 
-    let mut file = PendingFile::create(&weights)?;
     file.write(&safetensors_header(config, is_wide))?;
     for weight in Weight::all(config) {
         let out_of_range =
@@ -51,20 +54,48 @@ pub fn export_safetensors(options: &Options, dir: &Path, mut progress: impl FnMu
             Ok(file.write(&bytes)?)
         })?;
     }
-    file.commit()?;
+    batch.add(file);
 
     let path = options.model_dir.join("tokenizer.json");
-    write_file(&tokenizer, &fs::read(&path).map_err(|cause| WeightsError::Read { path, cause })?)?;
-    // The generic class takes `tokenizer.json` as it is. A model's own may build another pipeline.
-    let class = "PreTrainedTokenizerFast";
-    write_json(
-        &tokenizer_config,
-        &json!({"tokenizer_class": class, "bos_token": bos, "eos_token": eos, "pad_token": eos}),
-    )?;
-    write_file(&template, format.jinja_template(server, system, bos.is_some()).as_bytes())?;
-    write_file(&licence, (licence_notice(options, config.family)? + "\n").as_bytes())?;
-    write_json(&generation, &json!({"eos_token_id": ends, "pad_token_id": ends[0]}))?;
-    Ok(write_json(&model, &text_config(read_json(&options.model_dir.join("config.json"))?, config, is_wide))?)
+    batch.write(tokenizer, fs::read(&path).map_err(|cause| WeightsError::Read { path, cause })?)?;
+    let tokenizing = json!({
+        // The generic class takes `tokenizer.json` as it is. A model's own may build another pipeline.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        // In transformers 4 that class adds `token_type_ids`, which `generate` refuses.
+        "model_input_names": ["input_ids", "attention_mask"],
+        "bos_token": bos, "eos_token": eos, "pad_token": eos, "clean_up_tokenization_spaces": false,
+    });
+    batch.write(tokenizer_config, format!("{tokenizing:#}\n"))?;
+    batch.write(template, format.jinja_template(server, system, bos.is_some()))?;
+    batch.write(licence, licence_notice(options, config.family)? + "\n")?;
+    batch.write(generation, format!("{:#}\n", generation_config(options, config, &ends, stop_text)))?;
+    let mut json = text_config(read_json(&options.model_dir.join("config.json"))?, config, is_wide);
+    // transformers 4's pipeline samples at 0.7 unless it is told otherwise here.
+    let samples = options.temperature > 0.0;
+    let decoding =
+        json!({"do_sample": samples, "temperature": if samples { options.temperature } else { 1.0 }});
+    json["task_specific_params"] = json!({ "text-generation": decoding });
+    Ok(batch.write(model, format!("{json:#}\n"))?)
+}
+
+fn generation_config(
+    options: &Options,
+    config: &ModelConfig,
+    ends: &[u32],
+    stop_text: Option<&str>,
+) -> Value {
+    let mut json = json!({
+        "eos_token_id": ends, "pad_token_id": ends[0], "do_sample": options.temperature > 0.0,
+        // Without it, `generate` stops after 20 tokens.
+        "max_length": options.num_ctx.min(config.max_position_embeddings),
+    });
+    if options.temperature > 0.0 {
+        (json["temperature"], json["top_k"]) = (options.temperature.into(), 0.into());
+    }
+    if let Some(stop) = stop_text {
+        json["stop_strings"] = json!([stop]);
+    }
+    json
 }
 
 fn text_config(mut json: Value, config: &ModelConfig, is_wide: bool) -> Value {
@@ -75,10 +106,29 @@ fn text_config(mut json: Value, config: &ModelConfig, is_wide: bool) -> Value {
         json["tie_word_embeddings"] = config.tie_word_embeddings.into();
         json["eos_token_id"] = json!(config.eos_token_ids);
     }
-    json.as_object_mut().map(|keys| keys.shift_remove("quantization_config"));
+    for key in ["quantization_config", "_name_or_path", "rope_parameters"] {
+        json.as_object_mut().map(|keys| keys.shift_remove(key));
+    }
+    // transformers 5 reads version 4's keys for RoPE, and version 4 passes over `rope_parameters` without a word.
+    (json["rope_theta"], json["rope_scaling"]) =
+        (config.global_rope.theta.into(), rope_scaling(config.global_rope.scaling));
+    if config.family == Family::Gemma3 {
+        json["rope_local_base_freq"] = config.local_rope.theta.into();
+    }
     // As transformers 5 and 4 name it.
     for key in ["dtype", "torch_dtype"] {
         json[key] = if is_wide { "float32" } else { "bfloat16" }.into();
     }
     json
+}
+
+fn rope_scaling(scaling: RopeScaling) -> Value {
+    match scaling {
+        RopeScaling::None => Value::Null,
+        RopeScaling::Linear { factor } => json!({"rope_type": "linear", "factor": factor}),
+        RopeScaling::Llama3 { factor, low_freq_factor, high_freq_factor, original_context } => json!({
+            "rope_type": "llama3", "factor": factor, "low_freq_factor": low_freq_factor,
+            "high_freq_factor": high_freq_factor, "original_max_position_embeddings": original_context as u64,
+        }),
+    }
 }

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde_json::{Value, json};
 use tooltune_chat::Format;
 use tooltune_export::{Options, Quant, Tuning, export_gguf};
+use tooltune_files::{Batch, write_file};
 use tooltune_weights::{
-    Adapter, Base, Checkpoint, LoraPair, ModelConfig, Projection, read_json, write_file, write_tiny_gemma3,
+    Adapter, Base, Checkpoint, LoraPair, ModelConfig, Projection, read_json, write_tiny_gemma3,
 };
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
@@ -66,15 +67,19 @@ fn peak_memory_is_bounded_by_the_largest_projection_however_large_the_embedding(
         let options = Options {
             model_dir,
             model_id: "base",
-            tuning: Some(Tuning { adapter_dir: model_dir, base }),
+            tuning: Some(Tuning { adapter_dir: model_dir, base, step: None, id: "0123" }),
             prompting: Format::Gemma.into(),
             quants: &[quant],
             num_ctx: 4096,
-            out_dir: model_dir,
+            temperature: 0.0,
         };
         let before = LIVE.load(Relaxed);
         PEAK.store(before, Relaxed);
-        let written = pool.install(|| export_gguf(&options, |_, _| {})).unwrap().files[0].bytes as usize;
+        let written = pool
+            .install(|| export_gguf(&options, &mut Batch::new(model_dir, false), |_, _| {}))
+            .unwrap()
+            .files[0]
+            .bytes as usize;
         let peak = PEAK.load(Relaxed) - before;
         let largest_projection = hidden * intermediate * size_of::<half::bf16>();
         println!("{base:?} to {quant}: {peak} bytes at the peak, {written} written");

@@ -25,12 +25,18 @@ pub enum HubError {
     NoSuchFile { repo: String, file: String },
 
     #[error(
-        "the {kind} `{id}` is gated. To get it:\n  \
+        "the {kind} `{id}` is gated ({message}). To get it:\n  \
          1. sign in and accept its licence at {page}\n  \
-         2. make a read token for the same account at {endpoint}/settings/tokens\n  \
+         2. make a read token in the same account's settings\n  \
          3. set HF_TOKEN to that token, and run this command again"
     )]
-    Gated { kind: Kind, id: String, page: String, endpoint: String },
+    Gated { kind: Kind, id: String, page: String, message: String },
+
+    #[error(
+        "the hub refused the token for {what}, saying: {message}\n\
+         It does not give it without a token either. Run `hf auth login`, or set HF_TOKEN to a token that may read it"
+    )]
+    TokenRefused { what: String, message: String },
 
     #[error(
         "{what} is neither on disk nor in the cache at {}, and HF_HUB_OFFLINE forbids downloads; \
@@ -40,18 +46,18 @@ pub enum HubError {
     Offline { what: String, cache: PathBuf },
 
     #[error(
-        "{what} is not on disk, and the hub at {endpoint} could not supply it ({cause}); \
+        "{what} is not on disk, and the hub at {host} could not supply it ({cause}); \
          check the spelling, the network and HF_ENDPOINT"
     )]
-    Unavailable { what: String, endpoint: String, cause: String },
+    Unavailable { what: String, host: String, cause: String },
 
     #[error(
-        "the hub at {endpoint} has had too many requests from here, and refused {what}; \
+        "the hub has had too many requests from here, and refused {what}; \
          wait five minutes, or set HF_TOKEN, which has a limit of its own"
     )]
-    RateLimited { what: String, endpoint: String },
+    RateLimited { what: String },
 
-    #[error("the download of {what} broke off ({cause}); run the command again")]
+    #[error("the download of {what} broke off ({cause}); run the command again to go on from there")]
     BrokeOff { what: String, cause: String },
 
     #[error("{} holds folders more than {limit} deep; does a link lead back into it?", path.display())]
@@ -62,6 +68,11 @@ pub enum HubError {
 }
 
 impl HubError {
+    /// Whether the hub could not be asked, rather than saying no.
+    pub fn is_unreachable(&self) -> bool {
+        matches!(self, Self::Offline { .. } | Self::Unavailable { .. } | Self::RateLimited { .. })
+    }
+
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::Io { path: path.to_owned(), cause }
     }

@@ -3,30 +3,34 @@
 //! A branch or tag is resolved to a commit once, when the [`Repo`] is opened, and every file comes from
 //! that commit. Files lie in the cache that all Hugging Face tools share.
 
+mod access;
 mod cache;
+mod download;
 mod error;
 mod folder;
-mod relay;
+mod http;
 mod remote;
 mod spec;
 #[cfg(test)]
 mod tests;
-mod watchdog;
+mod xet;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use access::Access;
 pub use error::HubError;
-use remote::{Access, Remote};
+use remote::Remote;
 use spec::Spec;
 
-/// How far one file has come. The last report of a file has `done == total`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Download {
-    pub file: String,
-    pub done: u64,
-    pub total: u64,
+pub enum Download {
+    /// How far one file has come. The last report of a file has `done == total`.
+    Bytes { file: String, done: u64, total: u64 },
+    /// The hub has had too many requests, and asks for this pause.
+    RateLimited(Duration),
 }
 
 pub type OnDownload = Arc<dyn Fn(Download) + Send + Sync>;
@@ -35,6 +39,16 @@ pub type OnDownload = Arc<dyn Fn(Download) + Send + Sync>;
 pub enum Kind {
     Model,
     Dataset,
+}
+
+impl Kind {
+    /// As the hub's routes and its cache spell it.
+    fn plural(self) -> &'static str {
+        match self {
+            Kind::Model => "models",
+            Kind::Dataset => "datasets",
+        }
+    }
 }
 
 impl fmt::Display for Kind {

@@ -36,6 +36,7 @@ impl Fixture {
             endpoint: hub.url(),
             cache: cache.path().into(),
             offline: false,
+            use_xet: true,
             patience: Duration::from_secs(60),
             token,
         };
@@ -75,10 +76,12 @@ fn a_data_set_reports_its_download_to_the_last_byte() {
     let progress: OnDownload = Arc::new(move |download| record.lock().unwrap().push(download));
     Repo::open(Kind::Dataset, "acme/rows", f.access.clone(), progress).unwrap().get("rows.jsonl").unwrap();
 
-    let seen = seen.lock().unwrap();
-    assert!(seen.iter().all(|download| download.file == "rows.jsonl" && download.total == 300_000));
-    assert!(seen.is_sorted_by_key(|download| download.done));
-    assert_eq!((seen[0].done, seen[seen.len() - 1].done), (0, 300_000));
+    let done = Vec::from_iter(seen.lock().unwrap().iter().map(|download| match download {
+        Download::Bytes { file, done, total: 300_000 } if file == "rows.jsonl" => *done,
+        other => panic!("{other:?}"),
+    }));
+    assert!(done.is_sorted());
+    assert_eq!((done[0], done[done.len() - 1]), (0, 300_000));
 }
 
 #[test]
@@ -128,8 +131,10 @@ fn a_gated_model_says_how_to_get_in() {
 #[test]
 fn an_error_page_is_not_kept_as_the_file() {
     let f = Fixture::new();
-    f.hub.fail("GET /acme", 3, HubFault::Status(403));
-    assert!(matches!(f.read(ID, "config.json"), Err(HubError::BrokeOff { .. })));
+    for (status, times) in [(403, 2), (200, 3)] {
+        f.hub.fail("GET /acme", times, HubFault::Status(status));
+        assert!(f.read(ID, "config.json").is_err());
+    }
     assert_eq!(f.read(ID, "config.json").unwrap(), "first");
 }
 
@@ -168,4 +173,100 @@ fn a_folder_is_used_in_place() {
         std::os::unix::fs::symlink(dir.path(), dir.path().join("loop")).unwrap();
         assert!(matches!(repo.files(), Err(HubError::TooDeep { .. })));
     }
+}
+
+#[test]
+fn a_download_goes_on_where_it_broke_off_also_in_another_process() {
+    let (f, text) = (Fixture::new(), String::from_iter((0..20_000).map(|number| number.to_string())));
+    f.hub.add_model(ID, folder_of(&[("a/big", &text)]).path());
+    // Each attempt brings half of what is left, and so the last byte never comes.
+    f.hub.fail("GET /acme", 99, HubFault::BreakOff);
+    assert!(matches!(f.read(ID, "a/big"), Err(HubError::BrokeOff { .. })));
+    f.hub.fail("GET /acme", 0, HubFault::BreakOff);
+    f.hub.take_requests();
+    assert!(f.read(ID, "a/big").unwrap() == text);
+    let last = f.hub.take_requests().pop().unwrap();
+    let from: usize = last.split_once(" bytes=").unwrap().1.trim_end_matches('-').parse().unwrap();
+    assert!(from > text.len() / 2, "{last}");
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_as_its_header_says_unless_that_is_hours() {
+    let (f, pauses) = (Fixture::new(), Arc::new(Mutex::new(Vec::new())));
+    let record = pauses.clone();
+    let progress: OnDownload = Arc::new(move |download| record.lock().unwrap().push(download));
+    let open = |seconds| {
+        f.hub.fail("GET /api", 1, HubFault::RateLimit(seconds));
+        Repo::open(Kind::Model, ID, f.access.clone(), progress.clone())
+    };
+    assert!(matches!(open(7200), Err(HubError::RateLimited { .. })));
+    open(1).unwrap();
+    assert_eq!(*pauses.lock().unwrap(), [Download::RateLimited(Duration::from_secs(1))]);
+}
+
+#[test]
+fn a_mirror_may_redirect_to_another_host_which_gets_no_token() {
+    let (mut f, mirror) = (Fixture::new(), StandInHub::start());
+    mirror.mirror(&f.hub);
+    f.access.endpoint = mirror.url();
+    assert_eq!(f.read(ID, "config.json").unwrap(), "first");
+    assert!(!mirror.tokens().is_empty() && f.hub.tokens().is_empty());
+}
+
+#[test]
+fn an_expired_token_costs_no_public_repository_and_is_named_for_the_others() {
+    let mut f = Fixture::new();
+    f.access.token = Some("expired".into());
+    assert_eq!(f.read(ID, "config.json").unwrap(), "first");
+    let message = f.read("acme/private", "config.json").unwrap_err().to_string();
+    assert!(message.contains("OAuth token has") && !message.contains("spelling"), "{message}");
+}
+
+#[test]
+fn large_files_come_by_xet_unless_it_is_turned_off_blocked_or_silent() {
+    let text = String::from_iter((0..50_000).map(|number| number.to_string()));
+    for (use_xet, fault) in
+        [(true, None), (false, None), (true, Some(HubFault::Status(403))), (true, Some(HubFault::Stall))]
+    {
+        let mut f = Fixture::new();
+        f.access.use_xet = use_xet;
+        f.hub.offer_xet();
+        f.hub.add_model(ID, folder_of(&[("model.safetensors", &text)]).path());
+        if let Some(fault) = fault {
+            f.access.patience = Duration::from_secs(5);
+            f.hub.fail("GET /xet", 999, fault);
+        }
+        assert!(f.read(ID, "model.safetensors").unwrap() == text);
+        let requests = f.hub.take_requests();
+        let asked = |start| requests.iter().any(|request| request.starts_with(start));
+        assert_eq!(
+            (asked("GET /xet"), asked("GET /cdn")),
+            (use_xet, !use_xet || fault.is_some()),
+            "{requests:?}"
+        );
+    }
+}
+
+#[test]
+fn a_part_of_a_data_set_in_another_tools_cache_does_not_pass_for_the_whole() {
+    let f = Fixture::new();
+    let is_whole = |present: &[&str], tree: &str| {
+        let paths = Vec::from_iter(
+            present.iter().map(|name| format!("datasets--a--b/snapshots/{}/{name}", f.commit)),
+        );
+        let tree_path = format!("datasets--a--b/trees/{}.json", f.commit);
+        let others = [("datasets--a--b/refs/main", f.commit.as_str()), (&tree_path, tree)];
+        let cache = folder_of(&Vec::from_iter(paths.iter().map(|path| (path.as_str(), "{}")).chain(others)));
+        let access = Access { cache: cache.path().into(), offline: true, ..f.access.clone() };
+        let repo = Repo::open(Kind::Dataset, "a/b", access, Arc::new(|_| {})).unwrap();
+        repo.files().unwrap().iter().all(|file| repo.get(file).is_ok())
+    };
+    assert!(!is_whole(&["data/train-00000-of-00004.jsonl"], ""));
+    assert!(!is_whole(&["train-00001-of-00002-9f3a.parquet", "test-00000-of-00001-77aa.parquet"], ""));
+    assert!(!is_whole(&["a.jsonl"], r#"{"files": {"a.jsonl": {}, "b.jsonl": {}}}"#));
+    assert!(is_whole(
+        &["train-00000-of-00002-9f3a.parquet", "train-00001-of-00002-77aa.parquet", "best-of-5.json"],
+        ""
+    ));
+    assert!(is_whole(&["rows-1-of-2.json", "rows-2-of-2.json"], ""));
 }

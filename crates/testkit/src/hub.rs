@@ -1,5 +1,5 @@
-//! A Hugging Face hub on loopback that answers as the real one does, for the two routes that we use:
-//! `/api/{models,datasets}/ID/revision/REV` and `[/datasets]/ID/resolve/REV/FILE`.
+//! A Hugging Face hub on loopback that answers as the real one does, for the routes that we use:
+//! `/api/{models,datasets}/ID/revision/REV`, `[/datasets]/ID/resolve/REV/FILE`, and Xet's.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -12,8 +12,10 @@ use std::thread::{self, JoinHandle};
 use serde_json::json;
 use tiny_http::{Header, Request, Response, Server};
 
+use crate::xet;
+
 type Files = BTreeMap<String, Vec<u8>>;
-type Reply = Response<Cursor<Vec<u8>>>;
+pub(crate) type Reply = Response<Cursor<Vec<u8>>>;
 
 /// Serves until it is dropped. Point `HF_ENDPOINT` at [`StandInHub::url`].
 pub struct StandInHub {
@@ -25,6 +27,8 @@ pub struct StandInHub {
 #[derive(Clone, Copy, Debug)]
 pub enum HubFault {
     Status(u16),
+    /// The status 429, with the seconds until the limit is lifted in the hub's `RateLimit` header.
+    RateLimit(u64),
     /// No answer comes.
     Stall,
     /// Half of the answer comes, and then what breaks its framing.
@@ -40,12 +44,20 @@ struct State {
     /// With the start of the requests that it strikes, and how many more.
     fault: Option<(HubFault, &'static str, usize)>,
     requests: Vec<String>,
+    tokens: Vec<String>,
+    url: String,
+    /// Where every request is sent on to.
+    mirrored: Option<String>,
+    has_xet: bool,
 }
 
 impl StandInHub {
     pub fn start() -> Self {
         let server = Arc::new(Server::http("127.0.0.1:0").expect("a free port on loopback"));
-        let state = Arc::new(Mutex::new(State::default()));
+        let state = Arc::new(Mutex::new(State {
+            url: format!("http://{}", server.server_addr()),
+            ..State::default()
+        }));
         let thread = thread::spawn({
             let (server, state) = (server.clone(), state.clone());
             move || {
@@ -58,6 +70,10 @@ impl StandInHub {
                     let _ = match fault {
                         None => request.respond(reply.with_chunked_threshold(usize::MAX)),
                         Some(HubFault::Status(status)) => request.respond(refusal(status, "Fault")),
+                        Some(HubFault::RateLimit(seconds)) => request.respond(
+                            refusal(429, "Fault")
+                                .with_header(header("RateLimit", &format!("\"api\";r=0;t={seconds}"))),
+                        ),
                         Some(HubFault::BreakOff) => break_off(request, reply),
                         Some(HubFault::Stall) => {
                             stalled.push(request);
@@ -94,12 +110,27 @@ impl StandInHub {
         self.state.lock().unwrap().gates.insert(id.to_owned(), token.to_owned());
     }
 
+    /// From now on safetensors files are offered by Xet, and by a redirect to `/cdn`.
+    pub fn offer_xet(&self) {
+        self.state.lock().unwrap().has_xet = true;
+    }
+
+    /// From now on it is a mirror that redirects every request to another hub.
+    pub fn mirror(&self, of: &Self) {
+        self.state.lock().unwrap().mirrored = Some(of.url());
+    }
+
+    /// The tokens that it has been sent. It takes `expired` for one that has.
+    pub fn tokens(&self) -> Vec<String> {
+        self.state.lock().unwrap().tokens.clone()
+    }
+
     /// Strikes the next `times` requests that start so, as in `GET /owner/name/resolve`.
     pub fn fail(&self, start: &'static str, times: usize, fault: HubFault) {
         self.state.lock().unwrap().fault = Some((fault, start, times));
     }
 
-    /// The requests since the last call, such as `GET /owner/name/resolve/COMMIT/config.json`.
+    /// The requests since the last call, such as `GET /owner/name/resolve/COMMIT/config.json`, and then any range.
     pub fn take_requests(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().unwrap().requests)
     }
@@ -132,9 +163,40 @@ impl State {
     }
 
     fn answer(&mut self, request: &Request) -> Reply {
-        self.requests.push(format!("{} {}", request.method(), request.url()));
-        let parts: Vec<_> = request.url().split('/').skip(1).collect();
+        let sent = |name| {
+            request
+                .headers()
+                .iter()
+                .find(|header| header.field.equiv(name))
+                .map(|header| header.value.as_str())
+        };
+        let (token, range) =
+            (sent("Authorization").and_then(|value| value.strip_prefix("Bearer ")), sent("Range"));
+        self.requests.push(
+            format!("{} {} {}", request.method(), request.url(), range.unwrap_or_default())
+                .trim_end()
+                .to_owned(),
+        );
+        self.tokens.extend(token.map(str::to_owned));
+        let from =
+            range.map_or(0, |range| range["bytes=".len()..].split('-').next().unwrap().parse().unwrap());
+        if let Some(hub) = &self.mirrored {
+            return redirect(308, &format!("{hub}{}", request.url()));
+        } else if token == Some("expired") {
+            return Response::from_string("")
+                .with_status_code(401)
+                .with_header(header("X-Error-Message", "OAuth token has expired"));
+        }
+        let (is_cdn, path) =
+            request.url().strip_prefix("/cdn").map_or((false, request.url()), |path| (true, path));
+        let parts: Vec<_> = path.split('/').skip(1).collect();
         let (section, owner, name, revision, file) = match parts[..] {
+            ["api", _, _, _, "xet-read-token", _] => return xet::grant(&self.url),
+            ["xet", ref route @ ..] => {
+                let files = self.repos.values().flatten().flat_map(|(_, files)| files.values());
+                return xet::answer(&self.url, route, from, files)
+                    .unwrap_or_else(|| refusal(404, "NoSuchRoute"));
+            }
             ["api", section, owner, name, "revision", revision] => (section, owner, name, revision, None),
             ["datasets", owner, name, "resolve", revision, ref file @ ..] => {
                 ("datasets", owner, name, revision, Some(file.join("/")))
@@ -145,9 +207,6 @@ impl State {
             _ => return refusal(404, "NoSuchRoute"),
         };
         let id = format!("{owner}/{name}");
-        let authorization = request.headers().iter().find(|header| header.field.equiv("Authorization"));
-        let token = authorization.and_then(|header| header.value.as_str().strip_prefix("Bearer "));
-
         let Some(commits) = self.repos.get(&format!("{section}/{id}")) else {
             return refusal(if token.is_some() { 404 } else { 401 }, "RepoNotFound");
         };
@@ -164,21 +223,43 @@ impl State {
         if self.gates.get(&id).is_some_and(|accepted| token != Some(accepted)) {
             return refusal(if token.is_some() { 403 } else { 401 }, "GatedRepo");
         }
-        match files.get(&file) {
-            Some(bytes) => Response::from_data(bytes.clone())
-                .with_header(header("ETag", &format!("\"{}\"", digest(bytes))))
-                .with_header(header("X-Repo-Commit", commit)),
-            None => refusal(404, "EntryNotFound"),
-        }
+        let Some(bytes) = files.get(&file) else { return refusal(404, "EntryNotFound") };
+        let etag = format!("\"{}\"", digest(bytes));
+        let reply = if self.has_xet && !is_cdn && file.ends_with(".safetensors") {
+            redirect(302, &format!("{}/cdn{path}", self.url))
+                .with_header(header("X-Linked-Etag", &etag))
+                .with_header(header("X-Linked-Size", &bytes.len().to_string()))
+                .with_header(header("X-Xet-Hash", &xet::hash(bytes)))
+        } else if range.is_some() {
+            let rest = format!("bytes {from}-{}/{}", bytes.len() - 1, bytes.len());
+            Response::from_data(&bytes[from..])
+                .with_status_code(206)
+                .with_header(header("Content-Range", &rest))
+        } else {
+            Response::from_data(bytes.clone()).with_header(header("ETag", &etag))
+        };
+        reply.with_header(header("X-Repo-Commit", commit))
     }
 }
 
 /// tiny_http cannot close a connection.
 fn break_off(request: Request, reply: Reply) -> io::Result<()> {
+    let (status, headers) = (
+        reply.status_code().0,
+        String::from_iter(reply.headers().iter().map(|header| format!("{header}\r\n"))),
+    );
     let (body, mut connection) = (reply.into_reader().into_inner(), request.into_writer());
-    write!(connection, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{:x}\r\n", body.len() / 2)?;
+    write!(
+        connection,
+        "HTTP/1.1 {status} OK\r\n{headers}Transfer-Encoding: chunked\r\n\r\n{:x}\r\n",
+        body.len() / 2
+    )?;
     connection.write_all(&[&body[..body.len() / 2], b"\r\nbroken\r\n"].concat())?;
     connection.flush()
+}
+
+fn redirect(status: u16, to: &str) -> Reply {
+    Response::from_string("").with_status_code(status).with_header(header("Location", to))
 }
 
 fn refusal(status: u16, code: &str) -> Reply {
@@ -187,12 +268,12 @@ fn refusal(status: u16, code: &str) -> Reply {
         .with_header(header("X-Error-Code", code))
 }
 
-fn header(name: &str, value: &str) -> Header {
+pub(crate) fn header(name: &str, value: &str) -> Header {
     Header::from_bytes(name, value).expect("an ASCII header")
 }
 
 /// Forty hex digits, as git's hashes have.
-fn digest(value: &impl Hash) -> String {
+pub(crate) fn digest(value: &impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:016x}", hasher.finish()).repeat(3)[..40].to_owned()

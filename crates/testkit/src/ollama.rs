@@ -78,7 +78,7 @@ impl Ollama {
             let request = json!({
                 "model": model, "prompt": prompt, "raw": true, "stream": false,
                 "logprobs": true, "top_logprobs": 20,
-                "options": {"temperature": 5, "seed": seed, "num_predict": 1, "num_thread": 1},
+                "options": {"temperature": 5, "top_k": 40, "seed": seed, "num_predict": 1, "num_thread": 1},
             });
             self.post("/api/generate", &request)["logprobs"][0]["top_logprobs"].as_array().cloned()
         };

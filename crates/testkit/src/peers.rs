@@ -5,6 +5,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::{Value, json};
+
+const PYTHON: &str = "python/bin/python";
+
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the crate lies in crates/")
@@ -56,18 +60,51 @@ pub fn shared_data() -> PathBuf {
     folder
 }
 
+/// The command line of a stdio server with a tool `add`, on this version of MCP's Python SDK.
+pub fn mcp_python_server(version: &str, seconds_to_start: u32) -> String {
+    let (sdk, python) = (peer(&format!("mcp-python-{version}")), peer(PYTHON));
+    let script = script("mcp_server.py");
+    format!(
+        "/usr/bin/env PYTHONPATH='{}' '{}' '{}' {seconds_to_start}",
+        sdk.display(),
+        python.display(),
+        script.display()
+    )
+}
+
 /// Runs `scripts/peers/SCRIPT` in the peers' Python, offline, and returns its standard output.
 pub fn python(script: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
-    stdout_of(
-        Command::new(peer("python/bin/python"))
-            .arg(repository().join("scripts/peers").join(script))
-            .args(args)
-            .env("HF_HUB_OFFLINE", "1")
-            .env("PYTHONUTF8", "1")
-            // Tests run side by side, and OpenMP's threads spin when they outnumber the cores.
-            .env("OMP_NUM_THREADS", "1")
-            .env("MKL_NUM_THREADS", "1"),
-    )
+    stdout_of(python_command(script).args(args))
+}
+
+/// As [`python`], with the packages of a peer's own folder, such as `transformers-4`, before the main ones.
+pub fn python_with(
+    packages: &str,
+    script: &str,
+    args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> String {
+    stdout_of(python_command(script).args(args).env("PYTHONPATH", peer(packages)))
+}
+
+fn python_command(name: &str) -> Command {
+    let mut command = Command::new(peer(PYTHON));
+    command.arg(script(name)).env("HF_HUB_OFFLINE", "1").env("PYTHONUTF8", "1");
+    // Tests run side by side, and OpenMP's threads spin when they outnumber the cores.
+    command.env("OMP_NUM_THREADS", "1").env("MKL_NUM_THREADS", "1");
+    command
+}
+
+/// The prompts that `@huggingface/jinja`, LM Studio's engine, makes of these requests.
+pub fn render_in_javascript(template: &str, requests: &[Value]) -> Vec<String> {
+    let job = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&job, json!({"template": template, "requests": requests}).to_string()).unwrap();
+    let mut node = Command::new("node");
+    node.arg(script("render_jinja.cjs")).arg(job.path()).env("NODE_PATH", peer("jinja/node_modules"));
+    serde_json::from_str(&stdout_of(&mut node)).unwrap()
+}
+
+fn script(name: &str) -> PathBuf {
+    repository().join("scripts/peers").join(name)
 }
 
 /// Runs a command to its end and returns its standard output. Panics with all that it printed if it fails.

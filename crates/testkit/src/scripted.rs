@@ -24,6 +24,25 @@ impl ScriptedServer {
     /// `answer` gets each POST's number, from 0, and its body, and returns a status and a body. With the
     /// status 0 the request is left waiting. Any other method gets 404.
     pub fn start(answer: impl Fn(usize, &Value) -> (u16, String) + Send + 'static) -> Self {
+        Self::with_get((404, ""), answer)
+    }
+
+    /// An Ollama whose models answer the request `CALL name {arguments}` with that call, and all else with text.
+    pub fn parrot() -> Self {
+        Self::with_get((200, r#"{"version": "0.30.0"}"#), |_, request| {
+            let last = request["messages"].as_array().and_then(|messages| messages.last());
+            let call = last.and_then(|last| last["content"].as_str()?.strip_prefix("CALL ")?.split_once(' '));
+            let message = call.map_or(json!({"content": "Fine."}), |(name, arguments)| {
+                json!({"tool_calls": [{"function": {"name": name, "arguments": arguments.parse::<Value>().unwrap()}}]})
+            });
+            (200, json!({"message": message, "done": true, "choices": [{"message": message, "finish_reason": "stop"}]}).to_string())
+        })
+    }
+
+    fn with_get(
+        to_get: (u16, &'static str),
+        answer: impl Fn(usize, &Value) -> (u16, String) + Send + 'static,
+    ) -> Self {
         let server = Arc::new(Server::http("127.0.0.1:0").expect("a free port on loopback"));
         let posts = Arc::new(Mutex::new(Vec::new()));
         let (listener, seen) = (Arc::clone(&server), Arc::clone(&posts));
@@ -31,8 +50,9 @@ impl ScriptedServer {
             let (mut waiting, json) =
                 (Vec::new(), Header::from_bytes("Content-Type", "application/json").unwrap());
             for mut request in listener.incoming_requests() {
-                let (status, text) =
-                    serde_json::from_reader(request.as_reader()).map_or((404, String::new()), |body| {
+                let (status, text) = serde_json::from_reader(request.as_reader()).map_or(
+                    (to_get.0, to_get.1.to_owned()),
+                    |body| {
                         let header =
                             request.headers().iter().find(|header| header.field.equiv("Authorization"));
                         let (mut seen, authorization) =
@@ -40,7 +60,8 @@ impl ScriptedServer {
                         let answer = answer(seen.len(), &body);
                         seen.push(Posted { path: request.url().to_owned(), authorization, body });
                         answer
-                    });
+                    },
+                );
                 match status {
                     0 => waiting.push(request),
                     _ => drop(request.respond(

@@ -13,15 +13,15 @@ use std::{
 use digest_io::IoWrapper;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use tooltune_files::write_file;
 use tooltune_model::{Adapters, Model};
 use tooltune_ops::Moments;
-use tooltune_weights::{Adapter, write_file};
+use tooltune_weights::Adapter;
 
-use crate::{Output, Result, State, TrainError, output::ADAPTER};
+use crate::output::{MANIFEST, PARTS};
+use crate::{Output, Result, State, TrainError};
 
 const FORMAT: u32 = 1;
-const MANIFEST: &str = "checkpoint.json";
-const PARTS: [&str; 3] = [ADAPTER, "first-moment", "second-moment"];
 const WEIGHTS: &str = "adapter_model.safetensors";
 
 #[derive(Deserialize)]

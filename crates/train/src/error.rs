@@ -32,6 +32,9 @@ pub enum TrainError {
 
     #[error(transparent)]
     Weights(#[from] WeightsError),
+
+    #[error(transparent)]
+    File(#[from] tooltune_files::FileError),
 }
 
 impl TrainError {

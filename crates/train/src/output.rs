@@ -1,15 +1,21 @@
 //! What training keeps in a run's folder. A folder there appears, and disappears, by one rename.
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
 };
 
+use tooltune_files::{FileError, Folder};
+use tooltune_weights::ADAPTER_FILES;
+
 use crate::{Result, TrainError};
 
-pub(crate) const ADAPTER: &str = "adapter";
-/// Where a folder is while it is written or deleted.
-const IN_PROGRESS: &str = ".partial";
+const ADAPTER: &str = "adapter";
+/// A checkpoint's manifest, and its folders.
+pub(crate) const MANIFEST: &str = "checkpoint.json";
+pub(crate) const PARTS: [&str; 3] = [ADAPTER, "first-moment", "second-moment"];
+/// The Finder leaves one in every folder that it shows.
+const FINDER_FILE: &str = ".DS_Store";
 
 /// The training loop's files in the run folder that this names.
 #[derive(Clone, Copy)]
@@ -39,38 +45,46 @@ impl Output<'_> {
         steps
     }
 
+    /// Something that the user has put into the adapter's folder or a checkpoint, and [`Self::clear`] would delete.
+    pub fn foreign_entry(self) -> Option<PathBuf> {
+        let checkpoints = self.steps().into_iter().map(|step| self.checkpoint(step));
+        checkpoints.chain([self.adapter(None)]).find_map(|dir| foreign_entry(&dir))
+    }
+
     /// Deletes it all, later results first, so that a kill leaves an earlier state of the same run.
-    pub fn clear(self) -> Result<()> {
-        self.remove(&self.adapter(None))?;
-        self.steps().into_iter().rev().try_for_each(|step| self.remove(&self.checkpoint(step)))?;
-        unless_absent(fs::remove_file(self.metrics()), &self.metrics())
+    pub fn clear(self, run: &Folder) -> Result<()> {
+        run.remove_folder(&self.adapter(None))?;
+        self.steps().into_iter().rev().try_for_each(|step| run.remove_folder(&self.checkpoint(step)))?;
+        let metrics = self.metrics();
+        if metrics.exists() {
+            fs::remove_file(&metrics).map_err(TrainError::io("remove", &metrics))
+        } else {
+            Ok(())
+        }
     }
 
-    /// Keeps the `count` newest checkpoints up to step `done`.
+    /// Keeps the `count` newest checkpoints up to step `done`, and any that holds something of the user's.
     pub(crate) fn prune(self, done: usize, count: usize) -> Result<()> {
-        let mut older = self.steps().into_iter().rev().filter(|&step| step <= done).skip(count);
-        older.try_for_each(|step| self.remove(&self.checkpoint(step)))
+        let older = self.steps().into_iter().rev().filter(|&step| step <= done).skip(count);
+        let mut ours = older.map(|step| self.checkpoint(step)).filter(|dir| foreign_entry(dir).is_none());
+        Ok(ours.try_for_each(|dir| Folder::lock(self.0)?.remove_folder(&dir))?)
     }
 
+    /// Only a damaged checkpoint can be in the way.
     pub(crate) fn publish(self, dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        // Only a damaged checkpoint can be in the way.
-        self.remove(dir)?;
-        let partial = self.0.join(IN_PROGRESS);
-        fill(&partial)?;
-        fs::rename(&partial, dir).map_err(TrainError::io("create", dir))
-    }
-
-    /// Also clears what a killed run left in progress.
-    fn remove(self, dir: &Path) -> Result<()> {
-        let partial = self.0.join(IN_PROGRESS);
-        unless_absent(fs::remove_dir_all(&partial), &partial)?;
-        unless_absent(fs::rename(dir, &partial).and_then(|()| fs::remove_dir_all(&partial)), dir)
+        match foreign_entry(dir) {
+            Some(path) => Err(FileError::Foreign(path).into()),
+            None => Folder::lock(self.0)?.write_folder(dir, fill),
+        }
     }
 }
 
-fn unless_absent(removal: io::Result<()>, path: &Path) -> Result<()> {
-    match removal {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removal => removal.map_err(TrainError::io("remove", path)),
-    }
+fn foreign_entry(dir: &Path) -> Option<PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().find_map(|entry| {
+        match &*entry.file_name().to_string_lossy() {
+            name if PARTS.contains(&name) => foreign_entry(&entry.path()),
+            name if [MANIFEST, FINDER_FILE].contains(&name) || ADAPTER_FILES.contains(&name) => None,
+            _ => Some(entry.path()),
+        }
+    })
 }

@@ -1,18 +1,22 @@
 //! LoRA adapters in PEFT's layout: `adapter_config.json` and `adapter_model.safetensors`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use safetensors::Dtype;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::files::write_json;
 use crate::names::Naming;
 use crate::tensor_file::{Stored, TensorFile, write_tensors};
-use crate::{ModelConfig, Projection, Result, WeightsError, read_json, write_json};
+use crate::{ModelConfig, Projection, Result, WeightsError, foreign_adapter, read_json};
 
 const CONFIG_FILE: &str = "adapter_config.json";
 const WEIGHTS_FILE: &str = "adapter_model.safetensors";
+pub const ADAPTER_FILES: [&str; 2] = [CONFIG_FILE, WEIGHTS_FILE];
+/// What `torch.compile` adds to the path of each module that it wraps.
+const COMPILED: &str = "_orig_mod.";
 
 /// The version lies in the safetensors metadata, since PEFT warns of any unknown key in its config.
 const VERSION_KEY: &str = "tooltune_adapter_version";
@@ -112,12 +116,14 @@ impl Adapter {
 
     /// The model that the adapter in `dir` says it was trained on.
     pub fn base_model(dir: &Path) -> Result<Option<String>> {
+        foreign_adapter::refuse_layout(dir)?;
         Ok(read_peft_config(&dir.join(CONFIG_FILE))?.base_model_name_or_path.filter(|name| !name.is_empty()))
     }
 
     /// Reads an adapter of ours or PEFT's. Every tensor must have its projection: an adapter that is silently
     /// applied in part looks like one that learned little. A projection that PEFT left alone gets zeros.
     pub fn load(dir: &Path, config: &ModelConfig) -> Result<Self> {
+        foreign_adapter::refuse_layout(dir)?;
         let path = dir.join(WEIGHTS_FILE);
         let file = TensorFile::open(&path)?;
         check_version(&file, &path)?;
@@ -125,13 +131,16 @@ impl Adapter {
         let r = usize::from(peft.r);
 
         let is_text = |name: &String| !VISION_MODULES.iter().any(|module| name.contains(module));
-        let present: BTreeSet<String> = file.names().into_iter().filter(is_text).collect();
+        let names = file.names().into_iter().filter(is_text);
+        // Each name as it is stored, by the name that PEFT would give it.
+        let present = BTreeMap::from_iter(names.map(|stored| (stored.replace(COMPILED, ""), stored)));
+        present.keys().try_for_each(|name| foreign_adapter::refuse_tensor(dir, name))?;
         if present.is_empty() {
             return Err(WeightsError::invalid(&path, "it adapts nothing in the text model"));
         }
         let under = |naming: &Naming| {
             let prefix = format!("base_model.model.{}layers.", naming.body);
-            present.iter().any(|name| name.starts_with(&prefix))
+            present.keys().any(|name| name.starts_with(&prefix))
         };
         let naming = Naming::ALL.into_iter().find(under).unwrap_or(Naming::TEXT);
         let wanted: Vec<_> = (0..config.num_hidden_layers)
@@ -141,15 +150,16 @@ impl Adapter {
         for (name, _) in wanted.iter().flatten().flatten() {
             unmatched.remove(name);
         }
-        if let Some(name) = unmatched.pop_first() {
+        if let Some((_, name)) = unmatched.pop_first() {
             return Err(WeightsError::UnmatchedTensor { path, name });
         }
 
         let mut layers = vec![<[LoraPair; 7]>::default(); wanted.len()];
         for (pair, halves) in layers.iter_mut().flatten().zip(wanted.iter().flatten()) {
-            let is_adapted =
-                file.metadata(VERSION_KEY).is_some() || halves.iter().any(|(name, _)| present.contains(name));
+            let is_adapted = file.metadata(VERSION_KEY).is_some()
+                || halves.iter().any(|(name, _)| present.contains_key(name));
             for (values, (name, shape)) in [&mut pair.a, &mut pair.b].into_iter().zip(halves) {
+                let name = present.get(name).unwrap_or(name);
                 is_adapted.then(|| file.check(name, shape)).transpose()?;
                 *values = vec![0.0; shape.iter().product()];
                 is_adapted.then(|| file.read(name, 0, values)).transpose()?;

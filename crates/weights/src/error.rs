@@ -8,8 +8,8 @@ pub enum WeightsError {
     #[error("cannot read {path}: {cause}")]
     Read { path: PathBuf, cause: io::Error },
 
-    #[error("cannot write {path}: {cause}")]
-    Write { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Write(#[from] tooltune_files::FileError),
 
     #[error("{path} is not valid: {problem}")]
     Invalid { path: PathBuf, problem: String },
@@ -47,6 +47,9 @@ pub enum WeightsError {
     )]
     UnmatchedTensor { path: PathBuf, name: String },
 
+    #[error("{dir} holds {what}, which tune cannot take; {advice}")]
+    ForeignAdapter { dir: PathBuf, what: String, advice: &'static str },
+
     #[error("the adapter does not fit the model: {0}")]
     AdapterMismatch(String),
 
@@ -60,10 +63,6 @@ pub enum WeightsError {
 impl WeightsError {
     pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Self::Read { path: path.to_owned(), cause }
-    }
-
-    pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |cause| Self::Write { path: path.to_owned(), cause }
     }
 
     pub(crate) fn invalid(path: &Path, problem: impl ToString) -> Self {

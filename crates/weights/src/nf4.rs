@@ -103,7 +103,7 @@ impl Nf4Matrix {
                 for ((block, codes), scale) in blocks.zip(scales) {
                     *scale = quantize_block(block, codes);
                 }
-                Ok(())
+                Result::Ok(())
             })?;
 
         let nested_offset = (scales.iter().map(|&s| f64::from(s)).sum::<f64>() / scales.len() as f64) as f32;

@@ -15,8 +15,9 @@ use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Map, json};
+use tooltune_files::PendingFile;
 
-use crate::{PendingFile, Result, WeightsError};
+use crate::{Result, WeightsError};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -155,7 +156,7 @@ pub(crate) fn write_tensors(path: &Path, metadata: &[(&str, &str)], tensors: &[S
         tensors.iter().map(|one| (one.name.clone(), one.shape.clone(), one.dtype)),
     ))?;
     tensors.iter().try_for_each(|tensor| file.write(tensor.bytes))?;
-    file.commit()
+    Ok(file.commit()?)
 }
 
 /// All that comes before the data of tensors with these names, shapes and types.

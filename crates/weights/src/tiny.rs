@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
+use tooltune_files::PendingFile;
 
+use crate::files::write_json;
 use crate::shards::SINGLE_FILE;
-use crate::{Checkpoint, ModelConfig, PendingFile, Result, Weight, safetensors_header, write_json};
+use crate::{Checkpoint, ModelConfig, Result, Weight, safetensors_header};
 
 const VOCABULARY: usize = 384;
 
@@ -43,7 +45,7 @@ impl Checkpoint {
         for weight in Weight::all(self.config()) {
             file.write(bytemuck::cast_slice(&self.bf16_matrix(weight)?.values))?;
         }
-        file.commit()
+        Ok(file.commit()?)
     }
 }
 

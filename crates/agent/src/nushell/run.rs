@@ -1,14 +1,12 @@
 //! Runs Nushell's commands. A script is made only of what Nushell itself listed; arguments arrive as JSON on its input.
 
-use std::process::Stdio;
-
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Command, LAST_RESULT, Role};
 use crate::catalog::Listed;
 use crate::toolbox::Returned;
-use crate::{listing, process};
+use crate::{Environment, Filter, Sources, listing};
 
 /// Of what a command returns, whatever the model is then shown of it.
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
@@ -20,14 +18,18 @@ const RETURN: &str =
 
 pub(crate) struct Nushell {
     program: String,
+    environment: Environment,
+    globs: Vec<String>,
     commands: Vec<Command>,
 }
 
 impl Nushell {
-    pub async fn start(program: &str) -> Result<Self, String> {
-        let (items, _) = listing::items(&run(program, LISTING, "").await?)?;
+    pub async fn start(program: &str, Sources { environment, globs, .. }: &Sources) -> Result<Self, String> {
+        let (items, _) = listing::items(&run(program, environment, LISTING, "").await?)?;
         Ok(Self {
             program: program.to_owned(),
+            environment: environment.clone(),
+            globs: globs.clone(),
             commands: items.iter().map(Command::read).collect::<Result<_, _>>()?,
         })
     }
@@ -45,8 +47,8 @@ impl Nushell {
     ) -> Result<Returned, String> {
         let command =
             self.commands.iter().find(|command| command.name == name).ok_or("Nushell has no such command")?;
-        let (script, values) = command.script(arguments, last)?;
-        let printed = run(&self.program, &script, &json!(values).to_string()).await?;
+        let (script, values) = command.script(arguments, last, &self.globs)?;
+        let printed = run(&self.program, &self.environment, &script, &json!(values).to_string()).await?;
         // Some commands print as well as return.
         let (printed, returned) = printed.trim_end().rsplit_once('\n').unwrap_or(("", &printed));
         let returned = listing::items(returned)?.0.remove(0);
@@ -68,6 +70,7 @@ impl Command {
         &self,
         arguments: &Map<String, Value>,
         last: Option<&str>,
+        globs: &[String],
     ) -> Result<(String, Vec<Value>), String> {
         if self.takes_code() {
             return Err("this command takes code, which is never run".into());
@@ -86,6 +89,10 @@ impl Command {
         let (mut input, mut line, mut skipped) = (String::new(), self.name.clone(), None);
         for parameter in &self.parameters {
             let (name, shape, given) = (&parameter.name, &parameter.shape, arguments.get(&parameter.key));
+            let is_pattern = ["pattern", "glob", "exclude"].contains(&name.as_str())
+                || [self.name.clone(), format!("{}.{}", self.name, parameter.key)]
+                    .iter()
+                    .any(|place| Filter::matches(globs, place));
             let wants_last = given.map_or(self.needs_input, |value| value == LAST_RESULT);
             match (parameter.role, given) {
                 (Role::Input, _) if wants_last => {
@@ -100,12 +107,13 @@ impl Command {
                     }
                     let spread = value.as_array().filter(|_| parameter.role == Role::Rest);
                     for value in spread.map_or(std::slice::from_ref(value), Vec::as_slice) {
-                        line += &format!(" {}", pass(value.clone(), &shape.conversion(value)));
+                        line += &format!(" {}", pass(value.clone(), &shape.conversion(value, is_pattern)));
                     }
                 }
                 (Role::Switch, Some(value)) if value == true => line += &format!(" --{name}"),
                 (Role::Named, Some(value)) => {
-                    line += &format!(" --{name} {}", pass(value.clone(), &shape.conversion(value)))
+                    line +=
+                        &format!(" --{name} {}", pass(value.clone(), &shape.conversion(value, is_pattern)))
                 }
                 _ => {}
             }
@@ -114,11 +122,17 @@ impl Command {
     }
 }
 
-async fn run(program: &str, script: &str, input: &str) -> Result<String, String> {
-    let mut command = process::command(program);
-    command
-        .args(["--no-config-file", "--no-std-lib", "--error-style", "short", "--stdin", "--commands", script])
-        .stderr(Stdio::piped());
+async fn run(program: &str, environment: &Environment, script: &str, input: &str) -> Result<String, String> {
+    let mut command = environment.command(program);
+    command.args([
+        "--no-config-file",
+        "--no-std-lib",
+        "--error-style",
+        "short",
+        "--stdin",
+        "--commands",
+        script,
+    ]);
     let mut child = command.spawn().map_err(|error| format!("`{program}` cannot be started: {error}"))?;
     let (mut stdin, stdout, stderr) =
         (child.stdin.take().expect("it is piped"), child.stdout.take(), child.stderr.take());

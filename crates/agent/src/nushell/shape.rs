@@ -12,6 +12,7 @@ struct Choice {
     conversion: &'static str,
 }
 
+const GLOB: &str = "into glob";
 const CELL_PATH: &str =
     "split row '.' | each {|part| try { $part | into int } catch { $part } } | into cell-path";
 
@@ -37,15 +38,23 @@ impl Shape {
         }
     }
 
-    /// The commands that bring `value`, on the pipeline, into this shape.
-    pub fn conversion(&self, value: &Value) -> String {
+    /// The commands that bring `value`, on the pipeline, into this shape. A path stays a literal unless `is_pattern`.
+    pub fn conversion(&self, value: &Value, is_pattern: bool) -> String {
         let fits = |choice: &&Choice| {
             matches!(
                 (choice.kind, value),
                 (Some("string"), Value::String(_)) | (Some("array"), Value::Array(_))
             )
         };
-        self.0.iter().find(fits).map(Choice::conversion).unwrap_or_default()
+        let is_under_home = value.as_str().is_some_and(|path| path == "~" || path.starts_with("~/"));
+        match self.0.iter().find(fits) {
+            // Nushell expands a `~` only in a glob.
+            Some(Choice { conversion: GLOB, .. }) if !is_pattern && is_under_home => {
+                " | path expand --no-symlink".into()
+            }
+            Some(Choice { conversion: GLOB, .. }) if !is_pattern => String::new(),
+            choice => choice.map(Choice::conversion).unwrap_or_default(),
+        }
     }
 }
 
@@ -85,7 +94,7 @@ fn choices(spelled: &str) -> Vec<Choice> {
         "table" => choices("list<record>"),
         "any" => vec![Choice { kind: None, items: None, conversion: "" }],
         "string" | "path" | "directory" | "filepath" => plain("string", ""),
-        "glob" => plain("string", "into glob"),
+        "glob" => plain("string", GLOB),
         "cell-path" => plain("string", CELL_PATH),
         "duration" => plain("string", "into duration"),
         "filesize" => plain("string", "into filesize"),

@@ -24,8 +24,16 @@ pub struct ImportArgs {
     /// Write the tools here, for synth and chat
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
+    /// Respell the tools as this client would send them
+    #[arg(long, value_name = "NAME")]
+    pub client: Option<Client>,
     #[command(flatten)]
     pub tools: ToolArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Client {
+    OllamaPython,
 }
 
 #[derive(clap::Args)]
@@ -37,6 +45,9 @@ pub struct ToolArgs {
     /// Nushell's commands, as `nu` or as --nushell=PROGRAM lists them
     #[arg(long, value_name = "PROGRAM", num_args = 0..=1, require_equals = true, default_missing_value = "nu")]
     pub nushell: Option<String>,
+    /// Variables that MCP servers and Nushell get besides PATH, HOME and a few more, as in GITHUB_TOKEN,HTTPS_PROXY
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub env: Vec<String>,
     /// Only tools with these names, as in ls,'str *'
     #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
     pub name: Vec<String>,
@@ -127,6 +138,9 @@ pub struct ChatArgs {
     /// Run these tools without asking, as in ls,'read_*'; adds to chat.allow
     #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
     pub allow: Vec<String>,
+    /// Take the paths of these Nushell commands or parameters for globs, as in cp,rm.paths
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
+    pub glob: Vec<String>,
     /// Never put tools into the prompt of a model that has none of its own
     #[arg(long)]
     pub no_tagged: bool,

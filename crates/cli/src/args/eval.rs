@@ -32,9 +32,9 @@ pub struct EvalArgs {
     /// The longest answer [default: eval.max_tokens]
     #[arg(long, value_name = "N")]
     pub max_tokens: Option<usize>,
-    /// Sample at this temperature, seeded by train.seed; 0 takes the likeliest token
-    #[arg(long, value_name = "T", default_value_t = 0.0, value_parser = temperature)]
-    pub temperature: f32,
+    /// Sample at this temperature, seeded by train.seed; 0 takes the likeliest token [default: export.temperature]
+    #[arg(long, value_name = "T", value_parser = temperature)]
+    pub temperature: Option<f32>,
     /// Exit with 3 if the tuned model gets less than this right, as in 0.8 or 80%
     #[arg(long, value_name = "SHARE", value_parser = share)]
     pub fail_under: Option<f64>,

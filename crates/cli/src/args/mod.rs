@@ -16,7 +16,7 @@ use tooltune_weights::SHAPES;
 
 use crate::config::{Config, ConfigFile, Values};
 use crate::ui;
-pub use agent::{ChatArgs, ImportArgs, SynthArgs, ToolArgs, ToolsCommand};
+pub use agent::{ChatArgs, Client, ImportArgs, SynthArgs, ToolArgs, ToolsCommand};
 pub use eval::EvalArgs;
 pub use export::ExportArgs;
 
@@ -76,11 +76,14 @@ pub struct Common {
     /// Print results as JSON; progress stays on stderr
     #[arg(long, global = true)]
     pub json: bool,
+    /// Also replace or delete files that tune did not write, or that have changed since
+    #[arg(long, global = true)]
+    pub force: bool,
 }
 
 #[derive(clap::Args)]
 pub struct InitArgs {
-    /// It must not exist yet
+    /// It must not exist yet, unless with --force
     #[arg(default_value = "tune.toml")]
     pub file: PathBuf,
 }

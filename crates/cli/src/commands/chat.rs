@@ -1,23 +1,23 @@
 use std::env;
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tooltune_agent::{Filter, Limits, Session, Speaker, Toolbox};
+use tooltune_agent::{Filter, Limits, Session, Sources, Speaker, Toolbox};
 use tooltune_chat::{Dialect, Message};
 use tooltune_client::{Served, Settings};
 use tooltune_data::read_text;
 
 use crate::args::{ChatArgs, Common};
+use crate::chat_log::ChatLog;
 use crate::chosen_run::{self, Choice};
 use crate::config::ChatSection;
 use crate::local_model::LocalModel;
 use crate::run_dir::RunDir;
 use crate::terminal::{Terminal, read_line};
 use crate::tool_sources::{check, read_catalog};
-use crate::ui;
+use crate::{local_paths, ui};
 
 pub fn main(common: &Common, args: &ChatArgs) -> Result<()> {
     let toolbox = open_toolbox(args)?;
@@ -28,16 +28,21 @@ pub fn main(common: &Common, args: &ChatArgs) -> Result<()> {
     }
     let overrides = common.overrides()?;
     let mut config =
-        chosen_run::choose(common, Choice { run: args.run.as_deref(), may_be_missing: false }, &overrides)?;
+        chosen_run::choose(common, Choice { run: args.run.as_deref(), ..Choice::default() }, &overrides)?;
     config.eval.max_tokens = config.chat.max_tokens;
     let adapter = RunDir::new(&config.out).adapter(args.step)?;
-    let local = LocalModel::load(&config, &chosen_run::open_base(&config, overrides.text("model.id"))?, 0.0)?;
-    let first = Speaker { model: &local.with(Some(&adapter))?, has_tools: true, may_use_tags: false };
+    let local = LocalModel::load(
+        &config,
+        &chosen_run::open_base(&config, overrides.text("model.id"))?,
+        config.export.temperature,
+    )?;
+    let first = Speaker { model: &local.with(Some(&adapter.dir))?, has_tools: true, may_use_tags: false };
     converse(common, args, &config.chat, toolbox, first, local.control_tokens())
 }
 
 fn open_toolbox(args: &ChatArgs) -> Result<Toolbox> {
-    let (sources, filter) = (args.sources.sources()?, args.sources.filter());
+    let (sources, filter) =
+        (Sources { globs: args.glob.clone(), ..args.sources.sources()? }, args.sources.filter());
     let mut toolbox = Toolbox::open(&sources, &filter)?;
     if let Some(path) = &args.tools {
         toolbox.offer(read_catalog(path, &filter)?, &path.display().to_string())?;
@@ -83,9 +88,7 @@ fn converse(
     ensure!(fallback.is_some() || args.fallback_url.is_none(), "--fallback-url needs --fallback NAME");
     let fallback =
         fallback.map(|name| connect_fallback(name, args, keys).map(|served| (name, served))).transpose()?;
-    let open_log =
-        |path| File::options().append(true).create(true).open(path).context("cannot write to --log");
-    let mut log = args.log.as_ref().map(open_log).transpose()?;
+    let mut log = args.log.as_deref().map(ChatLog::open).transpose()?;
 
     ui::note(format_args!(
         "Model: {}, with {}",
@@ -107,8 +110,9 @@ fn converse(
         // After every request, so that Ctrl-C loses nothing. `prepare` drops a row that another goes on from.
         if let Some(log) = &mut log {
             let mut row = Value::from(session.conversation.to_json(Dialect::OpenAi));
-            row["origin"] = json!({"made_by": "model-written", "model": exchange.model});
-            log.write_all(format!("{row}\n").as_bytes()).context("cannot write to --log")?;
+            row["origin"] =
+                json!({"made_by": "model-written", "model": local_paths::last_part(&exchange.model)});
+            log.append(&row)?;
         }
         ui::note(format_args!("[{}] answers", exchange.tier));
         if common.json {
@@ -126,9 +130,7 @@ fn converse(
             continue;
         }
         match answer(request) {
-            Err(error) if io::stdin().is_terminal() && !error.is::<ui::StdoutClosed>() => {
-                ui::note(format_args!("error: {error:#}"))
-            }
+            Err(error) if io::stdin().is_terminal() && !error.is::<ui::StdoutClosed>() => ui::error(&error),
             ending => ending?,
         }
     }

@@ -4,10 +4,11 @@ use std::io::{self, IsTerminal, Read};
 use anyhow::{Context, Result, ensure};
 use tooltune_agent::{Catalog, Toolbox, read_listing};
 use tooltune_chat::{Conversation, Format, Server, Tool};
-use tooltune_data::{Encoder, decode, serving_problem};
+use tooltune_data::{Encoder, decode, python_client_advice, serving_problem};
 
-use crate::args::{Common, ImportArgs};
+use crate::args::{Client, Common, ImportArgs};
 use crate::base_model::BaseModel;
+use crate::output_file::OutputFile;
 use crate::tool_sources::{check, read_catalog};
 use crate::ui;
 
@@ -16,11 +17,17 @@ const MAX_INPUT_BYTES: u64 = 64 << 20;
 const BYTES_A_TOKEN: f64 = 4.4;
 
 pub fn main(common: &Common, args: &ImportArgs) -> Result<()> {
+    let out = args.out.as_ref().map(|path| OutputFile::claim(path, common.force, [])).transpose()?;
     let model = common.values()?.text("model.id").map(|id| BaseModel::open(id, None)).transpose()?;
-    let catalog = read(args)?;
+    let mut catalog = read(args)?;
     check(&catalog)?;
+    if let Some(Client::OllamaPython) = args.client {
+        catalog.pass_through_python_client();
+    }
     let tools = catalog.tools();
     warn_of_dropped_keys(&tools);
+    let changed = tools.iter().filter(|tool| tool.is_changed_by_python_client());
+    python_client_advice(changed.map(Tool::name)).into_iter().for_each(ui::warn);
     for tool in &tools {
         if let Some(pattern) = serving_problem(tool, Server::LlamaServer) {
             ui::warn(format_args!(
@@ -30,9 +37,7 @@ pub fn main(common: &Common, args: &ImportArgs) -> Result<()> {
         }
     }
     let costs = costs(&tools, model.as_ref())?;
-    if let Some(path) = &args.out {
-        tooltune_weights::write_json(path, &catalog.to_json())?;
-    }
+    out.map_or(Ok(()), |file| file.write(format!("{:#}\n", catalog.to_json())))?;
     if common.json {
         ui::note(costs);
         return ui::print(catalog.to_json());

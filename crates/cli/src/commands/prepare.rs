@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::args::{Common, PrepareArgs};
 use crate::data_report::DataReport;
-use crate::overwriting::refuse_an_input;
+use crate::output_file::OutputFile;
 use crate::run_data;
 use crate::ui::{self, counted};
 
@@ -14,12 +14,16 @@ pub fn main(common: &Common, args: &PrepareArgs) -> Result<()> {
     if !args.suite.is_empty() {
         config.eval.suites.clone_from(&args.suite);
     }
+    let sources = config.data.sources.iter().chain(&config.data.eval_sources).map(|source| &source.source);
+    let inputs = sources.chain(&config.data.tools).map(Path::new);
+    args.export.as_ref().map(|path| OutputFile::claim(path, common.force, inputs)).transpose()?;
     let (model, prepared) = run_data::for_training(&config)?;
     let mut report = DataReport::new(&config, &model, &prepared)?;
     if let Some(path) = &args.export {
-        let files = prepared.summary.sources.iter().map(|file| file.source.as_str());
-        refuse_an_input(path, files.chain(config.data.tools.as_deref()).map(Path::new))?;
-        let rows = prepared.export(path, args.split)?;
+        // Only now are the files of a folder known.
+        let inputs = prepared.summary.sources.iter().map(|file| Path::new(&file.source));
+        let rows = OutputFile::claim(path, common.force, inputs)?
+            .write_with(|file| Ok(prepared.export(file, args.split)?))?;
         ui::note(format_args!("Wrote {} to {}", counted(rows, "row"), path.display()));
         report.exported = Some(PathBuf::from(path));
     }

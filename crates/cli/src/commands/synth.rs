@@ -8,16 +8,17 @@ use serde_json::Value;
 use tooltune_agent::{Filter, Kind, Made, Recipe, Teacher, from_teacher, from_templates};
 use tooltune_chat::Dialect;
 use tooltune_client::{Served, Settings};
+use tooltune_files::Batch;
 
 use crate::args::{Common, SynthArgs};
-use crate::overwriting::refuse_foreign;
 use crate::tool_sources::{check, read_catalog};
 use crate::ui::{self, Tasks};
 
 pub fn main(common: &Common, args: &SynthArgs) -> Result<()> {
     ensure!(args.test <= 0.5, "--test is over half, which would leave too little to train on");
-    let files = ["train.jsonl", "test.jsonl"].map(|name| args.out.join(name));
-    files.iter().try_for_each(|file| refuse_foreign(file, r#""made_by""#))?;
+    let (mut batch, [train_file, test_file]) =
+        (Batch::new(&args.out, common.force), ["train.jsonl", "test.jsonl"]);
+    batch.check([train_file, test_file])?;
     let catalog = read_catalog(&args.tools, &Filter::default())?;
     check(&catalog)?;
     let recipe = Recipe {
@@ -35,8 +36,9 @@ pub fn main(common: &Common, args: &SynthArgs) -> Result<()> {
         ui::note(format_args!("Rejected {count} as {reason}, such as: {first}"));
     }
     ensure!(!train.is_empty(), "no example is left to train on; a larger teacher writes better ones");
-    let [train_file, test_file] = files;
-    let (train, test) = (Written::new(train_file, &train)?, Written::new(test_file, &test)?);
+    let train = Written::new(&mut batch, train_file, &train)?;
+    let test = Written::new(&mut batch, test_file, &test)?;
+    batch.commit()?;
     let rejected = rejected.into_iter().map(|(reason, (count, _))| (reason, count)).collect();
     ui::report(&Report { train, test, rejected }, common.json)
 }
@@ -64,12 +66,9 @@ struct Written {
 }
 
 impl Written {
-    fn new(file: PathBuf, rows: &[Value]) -> Result<Self> {
-        tooltune_weights::write_file(
-            &file,
-            String::from_iter(rows.iter().map(|row| format!("{row}\n"))).as_bytes(),
-        )?;
-        Ok(Self { file, rows: rows.len() })
+    fn new(batch: &mut Batch, name: &str, rows: &[Value]) -> Result<Self> {
+        batch.write(name, String::from_iter(rows.iter().map(|row| format!("{row}\n"))))?;
+        Ok(Self { file: batch.dir().join(name), rows: rows.len() })
     }
 }
 

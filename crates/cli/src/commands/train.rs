@@ -11,14 +11,15 @@ use crate::args::{Common, TrainArgs};
 use crate::base_model::BaseModel;
 use crate::config::{Config, Resolved, pinned};
 use crate::data_report::DataReport;
+use crate::exporting::Export;
 use crate::hyperparameters::Hyperparameters;
 use crate::run_dir::RunDir;
 use crate::run_report::RunReport;
 use crate::training::{self, Job};
-use crate::{run_data, ui};
+use crate::{migration, run_data, ui};
 
 pub fn main(common: &Common, args: &TrainArgs) -> Result<()> {
-    ui::report(&train(common.load_config()?, args)?.report, common.json)
+    ui::report(&train(common, args, |_, _| Ok(()))?.report, common.json)
 }
 
 pub struct Trained {
@@ -30,8 +31,14 @@ pub struct Trained {
     pub report: Report,
 }
 
-/// Brings the config's run to its end. Whatever can be refused is refused before weights are downloaded.
-pub fn train(config: Config, args: &TrainArgs) -> Result<Trained> {
+/// Brings the config's run to its end. Whatever can be refused is refused before weights are downloaded, and so
+/// is what `claim_later_files` refuses.
+pub fn train(
+    common: &Common,
+    args: &TrainArgs,
+    claim_later_files: impl FnOnce(&Config, &BaseModel) -> Result<()>,
+) -> Result<Trained> {
+    let (config, force) = (common.load_config()?, common.force);
     let run = RunDir::new(&config.out);
     ui::note(format_args!("Run: {run}"));
     let _lock = run.lock()?;
@@ -48,36 +55,47 @@ pub fn train(config: Config, args: &TrainArgs) -> Result<Trained> {
     ui::note(&data);
     let chosen = Hyperparameters::of(&config, &model.config, &prepared).chosen(&config)?;
     let mut config = config.with_chosen(&chosen)?;
-    let values = config.values_for(Some(model.format))?;
+    config.values = config.values_for(Some(model.format))?;
     match &earlier {
-        Some(earlier) => refuse(&run, values.changes_from(&earlier.values))?,
+        Some(earlier) => refuse(&run, config.values.changes_from(&earlier.values))?,
         None if chosen.is_empty() => {}
         None => ui::note(format_args!("Chosen: {chosen}")),
     }
     config.resolved = resolve(&config, earlier.as_ref(), &model, &prepared)?;
 
+    claim_later_files(&config, &model)?;
     let already_finished = earlier.is_some() && run.is_finished();
     if !already_finished {
+        run.claim_record(&config, force)?;
+        if args.restart {
+            migration::adopt_export(&Export::new(&config, &model, force))?;
+            run.claim_all(force)?;
+        } else {
+            RunReport(&config).check(force)?;
+        }
         check_fit(&config, &model, &prepared)?;
         if earlier.is_none() {
             check_init(&config, &model, &prepared)?;
         }
         let job = Job::new(&config, &model, &prepared)?;
         model.fetch_weights()?;
+        // Now, so that the finished run exports with no network.
+        model.fetch_licence()?;
         let checkpoint = Checkpoint::open(model.dir())?;
         let loaded = training::load(&checkpoint, &model.name, &job.plan, job.engine.clone())?;
         // Only now, so that a restart that cannot start destroys nothing.
         if args.restart {
-            run.clear()?;
+            run.clear(force)?;
         }
-        run.write_record(&values, &config.resolved)?;
-        RunReport(&config).set_data(&prepared.summary)?;
+        run.write_record(&config, force)?;
+        RunReport(&config).set_data(&prepared.summary, force)?;
         training::train(&config, &loaded, job)?;
+        run.record_adapter()?;
     }
     let last = run.last_metrics();
     let report = Report {
         run: config.out.clone(),
-        adapter: run.adapter(None)?,
+        adapter: run.newest_adapter(),
         already_finished,
         steps: last["step"].as_u64(),
         loss: last["loss"].as_f64(),
@@ -129,6 +147,7 @@ fn resolve(
         data_fingerprint: prepared.fingerprint.clone(),
         data_pipeline: same_store.map_or(PIPELINE_VERSION, |earlier| earlier.data_pipeline),
         stated: earlier.map_or(Some(config.stated.fixed_names()), |earlier| earlier.stated.clone()),
+        system_prompt: Some(prepared.shared_system_prompt()?),
         model_fingerprint: model.fingerprint()?,
         model_folder: model.own_folder()?,
         model_revisions: BTreeMap::from_iter(model_revision),

@@ -34,7 +34,7 @@ pub struct ConfigFile {
 }
 
 /// What a run's model and data were when it started.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Resolved {
     pub data_fingerprint: String,
@@ -43,6 +43,8 @@ pub struct Resolved {
     pub data_pipeline: u32,
     /// The keys that the config set. The others have the defaults of the day, or were chosen.
     pub stated: Option<Vec<String>>,
+    /// The system prompt that every training example has, or else empty.
+    pub system_prompt: Option<String>,
     /// For a model that does not come from the hub.
     pub model_fingerprint: Option<String>,
     pub model_folder: Option<PathBuf>,

@@ -109,6 +109,11 @@ pub const KEYS: &[Key] = &[
     free("export.quant", Rule::Quants, Some("q8_0")),
     free("export.merge_into", Rule::Choice(&["trained", "original"]), Some("trained")),
     free("export.system", Rule::Prose, None),
+    free(
+        "export.temperature",
+        Rule::Number(|x| (0.0..=100.0).contains(&x), "a number from 0 to 100"),
+        Some("0.0"),
+    ),
     free("export.context", LENGTH, None),
     free("eval.suites", Rule::Texts, Some("holdout")),
     free("eval.limit", COUNT, None),

@@ -128,8 +128,8 @@ pub struct ExportSection {
     #[serde(rename = "quant", deserialize_with = "quants")]
     pub quants: Vec<Quant>,
     pub merge_into: MergeInto,
-    #[serde(default)]
-    pub system: String,
+    pub system: Option<String>,
+    pub temperature: f32,
     pub context: Option<usize>,
 }
 
@@ -204,8 +204,13 @@ impl Config {
         )
     }
 
+    /// The system prompt of chats that bring none. It may be empty.
+    pub fn default_system(&self) -> &str {
+        self.export.system.as_deref().or(self.resolved.system_prompt.as_deref()).unwrap_or_default()
+    }
+
     pub fn prompting(&self, format: Format) -> Prompting<'_> {
-        Prompting { format, server: self.model.server, system: &self.export.system }
+        Prompting { format, server: self.model.server, system: self.default_system() }
     }
 
     /// The values that a run records: what is left to the model or the machine is spelled out.

@@ -111,6 +111,66 @@ fn a_call_runs_only_if_it_is_allowed_or_approved() {
 }
 
 #[test]
+fn the_question_shows_what_is_invisible_or_turns_the_text_around() {
+    let (sandbox, tools) = (Sandbox::new(), echo());
+    let model = model(vec![calls(&[say("a\u{202e}txt.gol\u{200b}\u{a0}\u{fe0f}\u{e0041} é東क्")])]);
+    sandbox.write("answers", "n\n");
+    let mut terminal = sandbox.confine(Command::new("script"), "--quiet --return /dev/null --command");
+    terminal.arg(format!("{TUNE} {}", line(&model, &format!("--mcp {} Go", tools.url()))));
+    let shown = finish(terminal.stdin(File::open(sandbox.path("answers")).unwrap()), 0).stdout;
+    assert_says(&shown, &[r#"Run say_it {"it":"a\u{202e}txt.gol\u{200b}\u{a0}\u{fe0f}\u{e0041} é東क्"}?"#]);
+}
+
+#[test]
+fn a_log_teaches_only_calls_that_ran_and_joins_no_rows() {
+    let (sandbox, tools) = (Sandbox::new(), echo());
+    sandbox.write("log.jsonl", r#"{"request": "A", "answer": "B"}"#);
+    for (it, flags) in [("allowed", "--allow *"), ("refused", "")] {
+        sandbox.ok(&line(
+            &model(vec![calls(&[say(it)])]),
+            &format!("--mcp {} --log log.jsonl {flags} {it}", tools.url()),
+        ));
+    }
+    let shown = sandbox
+        .ok("inspect --set model.id=builtin:tiny-gemma3 --set data.sources=log.jsonl --set data.holdout=0")
+        .stdout;
+    let learned =
+        Vec::from_iter(shown.split('⟦').skip(1).map(|rest| rest.split('⟧').next().unwrap())).concat();
+    assert!(learned.contains("B<") && learned.contains("allowed") && !learned.contains("refused"), "{shown}");
+
+    sandbox.write("list.json", "[]");
+    assert_says(&sandbox.fails(&line(&model(vec![]), "--log list.json Hi")), &["is not JSONL"]);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn a_path_for_nushell_is_a_literal_unless_a_pattern_is_asked_for() {
+    let sandbox = Sandbox::new();
+    for file in ["i.tsx", "d.tsx", "[id].tsx", "home/old"] {
+        sandbox.write(file, "");
+    }
+    let chat = |made: &[(&str, Value)], flags: &str| {
+        let flags = format!("--nushell={} --allow * --log log.jsonl {flags} Go", nushell().display());
+        sandbox.json(&line(&model(vec![calls(made)]), &flags))
+    };
+    let remove = |path| ("rm", json!({"paths": [path]}));
+    let exchange = chat(
+        &[remove("[id].tsx"), remove("~/old"), remove("*.tsx"), ("ls", json!({"pattern": ["*.tsx"]}))],
+        "",
+    );
+    assert_eq!(of_calls(&exchange, "outcome"), ["ran", "ran", "failed", "ran"]);
+    assert_says(&of_calls(&exchange, "result")[3], &["i.tsx", "d.tsx"]);
+    assert!(!sandbox.path("[id].tsx").exists() && !sandbox.path("home/old").exists());
+    assert_eq!(
+        json_lines(&sandbox.text("log.jsonl"))[0]["messages"][1]["weight"],
+        0,
+        "a failed call is not learned"
+    );
+    chat(&[remove("*.tsx")], "--glob rm.paths");
+    assert!(!sandbox.path("i.tsx").exists());
+}
+
+#[test]
 fn an_endpoint_that_rejects_tools_gets_tagged_text_if_the_model_is_listed() {
     let (sandbox, tools) = (Sandbox::new(), echo());
     let tagged = text("<tool_call>{\"name\": \"say_it\", \"arguments\": {\"it\": \"x\"}}</tool_call>");

@@ -33,7 +33,20 @@ fn the_adapter_a_checkpoint_and_the_base_are_three_models() {
     let [tuned, early, base] =
         ["export --gguf", "export --gguf --step 2", "export --gguf --base"].map(export);
     assert!(tuned != early && early != base && base != tuned && base == base_before_training);
-    assert_says(&sandbox.text(&format!("{RUN}/export/Modelfile")), &["base-q8_0.gguf"]);
+    for (flags, served, modelfile, gguf) in [
+        ("--step 2", "tune-step-2", "Modelfile.step-2", "step-2"),
+        ("--base", "tune-base", "Modelfile.base", "base"),
+    ] {
+        let modelfile = format!("{RUN}/export/{modelfile}");
+        assert_eq!(
+            sandbox.json(&format!("export {flags}"))["ollama_create"],
+            format!("ollama create {served} -f {modelfile}")
+        );
+        assert_says(&sandbox.text(&modelfile), &[&format!("FROM ./{gguf}-q8_0.gguf")]);
+    }
+    assert_says(&sandbox.text(&format!("{RUN}/export/Modelfile")), &["FROM ./model-q8_0.gguf"]);
+    assert!(sandbox.read(&format!("{RUN}/export/model-q8_0.gguf")) == tuned);
+    assert!(!sandbox.text(&format!("{RUN}/export/README.md")).contains("checkpoint"));
     assert_says(&sandbox.fails("export --gguf --step 3"), &["no checkpoint of step 3", "2, 4, 6, 8"]);
 
     let printed = sandbox.ok("export --gguf --set model.base=bf16");

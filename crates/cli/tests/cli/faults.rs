@@ -27,7 +27,7 @@ fn with_own_model() -> Sandbox {
 }
 
 /// A write past `blocks` of 512 bytes fails, as on a full disk, or else kills the process there.
-fn with_file_limit(sandbox: &Sandbox, line: &str, blocks: usize, kills: bool) -> Output {
+pub fn with_file_limit(sandbox: &Sandbox, line: &str, blocks: usize, kills: bool) -> Output {
     let mut shell = Command::new("sh");
     let trap = if kills { "" } else { "trap '' XFSZ;" };
     shell.args(["-c", &format!("{trap} ulimit -c 0; ulimit -f {blocks}; exec \"$@\""), "sh", TUNE]);

@@ -12,6 +12,8 @@ const FROM_HUB: &str = "--set model.id=acme/tiny --set data.sources=acme/rows";
 /// Returns the commits of the model and the data.
 fn publish(sandbox: &Sandbox) -> [String; 2] {
     sandbox.write("upload/rows/train.jsonl", rows(11));
+    sandbox.write("upload/model/README.md", "A model.");
+    sandbox.write("upload/model/LICENSE", "Some terms.");
     [
         sandbox.hub.add_model("acme/tiny", &sandbox.write_model("upload/model")),
         sandbox.hub.add_dataset("acme/rows", &sandbox.path("upload/rows")),
@@ -133,6 +135,22 @@ fn offline_works_from_a_warm_cache_and_says_what_a_cold_one_lacks() {
     sandbox.ok(&format!("train {FROM_HUB}"));
     assert_eq!(sandbox.list("hf/hub/models--acme--tiny/refs"), ["main"]);
     offline("run --restart", 0);
+    assert_says(&sandbox.text(&format!("{RUN}/export/Modelfile")), &["Some terms."]);
+
+    let snapshots = "hf/hub/models--acme--tiny/snapshots";
+    fs::remove_file(sandbox.path(&format!("{snapshots}/{}/README.md", sandbox.list(snapshots)[0]))).unwrap();
+    assert_says(&offline("export", 0), &["README.md of acme/tiny cannot be fetched"]);
+}
+
+#[test]
+fn hf_hub_disable_xet_keeps_a_download_off_xet() {
+    for (value, uses_xet) in [("1", false), ("0", true)] {
+        let sandbox = Sandbox::with_small_run();
+        publish(&sandbox);
+        sandbox.hub.offer_xet();
+        finish(sandbox.command(&format!("export --base {FROM_HUB}")).env("HF_HUB_DISABLE_XET", value), 0);
+        assert_eq!(sandbox.hub.take_requests().iter().any(|request| request.contains("/xorb/")), uses_xet);
+    }
 }
 
 #[test]

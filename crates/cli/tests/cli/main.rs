@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod chat;
+mod clients;
 mod commands;
 #[cfg(target_os = "linux")]
 mod cuda;
@@ -10,10 +11,13 @@ mod eval;
 mod export;
 #[cfg(unix)]
 mod faults;
+mod foreign_adapters;
 mod generation;
 mod hub;
 mod hugging_face;
 mod import;
+#[cfg(unix)]
+mod mcp;
 mod overwriting;
 mod parity;
 mod plan;
@@ -22,6 +26,9 @@ mod rerun;
 #[cfg(unix)]
 mod resume;
 mod sandbox;
+mod scores;
+#[cfg(unix)]
+mod secrets;
 mod served_calls;
 mod serving;
 mod synth;

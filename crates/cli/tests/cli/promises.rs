@@ -9,7 +9,17 @@ use tooltune_testkit::ScriptedServer;
 use crate::sandbox::{RUN, Sandbox, assert_says, json_lines, kept};
 
 /// Their keys are data.
-const MAPS: [&str; 7] = ["dropped", "repaired", "categories", "by_tools", "misses", "rejected", "properties"];
+const MAPS: [&str; 9] = [
+    "dropped",
+    "dropped_from_holdout",
+    "left_out",
+    "repaired",
+    "categories",
+    "by_tools",
+    "misses",
+    "rejected",
+    "properties",
+];
 
 #[track_caller]
 fn assert_snapshot(name: &str, text: &str) {

@@ -49,6 +49,20 @@ impl Sandbox {
         sandbox
     }
 
+    /// With the small run, trained for one epoch, and a `tools.json` of `weather` and `ls`.
+    pub fn with_trained_run() -> Self {
+        let sandbox = Self::with_small_run();
+        sandbox.write("tune.toml", SMALL_RUN.replace("epochs = 3", "epochs = 1"));
+        let tool = |name, properties| json!({"name": name, "parameters": {"type": "object", "properties": properties}});
+        let weather = tool("weather", json!({"city": {"type": "string"}, "days": {"type": "integer"}}));
+        sandbox.write(
+            "tools.json",
+            json!([weather, tool("ls", json!({"path": {"type": "string"}}))]).to_string(),
+        );
+        sandbox.ok("train");
+        sandbox
+    }
+
     /// With a copy of a working folder that a release left.
     pub fn with_kept(name: &str) -> Self {
         let sandbox = Self::new();
@@ -56,7 +70,7 @@ impl Sandbox {
         sandbox
     }
 
-    fn copy(&self, from: &Path, to: &str) {
+    pub fn copy(&self, from: &Path, to: &str) {
         for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
             let to = format!("{to}/{}", entry.file_name().display());
             if entry.path().is_dir() {
@@ -85,10 +99,15 @@ impl Sandbox {
         String::from_utf8(self.read(relative)).unwrap()
     }
 
-    /// The sorted names in a folder.
+    pub fn append(&self, relative: &str, text: &str) {
+        self.write(relative, self.text(relative) + text);
+    }
+
+    /// The sorted names in a folder, less tune's record of its files.
     pub fn list(&self, relative: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(relative)).into_iter().flatten().flatten();
         let mut names: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        names.retain(|name| name != tooltune_files::MANIFEST);
         names.sort();
         names
     }

@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use crate::sandbox::{RUN, Sandbox, assert_says, json_lines};
+use crate::sandbox::{RUN, Sandbox, assert_says, json_lines, kept};
 
 const HALF: &str = "--config half.toml";
 const FINISHED: &str = "--config finished.toml";
@@ -70,4 +70,41 @@ fn a_store_that_is_gone_is_made_again_where_its_rows_read_the_same() {
     assert_says(&sandbox.ok("train").stderr, &["Resuming after step 2 of 4"]);
     assert_close(&losses(&sandbox, RUN), &recorded);
     sandbox.ok("eval");
+}
+
+/// `kept/0.1-exported` has what that version added to the run of `kept/0.1` in three evaluations and an export.
+#[test]
+fn untouched_exports_and_reports_are_taken_over_and_edited_ones_are_not() {
+    let sandbox = Sandbox::with_kept("0.1");
+    let [modelfile, card] = ["Modelfile", "README.md"].map(|name| format!("{RUN}/export/{name}"));
+    let as_released = || {
+        sandbox.ok("export --force");
+        sandbox.copy(&kept("0.1-exported"), RUN);
+        for folder in ["", "export"] {
+            let _ = fs::remove_file(sandbox.path(RUN).join(folder).join(tooltune_files::MANIFEST));
+        }
+    };
+    as_released();
+    sandbox.ok("export");
+    assert_says(&sandbox.text(&modelfile), &["top_k 1"]);
+    assert_eq!(
+        sandbox.text(&card).matches("| `holdout` |").count(),
+        1,
+        "the others are of a step and of another model"
+    );
+    sandbox.ok("eval");
+    let page = sandbox.text(&format!("{RUN}/report.html"));
+    assert!(
+        page.matches("<h2>Evaluation").count() == 4
+            && page.contains("unrelated")
+            && !page.contains("127.0.0.1")
+    );
+
+    as_released();
+    sandbox.write(&modelfile, sandbox.text(&modelfile).replace("num_ctx 8192", "num_ctx 9999"));
+    assert_says(&sandbox.fails("export"), &["Modelfile is not one that tune wrote"]);
+    as_released();
+    sandbox.append(&card, "Mine.");
+    sandbox.ok("train --restart");
+    assert_eq!(sandbox.list(&format!("{RUN}/export")), ["README.md"]);
 }

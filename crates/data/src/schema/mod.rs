@@ -14,8 +14,8 @@ pub use inline::inline_schema;
 pub use nulls::remove_null_arguments;
 pub(crate) use nulls::remove_padding;
 pub use served::serving_problem;
-pub use validation::schema_problem;
 pub(crate) use validation::{Validity, validate};
+pub use validation::{argument_problem, schema_problem};
 
 type Schema = Map<String, Value>;
 

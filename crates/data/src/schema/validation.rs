@@ -68,6 +68,23 @@ pub fn schema_problem(tool: &Tool) -> Option<String> {
     }
 }
 
+/// How a value breaks the schema of its parameter, whatever the other arguments are.
+pub fn argument_problem(tool: &Tool, name: &str, value: &Value) -> Option<String> {
+    let problem = |(_, schema): (&str, &Value)| {
+        let mut alone = json!({"properties": {name: schema}});
+        for key in ["$defs", "definitions"] {
+            alone[key] = tool.parameters().get(key).cloned().unwrap_or(json!({}));
+        }
+        let tool = Tool::from_json(&json!({"name": tool.name(), "parameters": alone})).ok()?;
+        match validate(&tool, &Map::from_iter([(name.to_owned(), value.clone())])) {
+            Validity::Broken(violation) => Some(violation),
+            _ => None,
+        }
+    };
+    // Under a union at the root, one branch that takes it is enough.
+    tool.properties().filter(|&(key, _)| key == name).map(problem).min().flatten()
+}
+
 /// OpenAPI's and Gemini's way to allow null.
 fn admit_nullable(schema: &mut Schema) {
     if schema.get("nullable") == Some(&true.into()) {

@@ -148,10 +148,22 @@ pub fn read_conversation(row: &Value, reading: Reading) -> Result<Conversation, 
     read(row, reading, &mut Repairs::new()).map_err(|fault| fault.detail)
 }
 
-/// Mobile Actions has its split in `metadata`.
-pub(crate) fn is_marked_for_evaluation(row: &Value) -> bool {
-    let marks = [&row["split"], &row["metadata"], &row["metadata"]["split"]];
-    marks.into_iter().filter_map(Value::as_str).any(is_evaluation_split)
+/// Where a row may name its split. Mobile Actions has it in `metadata`.
+fn split_marks(row: &Value) -> impl Iterator<Item = &str> {
+    [&row["split"], &row["metadata"], &row["metadata"]["split"]].into_iter().filter_map(Value::as_str)
+}
+
+pub fn is_marked_for_evaluation(row: &Value) -> bool {
+    split_marks(row).any(is_evaluation_split)
+}
+
+pub fn is_marked_for_training(row: &Value) -> bool {
+    split_marks(row).any(|mark| ["train", "training"].contains(&mark.trim().to_lowercase().as_str()))
+}
+
+/// A hash of the phrasing that `tune synth` filled in to make the row.
+pub fn template_phrasing(row: &Value) -> Option<u64> {
+    Some(crate::seeded::hash(row["origin"]["phrasing"].as_str()?.bytes()))
 }
 
 fn unreadable(detail: impl Into<String>) -> Fault {

@@ -52,7 +52,7 @@ fn a_damaged_row_is_dropped_or_reads_back_as_it_was_kept() {
     assert!(made.examples.len() > 1000 && made.summary.dropped.len() >= 6, "{:?}", made.summary.dropped);
 
     let file = bench.dir.path().join("export.jsonl");
-    made.store.export(&file, None).unwrap();
+    crate::export(&made.store, &file);
     let again = bench.source(file.to_str().unwrap()).unwrap();
     assert_eq!(again.dropped, []);
     for (again, made) in again.examples.iter().zip(&made.examples) {

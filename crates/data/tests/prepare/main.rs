@@ -188,3 +188,11 @@ fn gists(made: &Made) -> Vec<String> {
 fn learned_text(example: &Example) -> Vec<&str> {
     example.learned_spans.iter().map(|span| &example.text[span.clone()]).collect()
 }
+
+/// Writes a store's examples as JSONL, and returns their number.
+pub fn export(store: &tooltune_data::Prepared, path: &std::path::Path) -> usize {
+    let mut file = tooltune_files::PendingFile::create(path).unwrap();
+    let rows = store.export(&mut file, None).unwrap();
+    file.commit().unwrap();
+    rows
+}

@@ -6,10 +6,10 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
-use tooltune_chat::{Format, Server, Tool};
+use tooltune_chat::{Conversation, Format, Server, Tool};
 use tooltune_data::Example;
 use tooltune_export::{Prompting, Quant};
-use tooltune_testkit::{LlamaServer, Ollama};
+use tooltune_testkit::{LlamaServer, Ollama, render_in_javascript};
 
 use crate::{Bench, after_request, calls, look, say};
 
@@ -47,10 +47,13 @@ impl Served {
             prompting: Prompting { server, ..format.into() },
             quants: &[Quant::F32],
             num_ctx,
-            out_dir,
+            temperature: 0.0,
         };
         let ollama = Ollama::start();
-        ollama.create("tiny", &tooltune_export::export_gguf(&options, |_, _| {}).unwrap().modelfile);
+        let mut batch = tooltune_files::Batch::new(out_dir, false);
+        let exported = tooltune_export::export_gguf(&options, &mut batch, |_, _| {}).unwrap();
+        batch.commit().unwrap();
+        exported.modelfile.iter().for_each(|modelfile| ollama.create("tiny", modelfile));
         (bench.options.format, bench.options.server) = (format, server);
         Self { bench, ollama }
     }
@@ -77,11 +80,12 @@ impl Served {
         );
     }
 
-    /// The same in llama-server, but for the last turn.
-    fn assert_rows_in_llama_server(&self, rows: &[Value]) {
+    /// The same in llama-server and in `@huggingface/jinja`, but for the last turn.
+    fn assert_rows_in_jinja(&self, rows: &[Value]) {
         let llama = LlamaServer::start(&self.bench.dir.path().join("export/base-f32.gguf"));
         let examples = self.bench.rows(rows).unwrap().examples;
         assert_eq!(examples.len(), rows.len());
+        let (mut requests, mut prompts) = (Vec::new(), Vec::new());
         for example in examples {
             let row: Value = example.json.parse().unwrap();
             let messages = row["messages"].as_array().unwrap();
@@ -93,8 +97,15 @@ impl Served {
                     example.text[..span.start],
                     "{row}"
                 );
+                requests.push(json!({"messages": as_a_client_sends(&row)[..turn], "tools": row["tools"]}));
+                prompts.push(example.text[..span.start].to_owned());
             }
         }
+        let template = self.bench.options.format.jinja_template(self.bench.options.server, "", false);
+        render_in_javascript(&template, &requests)
+            .iter()
+            .zip(prompts)
+            .for_each(|(theirs, ours)| assert_eq!(*theirs, ours));
     }
 
     fn assert_rows(&self, rows: &[Value]) {
@@ -149,7 +160,7 @@ fn tools_reach_the_model_as_in_training_and_not_as_go_struct_text() {
         json!(null),
         json!({}),
         json!({"type": "object", "properties": {}, "required": []}),
-        json!({"properties": {"z": {}, "é": null, "Z": {"$ref": "#/$defs/a"}, "a<b": {"type": null}}, "required": ["z", null]}),
+        json!({"properties": {"z": {}, "é": {}, "Z": {"$ref": "#/$defs/a"}, "a<b": {}}, "required": ["z", null]}),
         json!({"$defs": {"b": {"title": "B", "default": null}, "a": {}}, "items": [], "additionalProperties": false}),
         json!({"properties": {"p": {"type": ["string"], "description": "a<b & c>\u{2028}\u{8}\u{1}\u{7f} 東京 😀", "default": 1}}}),
         json!({"properties": {"p": {"type": ["string", "null"], "description": "", "enum": [], "items": {}}, "q": {"type": []}}}),
@@ -159,8 +170,17 @@ fn tools_reach_the_model_as_in_training_and_not_as_go_struct_text() {
         json!({"properties": {"p": {"description": "d", "anyOf": [{"const": 1}, {"type": "null"}], "oneOf": [{}]}}}),
         json!({"Type": "OBJECT", "Properties": {"p": {"TYPE": "STRING", "Description": "d"}}}),
     ];
+    // The readers take such nulls for Arrow's padding, but a client may send them.
+    let padded = with_parameters(json!({"properties": {"é": null, "a<b": {"type": null}}}));
+    let mut prompt = Conversation::from_json(&padded).unwrap();
+    prompt.messages.pop();
     for format in Format::ALL {
-        Served::start(format).assert_rows(&schemas.clone().map(with_parameters));
+        let served = Served::start(format);
+        served.assert_rows(&schemas.clone().map(with_parameters));
+        assert_eq!(
+            served.render(&as_a_client_sends(&padded)[..1], &padded["tools"]),
+            format.render(&prompt).text
+        );
     }
 }
 
@@ -254,7 +274,8 @@ fn messages_in_any_order_are_served_as_they_were_learned() {
             .prop_map(|(role, text)| say(role, &text))
     };
     let reply = (prop::option::of(text()), 0..3_usize).prop_map(|(text, count)| {
-        let mut reply = calls(&vec![json!({}); if text.is_none() { count + 1 } else { count }]);
+        // Calls get all of their results or none.
+        let mut reply = calls(&vec![json!({}); if text.is_none() { count.max(1) } else { count }]);
         reply["content"] = text.into();
         [vec![reply], vec![say("tool", " ok\n"); count]].concat()
     });
@@ -287,7 +308,7 @@ fn the_served_prompt_has_as_many_tokens_as_in_training_so_one_bos() {
 
 #[test]
 #[ignore = "needs peers"]
-fn llama_server_renders_the_training_text_in_either_spelling() {
+fn llama_server_and_javascript_render_the_training_text_in_either_spelling() {
     let item = json!({"type": "object", "properties": {"z": {"type": "integer"}, "a": {"type": "string"}}, "minProperties": 1});
     // A client sends a past call back in the order that the model wrote it, which for one argument is any.
     let with_argument = |value| {
@@ -330,6 +351,6 @@ fn llama_server_renders_the_training_text_in_either_spelling() {
         .into_iter()
         .chain([(Format::Gemma, Server::LlamaServer)])
     {
-        Served::start_for(format, server).assert_rows_in_llama_server(&rows);
+        Served::start_for(format, server).assert_rows_in_jinja(&rows);
     }
 }

@@ -114,7 +114,7 @@ fn an_export_reads_back_to_the_same_tokens() {
     let names = ["hermes", "openai", "llamafactory", "xlam", "glaive-v2", "toolace", "mobile-actions"];
     let made = bench.mix(names.map(|name| folder(name).as_str().into()).into()).unwrap();
     let file = bench.dir.path().join("export.jsonl");
-    assert_eq!(made.store.export(&file, None).unwrap(), made.examples.len());
+    assert_eq!(crate::export(&made.store, &file), made.examples.len());
 
     bench.options.holdout = 0.0;
     let again = bench.source(file.to_str().unwrap()).unwrap();

@@ -43,7 +43,7 @@ struct Given {
 impl Misses {
     pub fn gather(questions: &[Question], sittings: &[Sitting]) -> Self {
         let mut misses = Self::default();
-        for (index, Question { id, category, prompt, expected }) in questions.iter().enumerate() {
+        for (index, Question { id, category, prompt, expected, .. }) in questions.iter().enumerate() {
             if sittings.iter().all(|sitting| sitting.verdicts[index].is_ok()) {
                 continue;
             }

@@ -1,6 +1,7 @@
 //! Whether an answer is right and, if it is not, what kind of miss it is.
 
 mod bfcl;
+mod letter_case;
 pub(crate) mod pattern;
 
 use std::fmt;
@@ -8,9 +9,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tooltune_chat::{Answer, Call, Tool};
+use tooltune_data::call_problem;
 
 use crate::Question;
 use crate::suite::{Expectation, Rule};
+use letter_case::Slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -113,7 +116,12 @@ fn take_call(
 
 fn check_arguments((expected, rule): &(Call, Rule), call: &Call, tools: &[Tool]) -> Result<(), Verdict> {
     let (wanted, given) = (&expected.arguments, &call.arguments);
-    let tool = tools.iter().find(|tool| tool.name() == call.name).filter(|_| !matches!(rule, Rule::Exact));
+    let tool = tools.iter().find(|tool| tool.name() == call.name);
+    let slot = |key: &str| {
+        let declared = tool.into_iter().flat_map(Tool::properties).find(|&(name, _)| name == key);
+        Slot::parameter(key, declared.map_or(&Value::Null, |(_, schema)| schema))
+    };
+    let required = tool.into_iter().flat_map(Tool::required).filter(|_| !matches!(rule, Rule::Exact));
     let is_allowed = |key: &str| match rule {
         Rule::Exact => wanted.contains_key(key),
         Rule::Patterns => tool.is_some_and(|tool| tool.declares(key)),
@@ -125,23 +133,23 @@ fn check_arguments((expected, rule): &(Call, Rule), call: &Call, tools: &[Tool])
         Rule::Bfcl(_) => bfcl::is_optional(value),
     };
     let fits = |key: &str, value: &Value, wanted: &Value| match rule {
-        Rule::Exact => pattern::equals(value, wanted),
-        Rule::Patterns => pattern::fits(value, wanted),
+        Rule::Exact => pattern::equals(value, wanted, slot(key)),
+        Rule::Patterns => pattern::fits(value, wanted, slot(key)),
         Rule::Bfcl(properties) => bfcl::fits(value, wanted, &properties[key]),
     };
 
     let needed = wanted.iter().filter(|(_, value)| !may_be_left_out(value)).map(|(key, _)| key.as_str());
     if let Some(key) = given.keys().find(|key| !is_allowed(key)) {
         Miss::InventedArgument.because(format_args!("`{key}` is not asked for"))
-    } else if let Some(key) =
-        needed.chain(tool.into_iter().flat_map(Tool::required)).find(|&key| !given.contains_key(key))
-    {
+    } else if let Some(key) = needed.chain(required).find(|&key| !given.contains_key(key)) {
         Miss::MissingArgument.because(format_args!("`{key}` is missing"))
     } else if let Some((key, value)) =
         given.iter().find(|(key, value)| wanted.get(*key).is_some_and(|wanted| !fits(key, value, wanted)))
     {
         Miss::WrongArgument.because(format_args!("`{key}` is {value}"))
-    } else {
+    } else if matches!(rule, Rule::Bfcl(_)) {
         Ok(())
+    } else {
+        call_problem(call, tools).map_or(Ok(()), |problem| Miss::WrongArgument.because(problem))
     }
 }

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::letter_case::Slot;
+
 const ONE_OF: &str = "$oneOf";
 const CONTAINS: &str = "$contains";
 const OPTIONAL: &str = "$optional";
@@ -46,32 +48,47 @@ pub(super) fn is_optional(pattern: &Value) -> bool {
     matches!(operator(pattern), Some((OPTIONAL, _)))
 }
 
-pub(super) fn fits(value: &Value, pattern: &Value) -> bool {
+/// The values that a pattern names. None if it takes others too.
+pub(crate) fn literals(pattern: &Value) -> Vec<&Value> {
     match operator(pattern) {
-        Some((ONE_OF, options)) => operands(options).iter().any(|option| fits(value, option)),
-        Some((CONTAINS, parts)) => value.as_str().map(str::to_lowercase).is_some_and(|text| {
-            operands(parts).iter().filter_map(Value::as_str).all(|part| text.contains(&part.to_lowercase()))
-        }),
-        Some((OPTIONAL, inner)) => fits(value, inner),
-        _ => equals(value, pattern),
+        None => vec![pattern],
+        Some((ONE_OF, options)) => {
+            let each = Vec::from_iter(operands(options).iter().map(literals));
+            if each.iter().any(Vec::is_empty) { Vec::new() } else { each.concat() }
+        }
+        Some(_) => Vec::new(),
     }
 }
 
-/// `1` is `1.0`. Text is the same in any letter case, with blanks around it, and as `./text/`.
-pub(super) fn equals(value: &Value, expected: &Value) -> bool {
-    let plain = |text: &str| {
+pub(super) fn fits(value: &Value, pattern: &Value, slot: Slot) -> bool {
+    match operator(pattern) {
+        Some((ONE_OF, options)) => operands(options).iter().any(|option| fits(value, option, slot)),
+        Some((CONTAINS, parts)) => value.as_str().map(str::to_lowercase).is_some_and(|text| {
+            operands(parts).iter().filter_map(Value::as_str).all(|part| text.contains(&part.to_lowercase()))
+        }),
+        Some((OPTIONAL, inner)) => fits(value, inner, slot),
+        _ => equals(value, pattern, slot),
+    }
+}
+
+/// `1` is `1.0`. Text is the same with blanks around it, as `./text/` and, if it is prose, in any letter case.
+pub(super) fn equals(value: &Value, expected: &Value, slot: Slot) -> bool {
+    fn plain(text: &str) -> &str {
         let text = text.trim();
         let text = text.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(text);
-        text.strip_prefix("./").unwrap_or(text).to_lowercase()
-    };
+        text.strip_prefix("./").unwrap_or(text)
+    }
     match (value, expected) {
-        (Value::String(a), Value::String(b)) => plain(a) == plain(b),
+        (Value::String(a), Value::String(b)) => {
+            plain(a) == plain(b) || plain(a).to_lowercase() == plain(b).to_lowercase() && !slot.minds_case(b)
+        }
         (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
         (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equals(a, b))
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equals(a, b, slot.item()))
         }
         (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| equals(a, b)))
+            a.len() == b.len()
+                && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| equals(a, b, slot.property(key))))
         }
         _ => value == expected,
     }

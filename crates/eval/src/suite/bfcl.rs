@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use tooltune_chat::Call;
 use tooltune_data::{JsonRow, read_conversation, read_json_rows};
 
-use super::{Expectation, Expected, Question, Rule};
+use super::{Expectation, Question, Rule};
 use crate::EvalError;
+use crate::clusters::Kinship;
 
 const ANSWERS_FOLDER: &str = "possible_answer";
 
@@ -49,7 +50,8 @@ fn question(row: &Value, answer: Option<&Value>, answers_path: &Path) -> Result<
         None => return Err(format!("{} has no answer to {id}", answers_path.display())),
     };
     let prompt = read_conversation(&json!({"messages": messages, "tools": functions}), Default::default())?;
-    Ok(Question { id: id.to_owned(), category: category.to_owned(), prompt, expected: Expected(expected) })
+    let kinship = Kinship::of(&prompt, [], None);
+    Ok(Question::new(id.to_owned(), category, prompt, expected, kinship))
 }
 
 /// Each is `{name: {parameter: [possible values]}}`.

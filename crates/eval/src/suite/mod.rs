@@ -3,16 +3,19 @@
 mod bfcl;
 mod requests;
 
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
 use serde_json::{Map, Value};
 use tooltune_chat::{Call, Conversation, Message, Tool};
 use tooltune_data::{
-    JsonRow, Prepared, Reading, Split, read_conversation, read_json_rows, read_tools_file, tools_beside,
+    JsonRow, Prepared, Reading, Split, call_problem, is_marked_for_evaluation, is_marked_for_training,
+    read_conversation, read_json_rows, read_tools_file, template_phrasing, tools_beside,
 };
 
 use crate::EvalError;
+use crate::clusters::Kinship;
 
 /// The name of the suite that [`holdout_questions`] makes.
 pub const HOLDOUT: &str = "holdout";
@@ -27,6 +30,33 @@ pub struct Question {
     pub category: String,
     pub prompt: Conversation,
     pub expected: Expected,
+    /// Whether what it asks is in the training data.
+    pub is_trained_on: bool,
+    pub(crate) kinship: Kinship,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Suite {
+    pub questions: Vec<Question>,
+    /// The rows that are not asked, by reason.
+    pub left_out: BTreeMap<String, usize>,
+}
+
+impl Suite {
+    /// Marks each question all of whose requests, or near-copies of them, were trained on.
+    pub fn mark_trained_on(&mut self, prepared: &Prepared) -> Result<(), EvalError> {
+        let requests =
+            HashSet::<&str>::from_iter(self.questions.iter().flat_map(|question| question.prompt.requests()));
+        let found = prepared.overlap(&Vec::from_iter(requests))?;
+        let found = HashSet::<String>::from_iter(found.into_iter().map(|overlap| overlap.request));
+        for question in &mut self.questions {
+            let mut requests = question.prompt.requests().peekable();
+            let is_trained_on = requests.peek().is_some() && requests.all(|request| found.contains(request));
+            drop(requests);
+            question.is_trained_on = is_trained_on;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +81,23 @@ pub(crate) enum Rule {
 }
 
 impl Question {
+    fn new(
+        id: String,
+        category: &str,
+        prompt: Conversation,
+        expected: Expectation,
+        kinship: Kinship,
+    ) -> Self {
+        Self {
+            id,
+            category: category.to_owned(),
+            prompt,
+            expected: Expected(expected),
+            is_trained_on: false,
+            kinship,
+        }
+    }
+
     /// What the user asks last, if the user speaks last.
     pub fn request(&self) -> Option<&str> {
         match self.prompt.messages.last()? {
@@ -62,16 +109,12 @@ impl Question {
 
 /// A built-in suite, or a file of BFCL questions, of requests or of conversations. `tools` is for rows
 /// that list none.
-pub fn read_suite(
-    name: &str,
-    tools: Option<&Path>,
-    ignore_keys: &[String],
-) -> Result<Vec<Question>, EvalError> {
+pub fn read_suite(name: &str, tools: Option<&Path>, ignore_keys: &[String]) -> Result<Suite, EvalError> {
     let builtin = BUILTIN_SUITES
         .iter()
         .find(|(known, _)| known.eq_ignore_ascii_case(name.trim_start_matches("builtin:")));
     let (path, mut questions) = (Path::new(name), Vec::new());
-    let rows = match builtin {
+    let mut rows = match builtin {
         Some((name, text)) => {
             vec![JsonRow {
                 place: (*name).to_owned(),
@@ -83,7 +126,12 @@ pub fn read_suite(
         None => return Err(EvalError::UnknownSuite(name.to_owned())),
     };
     if rows.first().is_some_and(|row| bfcl::recognises(&row.value)) {
-        return bfcl::questions(path, &rows);
+        return Ok(Suite { questions: bfcl::questions(path, &rows)?, ..Suite::default() });
+    }
+    let mut left_out = BTreeMap::new();
+    if rows.iter().any(|row| is_marked_for_evaluation(&row.value)) {
+        let count = rows.extract_if(.., |row| is_marked_for_training(&row.value)).count();
+        left_out.extend((count > 0).then(|| ("marked_train".to_owned(), count)));
     }
     let tools = tools.map(Path::to_owned).or_else(|| tools_beside(name));
     let tools = tools.map(|path| read_tools_file(&path)).transpose()?.unwrap_or_default();
@@ -99,27 +147,32 @@ pub fn read_suite(
     if questions.is_empty() {
         return Err(EvalError::BadQuestion { place: name.to_owned(), problem: "it has no questions".into() });
     }
-    Ok(questions)
+    Ok(Suite { questions, left_out })
 }
 
 /// Each turn that the model would learn from the held-out conversations, after all that came before it.
-pub fn holdout_questions(prepared: &Prepared) -> Result<Vec<Question>, EvalError> {
+pub fn holdout_questions(prepared: &Prepared) -> Result<Suite, EvalError> {
     let mut questions = Vec::new();
     for example in prepared.examples()? {
         let example = example?;
         if example.split == Split::Holdout {
-            questions
-                .extend(turns(&format!("{}, row {}", example.source, example.row), &example.conversation()));
+            let place = format!("{}, row {}", example.source, example.row);
+            questions.extend(turns(&place, &example.conversation(), example.phrasing));
         }
     }
-    Ok(questions)
+    let dropped = prepared.summary.dropped_from_holdout.iter();
+    Ok(Suite { questions, left_out: dropped.map(|(reason, &rows)| (reason.to_string(), rows)).collect() })
 }
 
 fn turns_of_row(place: &str, row: &Value, reading: Reading) -> Result<Vec<Question>, String> {
     let mut conversation = read_conversation(row, reading)?;
     conversation.merge_replies();
-    let mut questions = turns(place, &conversation);
+    let mut questions = turns(place, &conversation, template_phrasing(row));
     conversation.calls().try_for_each(|call| require_offered(call, &conversation.tools))?;
+    let mut expected = conversation.learned_replies().flat_map(|(_, reply)| &reply.calls);
+    if let Some(problem) = expected.find_map(|call| call_problem(call, &conversation.tools)) {
+        return Err(format!("no answer could be right, since {problem}"));
+    }
     if let Some(category) = row["category"].as_str() {
         questions.iter_mut().for_each(|question| category.clone_into(&mut question.category));
     }
@@ -130,21 +183,18 @@ fn turns_of_row(place: &str, row: &Value, reading: Reading) -> Result<Vec<Questi
     }
 }
 
-fn turns(place: &str, conversation: &Conversation) -> Vec<Question> {
+fn turns(place: &str, conversation: &Conversation, template: Option<u64>) -> Vec<Question> {
+    let kinship = Kinship::of(conversation, conversation.calls(), template);
     let question = |(turn, (index, reply)): (usize, (usize, &tooltune_chat::Reply))| {
         let before = &conversation.messages[..index];
         let category = match (reply.calls.len(), before.last()) {
             (0, Some(Message::ToolResult { .. })) => "reply to a result",
             (calls, _) => default_category(calls),
         };
-        Question {
-            id: format!("{place}, turn {turn}"),
-            category: category.to_owned(),
-            prompt: Conversation { tools: conversation.tools.clone(), messages: before.to_vec() },
-            expected: Expected(Expectation::Calls(
-                reply.calls.iter().map(|call| (call.clone(), Rule::Exact)).collect(),
-            )),
-        }
+        let prompt = Conversation { tools: conversation.tools.clone(), messages: before.to_vec() };
+        let expected =
+            Expectation::Calls(reply.calls.iter().map(|call| (call.clone(), Rule::Exact)).collect());
+        Question::new(format!("{place}, turn {turn}"), category, prompt, expected, kinship)
     };
     (1..).zip(conversation.learned_replies()).map(question).collect()
 }

@@ -2,9 +2,10 @@
 
 use serde_json::{Map, Value};
 use tooltune_chat::{Call, Conversation, Message, Tool};
-use tooltune_data::{JsonRow, Reading, is_parameter_column, read_conversation, read_tools};
+use tooltune_data::{JsonRow, Reading, argument_problem, is_parameter_column, read_conversation, read_tools};
 
-use super::{Expectation, Expected, Question, Rule, default_category, require_offered};
+use super::{Expectation, Question, Rule, default_category, require_offered};
+use crate::clusters::Kinship;
 use crate::score::pattern;
 
 const KEYS: [&str; 10] =
@@ -97,13 +98,28 @@ fn question(place: String, row: &Value, reading: Reading) -> Result<Question, St
     for call @ Call { arguments, .. } in &calls {
         require_offered(call, &tools)?;
         arguments.values().try_for_each(pattern::validate)?;
+        require_possible(call, &tools)?;
     }
-    Ok(Question {
-        id: row["id"].as_str().map_or(place, str::to_owned),
-        category: row["category"].as_str().unwrap_or(default_category(calls.len())).to_owned(),
-        prompt: Conversation { tools, messages },
-        expected: Expected(Expectation::Calls(
-            calls.into_iter().map(|call| (call, Rule::Patterns)).collect(),
-        )),
-    })
+    let prompt = Conversation { tools, messages };
+    let kinship = Kinship::of(&prompt, &calls, None);
+    let category = row["category"].as_str().unwrap_or(default_category(calls.len()));
+    let expected = Expectation::Calls(calls.into_iter().map(|call| (call, Rule::Patterns)).collect());
+    Ok(Question::new(row["id"].as_str().map_or(place, str::to_owned), category, prompt, expected, kinship))
+}
+
+/// An argument that breaks its schema is wrong, so it cannot be expected.
+fn require_possible(Call { name, arguments }: &Call, tools: &[Tool]) -> Result<(), String> {
+    for (key, expected) in arguments {
+        let problem = |value| {
+            tools
+                .iter()
+                .filter(|tool| tool.name() == name)
+                .map(|tool| argument_problem(tool, key, value))
+                .min()?
+        };
+        if let Some(problem) = pattern::literals(expected).into_iter().map(problem).min().flatten() {
+            return Err(format!("it expects a value that breaks the schema of `{name}`: {problem}"));
+        }
+    }
+    Ok(())
 }

@@ -119,7 +119,7 @@ fn verdicts_are_those_of_bfcl_but_for_malformed_answers() {
     for name in CATEGORIES.split(' ').map(|category| format!("BFCL_v4_{category}.json")) {
         let (file, answers) = (data.join(&name), data.join("possible_answer").join(&name));
         let truths = if answers.exists() { rows_of(&answers) } else { Vec::new() };
-        let questions = read_suite(file.to_str().unwrap(), None, &[]).unwrap();
+        let questions = read_suite(file.to_str().unwrap(), None, &[]).unwrap().questions;
         for (question, row) in questions.iter().zip(rows_of(&file)) {
             let truth = truths.iter().find(|truth| truth["id"] == row["id"]).unwrap_or(&Value::Null);
             for round in 0..=if truth.is_null() { 1 } else { CORRUPTIONS_A_QUESTION } {
@@ -164,6 +164,7 @@ fn every_bfcl_file_of_shared_data_is_a_suite() {
     let count = |name| {
         read_suite(shared_data().join(format!("bfcl/BFCL_v4_{name}.json")).to_str().unwrap(), None, &[])
             .unwrap()
+            .questions
             .len()
     };
     assert_eq!(

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Format};
-use tooltune_eval::{EvalError, Evaluation, Question, Role, Sitting, read_suite};
+use tooltune_eval::{EvalError, Evaluation, Question, Role, Sitting, Suite, read_suite};
 
 /// A model that writes what a function of its prompt says.
 struct Scripted<F>(F);
@@ -46,14 +46,17 @@ fn evaluate(
     let sit = |role, model: &dyn Answerer| Sitting::hold(role, model, questions, &mut |_| {}).unwrap();
     Evaluation::new(
         "a suite".into(),
-        questions,
+        &Suite { questions: questions.to_vec(), ..Suite::default() },
         &[sit(Role::Base, &Scripted(base)), sit(Role::Tuned, &Scripted(tuned))],
     )
 }
 
 fn tools() -> Value {
     let tool = |name, properties| json!({"name": name, "parameters": {"type": "object", "required": ["path"], "properties": properties}});
-    json!([tool("read", json!({"path": {}, "lines": {}})), tool("list", json!({"path": {}}))])
+    json!([
+        tool("read", json!({"path": {}, "lines": {"type": "integer"}})),
+        tool("list", json!({"path": {}}))
+    ])
 }
 
 /// A file of this name and content, with `tools.json` for its tools.
@@ -62,7 +65,7 @@ fn suite(name: &str, content: impl AsRef<[u8]>) -> Result<Vec<Question>, EvalErr
     let [file, tools_file] = [name, "tools.json"].map(|name| dir.path().join(name));
     fs::write(&file, content).unwrap();
     fs::write(&tools_file, tools().to_string()).unwrap();
-    read_suite(file.to_str().unwrap(), Some(&tools_file), &[])
+    read_suite(file.to_str().unwrap(), Some(&tools_file), &[]).map(|suite| suite.questions)
 }
 
 fn rows_of(path: &Path) -> Vec<Value> {

@@ -13,7 +13,7 @@ fn gist(questions: &[Question]) -> Vec<(Option<&str>, String)> {
 
 #[test]
 fn reliability_asks_each_request_among_8_and_22_tools() {
-    let questions = read_suite("reliability", None, &[]).unwrap();
+    let questions = read_suite("reliability", None, &[]).unwrap().questions;
     let mut counts = BTreeMap::<_, usize>::new();
     for question in &questions {
         *counts.entry((&question.category[..1], question.prompt.tools.len())).or_default() += 1;
@@ -63,6 +63,18 @@ fn a_question_that_no_answer_could_meet_is_refused_by_its_line() {
         (
             json!({"request": "Go.", "tool": "list", "arguments": {"depth": 1}}),
             "`depth`, which `list` does not declare",
+        ),
+        (
+            json!({"request": "Go.", "tool": "read", "arguments": {"lines": "2"}}),
+            "breaks the schema of `read`",
+        ),
+        (
+            json!({"request": "Go.", "tool": "read", "arguments": {"lines": {"$oneOf": ["a", "b"]}}}),
+            "breaks the schema",
+        ),
+        (
+            json!({"messages": [{"role": "user", "content": "Go."}, {"role": "assistant", "tool_calls": [{"name": "read", "arguments": {}}]}]}),
+            "no answer could be right",
         ),
         (json!({"request": "Go.", "call": []}), "no key `call`"),
         (json!({"request": "Go.", "tool": "list", "arguments": {"path": {"$like": "a"}}}), "is no pattern"),

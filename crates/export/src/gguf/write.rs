@@ -1,9 +1,7 @@
 //! Writes a GGUF file from its start to its end.
 
-use std::path::Path;
-
 use crc32fast::Hasher;
-use tooltune_weights::{PendingFile, Result};
+use tooltune_files::{PendingFile, Result};
 
 use super::{ALIGNMENT, CHECKSUM_KEY, Encode, MAGIC, Metadata, TensorInfo};
 
@@ -18,7 +16,7 @@ pub(crate) struct GgufWriter {
 
 impl GgufWriter {
     /// Writes all that comes before the first tensor's data.
-    pub fn create(path: &Path, metadata: Metadata, tensors: &[TensorInfo]) -> Result<Self> {
+    pub fn create(mut file: PendingFile, metadata: Metadata, tensors: &[TensorInfo]) -> Result<Self> {
         let mut header = MAGIC.to_vec();
         (tensors.len() as u64).encode(&mut header);
         (metadata.count + 1).encode(&mut header);
@@ -39,7 +37,7 @@ impl GgufWriter {
         }
         header.resize(header.len().next_multiple_of(ALIGNMENT), 0);
 
-        let (mut file, mut checksum) = (PendingFile::create(path)?, Hasher::new());
+        let mut checksum = Hasher::new();
         file.write(&header)?;
         checksum.update(&header[checksum_at + size_of::<u32>()..]);
         Ok(Self { file, checksum, checksum_at, written: header.len(), bytes: header.len() as u64 + offset })
@@ -59,7 +57,8 @@ impl GgufWriter {
         self.write(&[0; ALIGNMENT][..self.written.next_multiple_of(ALIGNMENT) - self.written])
     }
 
-    pub fn commit(self) -> Result<()> {
-        self.file.commit_with(self.checksum_at as u64, &self.checksum.finalize().to_le_bytes())
+    pub fn finish(mut self) -> Result<PendingFile> {
+        self.file.write_at(self.checksum_at as u64, &self.checksum.finalize().to_le_bytes())?;
+        Ok(self.file)
     }
 }

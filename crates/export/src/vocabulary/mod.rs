@@ -37,6 +37,8 @@ pub(crate) struct Specials {
     pub eos: String,
     /// At least one.
     pub ends: Vec<u32>,
+    /// The marker that ends a turn, if it is no token of its own.
+    pub stop_text: Option<&'static str>,
 }
 
 /// Adds the `tokenizer.ggml` keys.
@@ -184,7 +186,13 @@ impl<'a> Vocabulary<'a> {
         out.put("tokenizer.ggml.add_bos_token", added_bos.is_some());
         out.put("tokenizer.ggml.add_eos_token", false);
         let text = |id: u32| self.tokens.get(id as usize).copied().flatten().unwrap_or_default().to_owned();
-        Ok(Specials { bos: added_bos.map(text), eos: text(stops.first().copied().unwrap_or(eos)), ends })
+        let stop_text = stops.is_empty().then(|| self.format.stop_tokens()[0]);
+        Ok(Specials {
+            bos: added_bos.map(text),
+            eos: text(stops.first().copied().unwrap_or(eos)),
+            ends,
+            stop_text,
+        })
     }
 
     fn kind(&self, text: &str) -> Kind {

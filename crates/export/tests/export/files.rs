@@ -52,7 +52,10 @@ fn a_failed_export_keeps_the_last_one_and_leaves_nothing_behind() {
     });
     let result = fixture.export_with(Some(Base::Nf4), &[Quant::F16], |_, _| {});
     assert_fails(result, "blk.5.ffn_up.weight holds values too large for f16");
-    assert_eq!(file_names(&fixture.path("export")), ["Modelfile", "base-f16.gguf", "model-f16.gguf"]);
+    assert_eq!(
+        file_names(&fixture.path("export")),
+        [".tune-files.json", "Modelfile", "Modelfile.base", "base-f16.gguf", "model-f16.gguf"]
+    );
     assert!(fs::read(&exported.files[0].gguf).unwrap() == before);
 }
 
@@ -60,7 +63,7 @@ fn a_failed_export_keeps_the_last_one_and_leaves_nothing_behind() {
 fn one_pass_gives_the_files_of_separate_ones() {
     let fixture = Fixture::tiny(json!({ "hidden_size": 256, "num_hidden_layers": 2 }));
     let together = fixture.export_with(None, &Quant::ALL, |_, _| {}).unwrap();
-    assert!(fs::read_to_string(together.modelfile).unwrap().starts_with("FROM ./base-f32.gguf"));
+    assert!(fs::read_to_string(together.modelfile.unwrap()).unwrap().starts_with("FROM ./base-f32.gguf"));
     for file in together.files {
         let bytes = fs::read(&file.gguf).unwrap();
         assert!(

@@ -8,7 +8,7 @@ use tooltune_weights::Base;
 use crate::support::{Fixture, assert_fails};
 
 fn modelfile(fixture: &Fixture, base: Option<Base>) -> String {
-    fs::read_to_string(fixture.export(base, Quant::Q8_0).modelfile).unwrap()
+    fs::read_to_string(fixture.export(base, Quant::Q8_0).modelfile.unwrap()).unwrap()
 }
 
 #[test]
@@ -21,6 +21,7 @@ fn the_modelfile_has_the_template_the_parameters_and_gemmas_notice() {
         "\nPARAMETER stop \"<end_of_turn>\"\n",
         "\nPARAMETER num_ctx 2048\n",
         "\nPARAMETER repeat_penalty 1\n",
+        "\nPARAMETER temperature 0\nPARAMETER top_k 1\n",
         &Format::Gemma.ollama_template(""),
         "owner/base, modified by fine-tuning",
         "subject to the Gemma Terms of Use found at ai.google.dev/gemma/terms",

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tooltune_chat::Format;
 use tooltune_export::{Exported, Options, Prompting, Quant, Result, Tuning, export_gguf};
+use tooltune_files::Batch;
 use tooltune_weights::{
     Adapter, Base, Checkpoint, Family, LoraPair, ModelConfig, Projection, read_json, write_tiny_gemma3,
 };
@@ -86,13 +87,16 @@ impl Fixture {
         let options = Options {
             model_dir: &self.model,
             model_id: "owner/base",
-            tuning: base.map(|base| Tuning { adapter_dir, base }),
+            tuning: base.map(|base| Tuning { adapter_dir, base, step: None, id: "0123" }),
             prompting: Prompting { system: self.system, ..self.format().into() },
             quants,
             num_ctx: 4096,
-            out_dir: &self.path("export"),
+            temperature: 0.0,
         };
-        export_gguf(&options, progress)
+        let mut batch = Batch::new(&self.path("export"), true);
+        let exported = export_gguf(&options, &mut batch, progress)?;
+        batch.commit()?;
+        Ok(exported)
     }
 
     pub fn export(&self, base: Option<Base>, quant: Quant) -> Exported {

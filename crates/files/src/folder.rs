@@ -1,0 +1,86 @@
+//! A folder that other `tune` processes keep out of for a moment, and folders in it that appear by one rename.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::manifest::{Manifest, Stamp};
+use crate::{FileError, Result, or_current};
+
+/// Where a folder is while it is written or deleted.
+const SCRATCH: &str = ".partial";
+
+/// Locked until it is dropped or the process dies.
+pub struct Folder {
+    dir: PathBuf,
+    /// Windows and NFS cannot lock a folder, and writing there must still be possible.
+    lock: Option<File>,
+}
+
+impl Folder {
+    /// Creates it if it is missing, and waits for whoever holds it.
+    pub fn lock(dir: &Path) -> Result<Self> {
+        fs::create_dir_all(or_current(dir)).map_err(FileError::io("write", dir))?;
+        let lock = File::open(or_current(dir)).ok().filter(|folder| folder.lock().is_ok());
+        Ok(Self { dir: dir.to_owned(), lock })
+    }
+
+    /// Puts a file that `tune` has written by other means on record, unless it is there already or `is_ours` denies it.
+    pub fn adopt(&self, name: &str, is_ours: impl FnOnce(&Path) -> bool) -> Result<()> {
+        let (mut manifest, path) = (Manifest::load(&self.dir), self.dir.join(name));
+        if manifest.has(name) || !path.is_file() || !is_ours(&path) {
+            return Ok(());
+        }
+        manifest.record(name, vec![Stamp::of(&path)?]);
+        manifest.save()
+    }
+
+    /// Replaces the folder `dest`, which lies in this one, with what `fill` writes into the folder that it is given.
+    pub fn write_folder<E: From<FileError>>(
+        &self,
+        dest: &Path,
+        fill: impl FnOnce(&Path) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.remove_folder(dest)?;
+        let (scratch, failed) = (self.scratch(), FileError::io("write", dest));
+        fs::create_dir(&scratch).map_err(&failed)?;
+        let written = fill(&scratch).and_then(|()| Ok(fs::rename(&scratch, dest).map_err(&failed)?));
+        if written.is_err() {
+            let _ = fs::remove_dir_all(&scratch);
+        }
+        written.and_then(|()| Ok(sync(&self.dir)?))
+    }
+
+    /// Deletes a folder in this one so that it is never seen in part, and what a killed writer left.
+    pub fn remove_folder(&self, dir: &Path) -> Result<()> {
+        let scratch = self.scratch();
+        unless_absent(fs::remove_dir_all(&scratch), &scratch)?;
+        unless_absent(fs::rename(dir, &scratch).and_then(|()| fs::remove_dir_all(&scratch)), dir)
+    }
+
+    fn scratch(&self) -> PathBuf {
+        self.dir.join(if self.lock.is_some() {
+            SCRATCH.to_owned()
+        } else {
+            format!("{SCRATCH}-{}", std::process::id())
+        })
+    }
+}
+
+pub(crate) fn unless_absent(removal: io::Result<()>, path: &Path) -> Result<()> {
+    match removal {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removal => removal.map_err(FileError::io("remove", path)),
+    }
+}
+
+/// Makes a rename in `dir` last. Windows, and some network and shared-folder file systems, have no way to.
+pub(crate) fn sync(dir: &Path) -> Result<()> {
+    if !cfg!(unix) {
+        return Ok(());
+    }
+    match File::open(or_current(dir)).and_then(|folder| folder.sync_all()) {
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        synced => synced.map_err(FileError::io("write", dir)),
+    }
+}

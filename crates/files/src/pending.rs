@@ -1,0 +1,101 @@
+//! A file that appears whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::{FileError, Result, folder, folder_of};
+
+const SUFFIX: &str = ".partial";
+
+/// Replaces `path` with `bytes` in one step.
+pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut file = PendingFile::create(path)?;
+    file.write(bytes)?;
+    file.commit()
+}
+
+/// A file under a temporary name beside its destination. Dropped without a commit, it vanishes.
+pub struct PendingFile {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl PendingFile {
+    /// Also creates the destination's folder, and deletes what killed writers of `path` left there.
+    pub fn create(path: &Path) -> Result<Self> {
+        let (dir, prefix) =
+            (folder_of(path), format!(".{}.", path.file_name().unwrap_or_default().display()));
+        fs::create_dir_all(dir).map_err(FileError::io("write", dir))?;
+        remove_abandoned(dir, &prefix);
+        loop {
+            // Opened here because `tempfile` would make it private to its owner, and servers run as other users.
+            let file = tempfile::Builder::new()
+                .prefix(&prefix)
+                .suffix(SUFFIX)
+                .make_in(dir, |temporary| File::create_new(temporary))
+                .map_err(FileError::io("write", path))?;
+            // The lock marks it as in use. Where a file system has no locks, `remove_abandoned` cannot take one either.
+            let _ = file.as_file().lock();
+            // Until then, another writer could take it for abandoned.
+            if file.path().exists() {
+                return Ok(Self { file, path: path.to_owned() });
+            }
+        }
+    }
+
+    /// The destination.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.as_file_mut().write_all(bytes).map_err(FileError::io("write", &self.path))
+    }
+
+    /// Replaces bytes that were written earlier.
+    pub fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file.seek(SeekFrom::Start(offset)).map_err(FileError::io("write", &self.path))?;
+        self.write(bytes)
+    }
+
+    /// Flushes the file to the disk and gives it its name, whatever had that name.
+    pub fn commit(self) -> Result<()> {
+        let dir = folder_of(&self.path).to_owned();
+        self.sync()?;
+        self.rename()?;
+        folder::sync(&dir)
+    }
+
+    pub(crate) fn temporary_path(&self) -> &Path {
+        self.file.path()
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.file.as_file().sync_all().map_err(FileError::io("write", &self.path))
+    }
+
+    pub(crate) fn rename(self) -> Result<()> {
+        self.file
+            .persist(&self.path)
+            .map(drop)
+            .map_err(|failed| FileError::io("write", &self.path)(failed.error))
+    }
+}
+
+/// As far as it can. What a killed export left may be many gigabytes.
+fn remove_abandoned(dir: &Path, prefix: &str) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let is_pending =
+            entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(SUFFIX));
+        // NFS grants an exclusive lock only on a file that is open for writing.
+        if is_pending
+            && let Ok(file) = File::options().write(true).open(entry.path())
+            && file.try_lock().is_ok()
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
