@@ -21,6 +21,7 @@ mod migration;
 mod model_card;
 mod ollama_check;
 mod output_file;
+mod restart;
 mod run_data;
 mod run_dir;
 mod run_report;

@@ -5,15 +5,13 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tooltune_export::Variant;
-use tooltune_files::{Batch, FileError, Folder};
+use tooltune_files::{Batch, Folder};
 use tooltune_train::Output;
 use tooltune_weights::ADAPTER_FILES;
 
 use crate::adapter::{Origin, StoredAdapter};
 use crate::config::{Config, ConfigFile, Values};
 use crate::ui::shell_path;
-use crate::{migration, run_report};
 
 pub const RUNS: &str = "checkpoints";
 pub const CONFIG_FILE: &str = "config.toml";
@@ -141,7 +139,7 @@ impl RunDir {
     /// Puts the final adapter on record, so that a restart notices if it is edited.
     pub fn record_adapter(&self) -> Result<()> {
         let folder = Folder::lock(&self.0)?;
-        Ok(ADAPTER_FILES.iter().try_for_each(|name| folder.adopt(&format!("adapter/{name}"), |_| true))?)
+        Ok(ADAPTER_FILES.iter().try_for_each(|name| folder.record(&format!("adapter/{name}")))?)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -185,60 +183,9 @@ impl RunDir {
         self.0.join("export")
     }
 
-    /// Fails if [`Self::clear`] would delete something of the user's.
-    pub fn claim_all(&self, force: bool) -> Result<()> {
-        migration::adopt_page(&self.0, run_report::PAGE)?;
-        if let Some(path) = self.output().foreign_entry().filter(|_| !force) {
-            bail!(FileError::Foreign(path));
-        }
-        Batch::new(&self.0, force).check([run_report::PAGE])?;
-        self.result_folders().iter().try_for_each(|dir| Ok(Batch::new(dir, force).check(results_in(dir))?))
-    }
-
-    /// Deletes the results that tune wrote, and nothing else.
-    pub fn clear(&self, force: bool) -> Result<()> {
-        self.claim_all(force)?;
-        // An evaluation that ends now must find the run either whole or gone.
-        let run = Folder::lock(&self.0)?;
-        self.output().clear(&run)?;
-        let contents = self.0.join(run_report::CONTENTS);
-        if self.record()?.is_some() && contents.exists() {
-            fs::remove_file(&contents).with_context(|| format!("cannot remove {}", contents.display()))?;
-        }
-        for dir in self.result_folders() {
-            let mut batch = Batch::new(&dir, force);
-            results_in(&dir).iter().for_each(|name| batch.remove(name));
-            if dir == self.0 {
-                batch.commit_in(&run)?;
-            } else {
-                batch.commit()?;
-                // It stays if it holds anything else.
-                let _ = fs::remove_dir(dir);
-            }
-        }
-        Ok(())
-    }
-
-    /// The folders within that of the exports, then that one, then the run's own.
-    fn result_folders(&self) -> Vec<PathBuf> {
-        let within = fs::read_dir(self.export_dir()).into_iter().flatten().flatten();
-        let within = within
-            .filter(|entry| Variant::is_folder_name(&entry.file_name().to_string_lossy()))
-            .map(|entry| entry.path());
-        within.chain([self.export_dir(), self.0.clone()]).filter(|dir| dir.is_dir()).collect()
-    }
-
-    fn output(&self) -> Output<'_> {
+    pub fn output(&self) -> Output<'_> {
         Output(&self.0)
     }
-}
-
-/// Of the files that tune wrote in one of a run's folders, those that go with the run: not what `--answers` put there.
-fn results_in(dir: &Path) -> Vec<String> {
-    let is_run = dir.join(CONFIG_FILE).exists();
-    let mut names = Batch::new(dir, false).recorded();
-    names.retain(|name| !is_run || name == run_report::PAGE || name.starts_with("adapter/"));
-    names
 }
 
 impl fmt::Display for RunDir {

@@ -25,14 +25,21 @@ impl Folder {
         Ok(Self { dir: dir.to_owned(), lock })
     }
 
-    /// Puts a file that `tune` has written by other means on record, unless it is there already or `is_ours` denies it.
-    pub fn adopt(&self, name: &str, is_ours: impl FnOnce(&Path) -> bool) -> Result<()> {
-        let (mut manifest, path) = (Manifest::load(&self.dir), self.dir.join(name));
-        if manifest.has(name) || !path.is_file() || !is_ours(&path) {
-            return Ok(());
-        }
-        manifest.record(name, vec![Stamp::of(&path)?]);
+    /// Puts a file that `tune` has written by other means on record, as it is now.
+    pub fn record(&self, name: &str) -> Result<()> {
+        let mut manifest = Manifest::load(&self.dir);
+        manifest.record(name, vec![Stamp::of(&self.dir.join(name))?]);
         manifest.save()
+    }
+
+    /// As [`Self::record`], for a file that is not on record and that `is_ours` vouches for.
+    pub fn adopt(&self, name: &str, is_ours: impl FnOnce(&Path) -> bool) -> Result<()> {
+        let path = self.dir.join(name);
+        if path.is_file() && !Manifest::load(&self.dir).has(name) && is_ours(&path) {
+            self.record(name)
+        } else {
+            Ok(())
+        }
     }
 
     /// Replaces the folder `dest`, which lies in this one, with what `fill` writes into the folder that it is given.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -77,7 +77,9 @@ impl Manifest {
     pub fn load(dir: &Path) -> Self {
         let stored =
             fs::read(dir.join(MANIFEST)).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
-        let files = stored.filter(|stored| stored.version == VERSION).unwrap_or_default().files;
+        let mut files = stored.filter(|stored| stored.version == VERSION).unwrap_or_default().files;
+        // A folder may have come from someone else, and its record must not reach out of it.
+        files.retain(|name, _| Path::new(name).components().all(|part| matches!(part, Component::Normal(_))));
         Self { version: VERSION, files, dir: dir.to_owned() }
     }
 

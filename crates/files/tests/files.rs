@@ -63,6 +63,9 @@ fn the_record_moves_with_its_folder_and_a_damaged_one_vouches_for_nothing() {
     write_both(&first, "1", false).unwrap();
     fs::rename(first, &moved).unwrap();
     write_both(&moved, "2", false).unwrap();
+    let record = fs::read_to_string(moved.join(MANIFEST)).unwrap();
+    fs::write(moved.join(MANIFEST), record.replace(r#""a""#, r#""../a""#)).unwrap();
+    assert_eq!(Batch::new(&moved, false).recorded(), ["b"]);
     fs::write(moved.join(MANIFEST), "{").unwrap();
     assert!(matches!(write_both(&moved, "3", false), Err(FileError::Foreign(_))));
 }

@@ -13,6 +13,7 @@ use crate::config::{Config, Resolved, pinned};
 use crate::data_report::DataReport;
 use crate::exporting::Export;
 use crate::hyperparameters::Hyperparameters;
+use crate::restart::Restart;
 use crate::run_dir::RunDir;
 use crate::run_report::RunReport;
 use crate::training::{self, Job};
@@ -66,10 +67,11 @@ pub fn train(
     claim_later_files(&config, &model)?;
     let already_finished = earlier.is_some() && run.is_finished();
     if !already_finished {
+        let restart = Restart { dir: &config.out, force };
         run.claim_record(&config, force)?;
         if args.restart {
             migration::adopt_export(&Export::new(&config, &model, force))?;
-            run.claim_all(force)?;
+            restart.check()?;
         } else {
             RunReport(&config).check(force)?;
         }
@@ -85,7 +87,7 @@ pub fn train(
         let loaded = training::load(&checkpoint, &model.name, &job.plan, job.engine.clone())?;
         // Only now, so that a restart that cannot start destroys nothing.
         if args.restart {
-            run.clear(force)?;
+            restart.clear()?;
         }
         run.write_record(&config, force)?;
         RunReport(&config).set_data(&prepared.summary, force)?;
