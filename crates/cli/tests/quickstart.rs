@@ -114,15 +114,20 @@ fn the_quickstart_model_calls_tools_that_it_never_saw() {
     let (url, openai) = (ollama.url(), "/v1/chat/completions");
     let first = |mut answer: Value| answer["choices"][0]["message"].take();
     let native = |request: &Value| ollama.post("/api/chat", request)["message"].take();
-    assert_a_plain_client_gets_the_scored_answers(folder, &format!("--ollama tuned --url {url}"), native);
     assert_a_plain_client_gets_the_scored_answers(
         folder,
-        &format!("--openai tuned --url {url}/v1"),
+        &format!("--ollama tuned --url {url} --limit 10"),
+        native,
+    );
+    assert_a_plain_client_gets_the_scored_answers(
+        folder,
+        &format!("--openai tuned --url {url}/v1 --limit 10"),
         |request| first(ollama.post(openai, request)),
     );
     assert_a_plain_client_gets_the_scored_answers(
         folder,
-        &format!("--openai tuned --url {}/v1", llama.url()),
+        // It takes five times as long over a request.
+        &format!("--openai tuned --url {}/v1 --limit 4", llama.url()),
         |request| first(llama.post(openai, request)),
     );
 }

@@ -34,6 +34,8 @@ pub(super) struct Header {
     lines_above: usize,
     /// Whether a space follows each separator.
     is_spaced: bool,
+    /// Whether the table stands in a Markdown code block.
+    is_fenced: bool,
     /// `None` for a column that keeps its own name, and may be a tool's parameter.
     columns: Vec<Option<&'static str>>,
     names: StringRecord,
@@ -43,6 +45,10 @@ fn builder(separator: u8) -> ReaderBuilder {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true);
     builder
+}
+
+fn is_fence(line: &str) -> bool {
+    line.trim_start().starts_with("```")
 }
 
 fn own_name(cell: &str) -> &str {
@@ -76,7 +82,16 @@ impl Header {
                 if ["request", "tool"].iter().all(|&name| columns.contains(&Some(name))) {
                     let lines_above = head[..offset].replace("\r\n", "\n").matches(['\n', '\r']).count();
                     let is_spaced = names.iter().skip(1).all(|name| name.starts_with(' '));
-                    return Some(Self { separator, offset, lines_above, is_spaced, columns, names });
+                    let is_fenced = head[..offset].lines().any(is_fence);
+                    return Some(Self {
+                        separator,
+                        offset,
+                        lines_above,
+                        is_spaced,
+                        is_fenced,
+                        columns,
+                        names,
+                    });
                 }
             }
             offset += line.len();
@@ -92,6 +107,7 @@ impl Header {
         let text = Tidy { text, spaced_by, previous: b'\n', last_kept: b'\n', in_quotes: false }
             .chain(ending.as_bytes());
         let mut reader = builder(self.separator).from_reader(text.take(0));
+        let mut is_prose = false;
         loop {
             reader.get_mut().set_limit(MAX_ROW_BYTES as u64);
             let (before, mut cells) =
@@ -114,7 +130,9 @@ impl Header {
             let line = self.lines_above + reader.position().line() as usize - breaks - 1;
             let cells = StringRecord::from_byte_record(cells).map_err(|_| not_utf8(line))?;
             let is_header = columns(&cells) == self.columns;
-            if !is_header && !cells.as_slice().trim().is_empty() {
+            if self.is_fenced && cells.len() == 1 && is_fence(&cells[0]) {
+                is_prose = !is_prose;
+            } else if !is_prose && !is_header && !cells.as_slice().trim().is_empty() {
                 sink(self.row(&cells, line))?;
             }
         }

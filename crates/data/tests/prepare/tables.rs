@@ -69,3 +69,10 @@ fn quotes_are_read_behind_a_space_and_as_a_word_processor_sets_them() {
     let dropped = read("request,tool,arguments\nb,ls,\nList,ls,\"{“path”: \"\"docs\"\"}\"\n").dropped;
     assert!(dropped[0].detail.contains("smart quotes"), "{dropped:?}");
 }
+
+#[test]
+fn a_table_in_a_code_block_ends_with_the_block() {
+    let table = "request,tool,path\nList a,ls,a\n";
+    let fenced = read(&format!("Here it is:\n\n```csv\n{table}```\nWell, do you need more?\n"));
+    assert_eq!((gists(&fenced), fenced.dropped), (gists(&read(table)), vec![]));
+}

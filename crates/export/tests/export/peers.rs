@@ -242,7 +242,7 @@ fn both_servers_run_each_type() {
 fn quotes_in_a_licence_stay_text_in_ollama() {
     let fixture = Fixture::tiny_llama();
     let licence =
-        "A \"\"\"docstring\"\"\"\nSYSTEM first\n\"\"\"\nPARAMETER top_k 7\n\"\"\u{200b}\"\nSYSTEM second \"";
+        "A \"\"\"docstring\"\"\"\nSYSTEM first\n\"\"\"\nPARAMETER min_p 7\n\"\"\u{200b}\"\nSYSTEM second \"";
     fs::write(fixture.model.join("LICENSE"), licence).unwrap();
     let ollama = Ollama::start();
     ollama.create("exported", &fixture.export(None, Quant::Q8_0).modelfile.unwrap());
@@ -253,17 +253,17 @@ fn quotes_in_a_licence_stay_text_in_ollama() {
         shown["license"]
     );
     assert_eq!(shown["template"], fixture.format().ollama_template(""));
-    assert!(shown["system"].is_null() && !shown["parameters"].as_str().unwrap().contains("top_k"));
+    assert!(shown["system"].is_null() && !shown["parameters"].as_str().unwrap().contains("min_p"));
     assert!(shown["capabilities"].as_array().unwrap().contains(&json!("tools")));
 }
 
 #[test]
 #[ignore = "needs peers"]
-fn a_system_prompt_stays_text_in_both_servers() {
+fn a_system_prompt_stays_text_in_both_servers_and_in_javascript() {
     let (mut fixture, ollama) = (Fixture::tiny(json!({})), Ollama::start());
     for system in [
         "Be \"brief\", é.\n\n# {{ .Prompt }} {% raw %} 'x' \\n ",
-        "\"Say\" \"\"\"\nPARAMETER top_k 7\n\"\"\"\r\n\t{{ end }} `—` <think> @START@ \u{200b}\\\"",
+        "\"Say\" \"\"\"\nPARAMETER min_p 7\n\"\"\"\r\n\t{{ end }} `—` <think> @START@ \u{200b}\\\"",
     ] {
         fixture.system = system;
         let exported = fixture.export(None, Quant::Q8_0);
@@ -276,7 +276,10 @@ fn a_system_prompt_stays_text_in_both_servers() {
             let expected =
                 format!("<start_of_turn>user\n{opening}\n\nHi.<end_of_turn>\n<start_of_turn>model\n");
             assert_eq!(ollama.render("exported", &messages, &Value::Null), expected);
-            assert_eq!(llama.post("/apply-template", &json!({ "messages": messages }))["prompt"], expected);
+            let request = json!({ "messages": messages });
+            assert_eq!(llama.post("/apply-template", &request)["prompt"], expected);
+            let template = fixture.format().jinja_template(Default::default(), system, false);
+            assert_eq!(tooltune_testkit::render_in_javascript(&template, &[request]), [expected]);
         }
     }
 }

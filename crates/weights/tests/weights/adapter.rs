@@ -62,7 +62,11 @@ fn a_missing_extra_or_misshapen_tensor_is_named() {
     assert_refused(load_after(|all| all.get_mut(LAST_B).unwrap().shape.reverse()), "has shape [3, 39]");
     assert_refused(
         load_after(|all| drop(all.insert("base_model.model.lm_head.weight".into(), all[LAST_B].clone()))),
-        "lm_head.weight in",
+        "a saved head (base_model.model.lm_head.weight)",
+    );
+    assert_refused(
+        load_after(|all| drop(all.insert("base_model.model.score.weight".into(), all[LAST_B].clone()))),
+        "score.weight in",
     );
 }
 
