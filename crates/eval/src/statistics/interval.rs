@@ -22,9 +22,9 @@ pub(super) fn of(clusters: &[Cluster]) -> [f64; 2] {
     }
     let variance =
         sum(&|correct, total| (correct - accuracy * total).powi(2)) / (n * n) * count / (count - 1.0);
+    let effective = f64::min(accuracy * (1.0 - accuracy) / variance, n);
     // Korn and Graubard's correction for a variance that is estimated from few clusters.
-    let effective = accuracy * (1.0 - accuracy) / variance * (Z / student_quantile(count - 1.0)).powi(2);
-    wilson(accuracy, effective.max(fewest).min(n))
+    wilson(accuracy, fewest.max(effective * (Z / student_quantile(count - 1.0)).powi(2)))
 }
 
 fn wilson(accuracy: f64, n: f64) -> [f64; 2] {
@@ -57,6 +57,11 @@ mod tests {
         {
             assert_eq!([rounded(correct, total, 1), rounded(correct, total, 7)], [expected; 2]);
         }
+    }
+
+    #[test]
+    fn two_clusters_that_happen_to_agree_count_as_two() {
+        assert_eq!(of(&[Cluster { total: 8, correct: 7 }; 2]), wilson(0.875, 2.0));
     }
 
     #[test]
