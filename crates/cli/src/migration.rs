@@ -1,6 +1,7 @@
 //! Takes over what version 0.1 stored. It kept no record of the files that it wrote, nor of what had earned a score.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
@@ -47,10 +48,21 @@ fn text(path: &Path) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
 
+/// Pages and cards are known by their outline alone, so an edit inside one must outlive it in a copy.
+fn keep_copy(text: &str, copy: &Path) -> bool {
+    File::create_new(copy)
+        .and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
+        .is_ok()
+        || fs::read_to_string(copy).is_ok_and(|kept| kept == text)
+}
+
 pub fn adopt_page(dir: &Path, name: &str) -> Result<()> {
     adopt(dir, name, |path| {
         let page = text(path);
-        page.starts_with("<!doctype html>") && page.contains(" · tune</title>") && page.ends_with("</html>")
+        page.starts_with("<!doctype html>")
+            && page.contains(" · tune</title>")
+            && page.ends_with("</html>")
+            && keep_copy(&page, &dir.join(format!("0.1-{name}")))
     })
 }
 
@@ -63,7 +75,9 @@ pub fn adopt_export(export: &Export) -> Result<()> {
     adopt(&export.dir, "README.md", |path| {
         let card = text(path);
         let is_ours = |line: &str| line.is_empty() || CARD_LINES.iter().any(|start| line.starts_with(start));
-        card.contains(CARD_LINES[3]) && card.lines().all(is_ours)
+        card.contains(CARD_LINES[3])
+            && card.lines().all(is_ours)
+            && keep_copy(&card, &export.config.out.join("0.1-README.md"))
     })?;
     adopt(&export.dir, "Modelfile", |path| {
         let (options, system) =

@@ -108,3 +108,28 @@ fn untouched_exports_and_reports_are_taken_over_and_edited_ones_are_not() {
     sandbox.ok("train --restart");
     assert_eq!(sandbox.list(&format!("{RUN}/export")), ["README.md"]);
 }
+
+#[test]
+fn an_edit_inside_a_released_card_or_page_survives_in_a_copy() {
+    for commands in [&["export", "eval"][..], &["train --restart"]] {
+        let sandbox = Sandbox::with_kept("0.1");
+        sandbox.copy(&kept("0.1-exported"), RUN);
+        let edits = [
+            ("export/README.md", "0.1-README.md", "## Settings", "## Settings of mine"),
+            ("report.html", "0.1-report.html", "<h2>", "<h2>Mine: "),
+        ]
+        .map(|(name, copy, old, new)| {
+            let path = format!("{RUN}/{name}");
+            let edited = sandbox.text(&path).replace(old, new);
+            assert!(edited.contains(new));
+            sandbox.write(&path, edited.clone());
+            (format!("{RUN}/{copy}"), edited)
+        });
+        for command in commands {
+            sandbox.ok(command);
+        }
+        for (copy, edited) in edits {
+            assert_eq!(sandbox.text(&copy), edited);
+        }
+    }
+}
