@@ -11,7 +11,6 @@ use tooltune_chat::Format;
 use tooltune_hub::Repo;
 use tooltune_weights::{Family, ModelConfig, read_text, shard_files, write_tiny_gemma3};
 
-use crate::cache;
 use crate::ui::{self, Tasks};
 
 const TINY: &str = "builtin:tiny-gemma3";
@@ -135,7 +134,7 @@ fn hash_samples(path: &Path, hash: &mut Sha256) -> io::Result<()> {
 
 /// Writing it takes milliseconds, so it is written each time and can never be stale.
 fn write_tiny_model() -> Result<PathBuf> {
-    let dir = cache::dir()?.join("tiny-gemma3");
+    let dir = tooltune_files::cache_dir()?.join("tiny-gemma3");
     write_tiny_gemma3(&dir)?;
     Ok(dir)
 }

@@ -10,7 +10,7 @@ use tooltune_ops::checks::Depth;
 use tooltune_ops::{Engine, Operation, Precision};
 
 use crate::config::Config;
-use crate::{cache, ui};
+use crate::ui;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
@@ -112,5 +112,5 @@ fn stamp(engine: &Engine) -> Result<PathBuf> {
     let card = engine.card().map(|card| (card.name, card.driver, card.nvrtc));
     let key = format!("{:?}", (engine.name(), card, binary.len(), binary.modified()?));
     let name = hex::encode(&Sha256::digest(key)[..16]);
-    Ok(cache::dir()?.join("checked").join(name))
+    Ok(tooltune_files::cache_dir()?.join("checked").join(name))
 }

@@ -3,7 +3,6 @@
 mod adapter;
 mod args;
 mod base_model;
-mod cache;
 mod chat_log;
 mod chosen_run;
 mod commands;

@@ -11,6 +11,8 @@ mod pending;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use etcetera::base_strategy::{BaseStrategy, Xdg};
+
 pub use batch::Batch;
 pub use folder::Folder;
 pub use manifest::{MANIFEST, Standing};
@@ -33,12 +35,21 @@ pub enum FileError {
 
     #[error("{0} is a folder or a device; name a file")]
     NotAFile(PathBuf),
+
+    #[error("there is no home folder to keep a cache in; set HOME")]
+    NoHome,
 }
 
 impl FileError {
     fn io(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.to_owned(), cause }
     }
+}
+
+/// The folder for what `tune` can make again: `$XDG_CACHE_HOME/tooltune`, or `~/.cache/tooltune`.
+pub fn cache_dir() -> Result<PathBuf> {
+    let folders = Xdg::new().map_err(|_| FileError::NoHome)?;
+    Ok(folders.cache_dir().join("tooltune"))
 }
 
 /// The empty path, which is the parent of a bare name, as the system spells it.
