@@ -1,9 +1,9 @@
 //! Turns a base model and an adapter into what servers load: GGUF files and a Modelfile, or a folder for transformers.
 
-mod architecture;
 mod encoding;
 mod error;
 mod gguf;
+mod layout;
 mod licence;
 mod merge;
 mod modelfile;
@@ -18,11 +18,11 @@ mod vocabulary;
 use std::path::Path;
 
 use tooltune_chat::{Format, Server};
-use tooltune_weights::{Base, ModelConfig};
+use tooltune_weights::{Architecture, Base};
 
 pub use error::{ExportError, Result};
-pub use licence::{LICENCE_FILES, licence_notice};
-pub use modelfile::Recipe;
+pub use licence::LICENCE_FILES;
+pub use modelfile::Modelfile;
 pub use names::Variant;
 pub use quant::Quant;
 pub use read_back::{is_intact_gguf, read_gguf};
@@ -56,6 +56,11 @@ impl Options<'_> {
     pub fn variant(&self) -> Variant {
         self.tuning.map_or(Variant::Base, |tuning| tuning.step.map_or(Variant::Final, Variant::Step))
     }
+
+    /// Says what the exported model was made from, and under which terms.
+    pub fn licence_notice(&self, architecture: &Architecture) -> Result<String> {
+        licence::notice(self, architecture.required_notice)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -86,14 +91,19 @@ impl From<Format> for Prompting<'_> {
 /// Tells whether servers could run this model, from `config.json` and `tokenizer.json` alone. It takes under
 /// a second, so ask before downloading weights or training.
 pub fn check_exportable(model_dir: &Path, prompting: Prompting) -> Result<()> {
-    describe(model_dir, &ModelConfig::from_dir(model_dir)?, prompting).map(drop)
+    describe(model_dir, &Architecture::from_dir(model_dir)?, prompting).map(drop)
 }
 
-fn describe(model_dir: &Path, config: &ModelConfig, prompting: Prompting) -> Result<(Metadata, Specials)> {
+fn describe(
+    model_dir: &Path,
+    architecture: &Architecture,
+    prompting: Prompting,
+) -> Result<(Metadata, Specials)> {
     let mut metadata = Metadata::default();
-    architecture::describe(config, &mut metadata)
+    layout::describe(architecture, &mut metadata)
         .map_err(|reason| ExportError::Unservable { path: model_dir.join("config.json"), reason })?;
-    let specials = vocabulary::describe(&model_dir.join("tokenizer.json"), config, prompting, &mut metadata)?;
+    let specials =
+        vocabulary::describe(&model_dir.join("tokenizer.json"), architecture, prompting, &mut metadata)?;
     Ok((metadata, specials))
 }
 
@@ -103,4 +113,12 @@ fn require_room(dir: &Path, bytes: u64) -> Result<()> {
         // Some network file systems do not say.
         _ => Ok(()),
     }
+}
+
+// TEMPORARY: use Modelfile
+pub type Recipe = Modelfile;
+
+// TEMPORARY: use Options::licence_notice
+pub fn licence_notice(options: &Options, family: tooltune_weights::Family) -> Result<String> {
+    licence::notice(options, family.required_notice())
 }

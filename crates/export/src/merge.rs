@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use half::bf16;
 use rayon::prelude::*;
-use tooltune_weights::{Adapter, Base, Checkpoint, LoraPair, ModelConfig, Nf4Matrix, Weight};
+use tooltune_weights::{Adapter, Architecture, Base, Checkpoint, LoraPair, Nf4Matrix, Weight};
 
 use crate::{Options, Result, Tuning};
 
@@ -20,13 +20,13 @@ impl Merge {
     pub fn open(options: &Options) -> Result<Self> {
         let checkpoint = Checkpoint::open(options.model_dir)?;
         let load = |Tuning { adapter_dir, base, .. }| {
-            Adapter::load(adapter_dir, checkpoint.config()).map(|found| (found, base))
+            Adapter::load(adapter_dir, checkpoint.architecture()).map(|found| (found, base))
         };
         Ok(Self { tuning: options.tuning.map(load).transpose()?, checkpoint })
     }
 
-    pub fn config(&self) -> &ModelConfig {
-        self.checkpoint.config()
+    pub fn architecture(&self) -> &Architecture {
+        self.checkpoint.architecture()
     }
 
     /// Threads `encode` a few blocks each, of whole groups of rows, which go to `write` in order before the next few.
@@ -40,13 +40,13 @@ impl Merge {
         // The scales' offset is a mean over the whole matrix, so NF4 cannot be made by the block.
         let nf4 = match (weight, &self.tuning) {
             (Weight::Projection(layer, projection), &Some((_, base)))
-                if self.config().base_of(layer, projection, base) == Base::Nf4 =>
+                if self.architecture().base_of(layer, projection, base) == Base::Nf4 =>
             {
                 Some(self.checkpoint.nf4_matrix(weight)?)
             }
             _ => None,
         };
-        let (rows, cols) = weight.shape(self.config());
+        let (rows, cols) = weight.shape(self.architecture());
         let step = BLOCK_VALUES.div_ceil(cols).next_multiple_of(group);
         let blocks = Vec::from_iter((0..rows).step_by(step).map(|first| first..rows.min(first + step)));
         for batch in blocks.chunks(4 * rayon::current_num_threads()) {
@@ -57,7 +57,7 @@ impl Merge {
     }
 
     fn read(&self, weight: Weight, nf4: Option<&Nf4Matrix>, rows: &Range<usize>) -> Result<Vec<f32>> {
-        let mut values = vec![0.0; rows.len() * weight.shape(self.config()).1];
+        let mut values = vec![0.0; rows.len() * weight.shape(self.architecture()).1];
         match nf4 {
             Some(nf4) => nf4.expand_rows(rows.start, &mut values),
             None => self.checkpoint.read_rows(weight, rows.start, &mut values)?,

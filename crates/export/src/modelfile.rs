@@ -1,15 +1,15 @@
-//! Ollama's recipe for the exported model.
+//! The Modelfile, from which Ollama creates the exported model.
 
 use serde::Serialize;
-use tooltune_weights::ModelConfig;
+use tooltune_weights::Architecture;
 
-use crate::{Options, Prompting, Result, licence_notice};
+use crate::{Options, Prompting, Result};
 
 const QUOTES: &str = r#"""""#;
 
 /// What a Modelfile says, under the names of Ollama's `/api/create`.
 #[derive(Clone, Debug, Serialize)]
-pub struct Recipe {
+pub struct Modelfile {
     template: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     system: Option<String>,
@@ -29,8 +29,8 @@ struct Parameters {
     top_p: u8,
 }
 
-impl Recipe {
-    pub fn new(options: &Options, config: &ModelConfig) -> Result<Self> {
+impl Modelfile {
+    pub fn new(options: &Options, architecture: &Architecture) -> Result<Self> {
         let Prompting { format, system, .. } = options.prompting;
         // A template has escapes, so it takes a system prompt that the Modelfile's own quotes could not hold.
         let is_plain = |c: char| c.is_ascii_graphic() || c.is_alphanumeric() || matches!(c, ' ' | '\n');
@@ -42,14 +42,14 @@ impl Recipe {
             parser: format.ollama_parser(),
             parameters: Parameters {
                 stop: format.stop_tokens(),
-                num_ctx: options.num_ctx.min(config.max_position_embeddings),
+                num_ctx: options.num_ctx.min(architecture.max_position_embeddings),
                 repeat_penalty: 1,
                 temperature: options.temperature,
                 // 0 keeps every token.
                 top_k: u8::from(options.temperature == 0.0),
                 top_p: 1,
             },
-            license: licence_notice(options, config.family)?,
+            license: options.licence_notice(architecture)?,
         })
     }
 
@@ -57,8 +57,13 @@ impl Recipe {
         self.parameters.num_ctx
     }
 
-    /// `gguf_name` is relative to the Modelfile, so the two can be moved together.
+    // TEMPORARY: use text
     pub fn modelfile(&self, gguf_name: &str) -> String {
+        self.text(gguf_name)
+    }
+
+    /// The file's text. `gguf_name` is relative to the Modelfile, so the two can be moved together.
+    pub fn text(&self, gguf_name: &str) -> String {
         let Parameters { stop, num_ctx, repeat_penalty, temperature, top_k, top_p } = self.parameters;
         let mut lines = vec![format!("FROM ./{gguf_name}"), String::new()];
         lines.extend(self.parser.map(|parser| format!("PARSER {parser}")));

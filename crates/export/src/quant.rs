@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use tooltune_weights::{ModelConfig, Projection, Weight};
+use tooltune_weights::{Architecture, Projection, Weight};
 
 use crate::ExportError;
 use crate::encoding::Encoding;
@@ -44,11 +44,12 @@ impl Quant {
     }
 
     /// What a tensor would get if its rows held whole blocks.
-    pub(crate) fn wanted(self, weight: Weight, config: &ModelConfig) -> Encoding {
-        let layers = config.num_hidden_layers;
+    pub(crate) fn wanted(self, weight: Weight, architecture: &Architecture) -> Encoding {
+        let layers = architecture.layers.len();
         let is_favoured =
             |layer| layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
-        let is_head = weight == Weight::Head || weight == Weight::Embedding && config.tie_word_embeddings;
+        let is_head =
+            weight == Weight::Head || weight == Weight::Embedding && architecture.tie_word_embeddings;
         match (self, weight) {
             _ if weight.is_norm() => Encoding::F32,
             (Self::Q4KM | Self::Q4_0, _) if is_head => Encoding::Q6K,
@@ -61,17 +62,17 @@ impl Quant {
         }
     }
 
-    pub(crate) fn encoding(self, weight: Weight, config: &ModelConfig) -> Encoding {
-        self.wanted(weight, config).for_width(weight.shape(config).1)
+    pub(crate) fn encoding(self, weight: Weight, architecture: &Architecture) -> Encoding {
+        self.wanted(weight, architecture).for_width(weight.shape(architecture).1)
     }
 
     /// Of a model's tensors.
-    pub fn bytes(self, config: &ModelConfig) -> u64 {
+    pub fn bytes(self, architecture: &Architecture) -> u64 {
         let bytes = |weight: Weight| {
-            let (rows, cols) = weight.shape(config);
-            self.encoding(weight, config).bytes(rows * cols) as u64
+            let (rows, cols) = weight.shape(architecture);
+            self.encoding(weight, architecture).bytes(rows * cols) as u64
         };
-        Weight::all(config).into_iter().map(bytes).sum()
+        Weight::all(architecture).into_iter().map(bytes).sum()
     }
 }
 

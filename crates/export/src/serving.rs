@@ -1,7 +1,7 @@
 //! An estimate of the memory that Ollama takes to serve a file, and the settings that lower it.
 
 use serde::Serialize;
-use tooltune_weights::ModelConfig;
+use tooltune_weights::{Architecture, Layer};
 
 /// Tokens that Ollama reads at a time.
 const BATCH: usize = 512;
@@ -30,12 +30,12 @@ pub struct Serving {
 
 impl Serving {
     /// With Ollama's plainest settings.
-    pub fn plain(config: &ModelConfig, file_bytes: u64, context: usize) -> Self {
-        Self::new(config, file_bytes, context, false, CacheType::F16)
+    pub fn plain(architecture: &Architecture, file_bytes: u64, context: usize) -> Self {
+        Self::new(architecture, file_bytes, context, false, CacheType::F16)
     }
 
     /// The settings that lose least and fit 24 GB, with a shorter context if need be. `None` if nothing does.
-    pub fn within_24_gb(config: &ModelConfig, file_bytes: u64, context: usize) -> Option<Self> {
+    pub fn within_24_gb(architecture: &Architecture, file_bytes: u64, context: usize) -> Option<Self> {
         let settings = [
             (false, CacheType::F16),
             (true, CacheType::F16),
@@ -47,50 +47,34 @@ impl Serving {
         });
         contexts
             .flat_map(|context| {
-                settings.map(|(flash, cache)| Self::new(config, file_bytes, context, flash, cache))
+                settings.map(|(flash, cache)| Self::new(architecture, file_bytes, context, flash, cache))
             })
             .find(|serving| serving.bytes <= CARD)
     }
 
     fn new(
-        config: &ModelConfig,
+        architecture: &Architecture,
         file_bytes: u64,
         context: usize,
         flash_attention: bool,
         cache_type: CacheType,
     ) -> Self {
-        let cached: usize = config
-            .windows
-            .iter()
-            .map(|window| window.map_or(context, |size| context.min(size + BATCH)))
-            .sum();
+        let cached_values = |Layer { attention, .. }: &Layer| {
+            attention.window.map_or(context, |size| context.min(size + BATCH)) * 2 * attention.key_width()
+        };
         let bytes_for_32 = match cache_type {
             CacheType::F16 => 64,
             CacheType::Q8_0 => 34,
             CacheType::Q4_0 => 18,
         };
-        let cache = cached * 2 * config.num_key_value_heads * config.head_dim * bytes_for_32 / 32;
-        // A batch's mask, and without flash attention its scores too.
-        let scores = context * if flash_attention { 1 } else { 1 + config.num_attention_heads };
-        let working = BATCH
-            * size_of::<f32>()
-            * (4 * config.hidden_size + scores.max(3 * config.intermediate_size).max(config.vocab_size));
+        let cache = architecture.layers.iter().map(cached_values).sum::<usize>() * bytes_for_32 / 32;
+        let working_values = |Layer { attention, mlp, .. }: &Layer| {
+            // A batch's mask, and without flash attention its scores too.
+            let scores = context * if flash_attention { 1 } else { 1 + attention.heads };
+            scores.max(3 * mlp.size)
+        };
+        let widest = architecture.layers.iter().map(working_values).fold(architecture.vocab_size, usize::max);
+        let working = BATCH * size_of::<f32>() * (4 * architecture.hidden_size + widest);
         Self { context, flash_attention, cache_type, bytes: file_bytes + (cache + working) as u64 + RUNTIME }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Quant;
-
-    #[test]
-    fn the_27b_needs_four_bits_and_at_long_contexts_a_smaller_cache() {
-        let config = ModelConfig::shape("gemma3-27b").unwrap();
-        let fit = |quant: Quant, context| Serving::within_24_gb(&config, quant.bytes(&config), context);
-        assert_eq!(fit(Quant::Q8_0, 8192), None);
-        assert_eq!(fit(Quant::Q4KM, 8192), Some(Serving::plain(&config, Quant::Q4KM.bytes(&config), 8192)));
-        let long = fit(Quant::Q4KM, 98_304).unwrap();
-        assert_eq!((long.context, long.flash_attention, long.cache_type), (98_304, true, CacheType::Q8_0));
     }
 }

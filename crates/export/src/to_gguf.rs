@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use serde::Serialize;
 use tooltune_chat::Server;
 use tooltune_files::Batch;
-use tooltune_weights::{ModelConfig, Weight};
+use tooltune_weights::{Architecture, Weight};
 
 use crate::encoding::{self, Encoding};
 use crate::gguf::{GgufWriter, Metadata, TensorInfo};
 use crate::merge::Merge;
 use crate::{
-    ADAPTER_KEY, ExportError, Options, Prompting, Quant, Recipe, Result, architecture, describe, require_room,
+    ADAPTER_KEY, ExportError, Modelfile, Options, Prompting, Quant, Result, describe, layout, require_room,
 };
 
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct Exported {
     pub files: Vec<ExportedFile>,
     /// `None` for a model that learned llama-server's prompt, which Ollama cannot send.
     pub modelfile: Option<PathBuf>,
-    pub recipe: Recipe,
+    pub recipe: Modelfile,
     /// The marker that ends a turn, if it is no token of its own. A GGUF file cannot say to stop there.
     pub stop_text: Option<&'static str>,
 }
@@ -41,18 +41,18 @@ pub fn export_gguf(
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Exported> {
     let (merge, quants, variant) = (Merge::open(options)?, options.quants, options.variant());
-    let config = merge.config();
-    let recipe = Recipe::new(options, config)?;
-    let (mut metadata, specials) = describe(options.model_dir, config, options.prompting)?;
+    let architecture = merge.architecture();
+    let recipe = Modelfile::new(options, architecture)?;
+    let (mut metadata, specials) = describe(options.model_dir, architecture, options.prompting)?;
     add_serving_keys(options, &mut metadata);
 
     let pending =
         quants.iter().map(|&quant| batch.create(&variant.gguf(quant))).collect::<Result<Vec<_>, _>>()?;
-    require_room(batch.dir(), quants.iter().map(|quant| quant.bytes(config) + metadata.len()).sum())?;
+    require_room(batch.dir(), quants.iter().map(|quant| quant.bytes(architecture) + metadata.len()).sum())?;
     let create = |(&quant, file): (&Quant, _)| {
         let mut metadata = metadata.clone();
         metadata.put("general.file_type", quant.file_type());
-        GgufWriter::create(file, metadata, &table(config, quant))
+        GgufWriter::create(file, metadata, &table(architecture, quant))
     };
     let mut writers = quants.iter().zip(pending).map(create).collect::<Result<Vec<_>, _>>()?;
     drop(metadata);
@@ -61,20 +61,21 @@ pub fn export_gguf(
     let mut report = |writers: &[GgufWriter]| {
         progress(writers.iter().map(GgufWriter::written).sum::<u64>().min(total - 1), total)
     };
-    for weight in Weight::all(config) {
+    for weight in Weight::all(architecture) {
         write_tensor(&merge, weight, quants, &mut writers, &mut report)?;
     }
     let mut files = Vec::new();
     for (mut writer, &quant) in writers.into_iter().zip(quants) {
-        if let Some((_, values)) = architecture::extra_tensor(config) {
-            writer.write(bytemuck::cast_slice(&values)).and_then(|()| writer.end_tensor())?;
+        for (_, values) in &architecture.gguf.extra_tensors {
+            writer.write(bytemuck::cast_slice(values)).and_then(|()| writer.end_tensor())?;
         }
-        let fell_back = |weight: &Weight| quant.wanted(*weight, config) != quant.encoding(*weight, config);
+        let fell_back =
+            |weight: &Weight| quant.wanted(*weight, architecture) != quant.encoding(*weight, architecture);
         files.push(ExportedFile {
             gguf: batch.dir().join(variant.gguf(quant)),
             quant,
             bytes: writer.bytes,
-            fallback_tensors: Weight::all(config).into_iter().filter(fell_back).count(),
+            fallback_tensors: Weight::all(architecture).into_iter().filter(fell_back).count(),
         });
         batch.add(writer.finish()?);
     }
@@ -82,7 +83,7 @@ pub fn export_gguf(
 
     let is_for_ollama = options.prompting.server == Server::Ollama;
     if is_for_ollama {
-        batch.write(&variant.modelfile(), recipe.modelfile(&variant.gguf(quants[0])))?;
+        batch.write(&variant.modelfile(), recipe.text(&variant.gguf(quants[0])))?;
     } else {
         batch.remove(&variant.modelfile());
     }
@@ -105,18 +106,22 @@ fn add_serving_keys(options: &Options, metadata: &mut Metadata) {
     options.tuning.iter().for_each(|tuning| metadata.put(ADAPTER_KEY, tuning.id));
 }
 
-fn table(config: &ModelConfig, quant: Quant) -> Vec<TensorInfo> {
+fn table(architecture: &Architecture, quant: Quant) -> Vec<TensorInfo> {
     let info = |weight: Weight| TensorInfo {
-        name: architecture::name(config.family, weight),
-        shape: weight.stored_shape(config),
-        encoding: quant.encoding(weight, config),
+        name: weight.gguf_name(architecture),
+        shape: weight.stored_shape(architecture),
+        encoding: quant.encoding(weight, architecture),
     };
-    let extra = |(name, values): (&str, Vec<f32>)| TensorInfo {
-        name: name.to_owned(),
+    let extra = |(name, values): &(&str, Vec<f32>)| TensorInfo {
+        name: name.to_string(),
         shape: vec![values.len()],
         encoding: Encoding::F32,
     };
-    Weight::all(config).into_iter().map(info).chain(architecture::extra_tensor(config).map(extra)).collect()
+    Weight::all(architecture)
+        .into_iter()
+        .map(info)
+        .chain(architecture.gguf.extra_tensors.iter().map(extra))
+        .collect()
 }
 
 fn write_tensor(
@@ -126,21 +131,20 @@ fn write_tensor(
     writers: &mut [GgufWriter],
     mut report: impl FnMut(&[GgufWriter]),
 ) -> Result<()> {
-    let config = merge.config();
-    let (group, cols) = (architecture::row_group(config, weight), weight.shape(config).1);
+    let architecture = merge.architecture();
+    let (group, cols) = (layout::row_group(architecture, weight), weight.shape(architecture).1);
     let encode = |mut values: Vec<f32>| {
         if weight.is_norm() {
-            let factor = architecture::gain_factor(config, weight);
+            let factor = layout::gain_factor(architecture, weight);
             values = merge.checkpoint.gain(weight)?.iter().map(|gain| gain * factor).collect();
         } else if group > 1 {
             let rows = (0..values.len() / cols)
-                .map(|row| &values[architecture::checkpoint_row(row, group) * cols..][..cols]);
+                .map(|row| &values[layout::checkpoint_row(row, group) * cols..][..cols]);
             values = Vec::from_iter(rows).concat();
         }
-        let out_of_range =
-            |quant| ExportError::OutOfRange { tensor: architecture::name(config.family, weight), quant };
+        let out_of_range = |quant| ExportError::OutOfRange { tensor: weight.gguf_name(architecture), quant };
         let encode = |&quant: &Quant| {
-            quant.encoding(weight, config).encode(&values).ok_or_else(|| out_of_range(quant))
+            quant.encoding(weight, architecture).encode(&values).ok_or_else(|| out_of_range(quant))
         };
         quants.iter().map(encode).collect::<Result<Vec<_>>>()
     };

@@ -4,16 +4,12 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tooltune_files::Batch;
-use tooltune_weights::{
-    Family, ModelConfig, RopeScaling, Weight, WeightsError, read_json, safetensors_header,
-};
+use tooltune_weights::{Architecture, Weight, WeightsError, read_json, safetensors_header};
 
 use crate::encoding::Encoding;
 use crate::merge::Merge;
 use crate::vocabulary::Specials;
-use crate::{
-    ExportError, Options, Prompting, Quant, Result, architecture, describe, licence_notice, require_room,
-};
+use crate::{ExportError, Options, Prompting, Quant, Result, describe, require_room};
 
 /// In the order in which they are written. Without the last, the folder does not load.
 pub const MERGED_FILES: [&str; 7] = [
@@ -34,19 +30,19 @@ pub fn export_safetensors(
 ) -> Result<()> {
     let [weights, tokenizer, tokenizer_config, template, licence, generation, model] = MERGED_FILES;
     let (merge, Prompting { format, server, system }) = (Merge::open(options)?, options.prompting);
-    let config = merge.config();
-    let (_, Specials { bos, eos, ends, stop_text }) = describe(options.model_dir, config, options.prompting)?;
+    let architecture = merge.architecture();
+    let (_, Specials { bos, eos, ends, stop_text }) =
+        describe(options.model_dir, architecture, options.prompting)?;
     let is_wide = options.quants.contains(&Quant::F32);
     let (quant, encoding) = if is_wide { (Quant::F32, Encoding::F32) } else { (Quant::Bf16, Encoding::Bf16) };
-    let size = |weight: Weight| encoding.bytes(weight.stored_shape(config).iter().product()) as u64;
-    let (mut written, total) = (0, Weight::all(config).into_iter().map(size).sum());
+    let size = |weight: Weight| encoding.bytes(weight.stored_shape(architecture).iter().product()) as u64;
+    let (mut written, total) = (0, Weight::all(architecture).into_iter().map(size).sum());
     let mut file = batch.create(weights)?;
     require_room(batch.dir(), total)?;
 
-    file.write(&safetensors_header(config, is_wide))?;
-    for weight in Weight::all(config) {
-        let out_of_range =
-            || ExportError::OutOfRange { tensor: architecture::name(config.family, weight), quant };
+    file.write(&safetensors_header(architecture, is_wide))?;
+    for weight in Weight::all(architecture) {
+        let out_of_range = || ExportError::OutOfRange { tensor: weight.gguf_name(architecture), quant };
         let encode = |values: Vec<f32>| encoding.encode(&values).ok_or_else(out_of_range);
         merge.stream(weight, 1, encode, |bytes| {
             written += bytes.len() as u64;
@@ -67,9 +63,9 @@ pub fn export_safetensors(
     });
     batch.write(tokenizer_config, format!("{tokenizing:#}\n"))?;
     batch.write(template, format.jinja_template(server, system, bos.is_some()))?;
-    batch.write(licence, licence_notice(options, config.family)? + "\n")?;
-    batch.write(generation, format!("{:#}\n", generation_config(options, config, &ends, stop_text)))?;
-    let mut json = text_config(read_json(&options.model_dir.join("config.json"))?, config, is_wide);
+    batch.write(licence, options.licence_notice(architecture)? + "\n")?;
+    batch.write(generation, format!("{:#}\n", generation_config(options, architecture, &ends, stop_text)))?;
+    let mut json = text_config(read_json(&options.model_dir.join("config.json"))?, architecture, is_wide);
     // transformers 4's pipeline samples at 0.7 unless it is told otherwise here.
     let samples = options.temperature > 0.0;
     let decoding =
@@ -80,14 +76,14 @@ pub fn export_safetensors(
 
 fn generation_config(
     options: &Options,
-    config: &ModelConfig,
+    architecture: &Architecture,
     ends: &[u32],
     stop_text: Option<&str>,
 ) -> Value {
     let mut json = json!({
         "eos_token_id": ends, "pad_token_id": ends[0], "do_sample": options.temperature > 0.0,
         // Without it, `generate` stops after 20 tokens.
-        "max_length": options.num_ctx.min(config.max_position_embeddings),
+        "max_length": options.num_ctx.min(architecture.max_position_embeddings),
     });
     if options.temperature > 0.0 {
         (json["temperature"], json["top_k"]) = (options.temperature.into(), 0.into());
@@ -98,37 +94,24 @@ fn generation_config(
     json
 }
 
-fn text_config(mut json: Value, config: &ModelConfig, is_wide: bool) -> Value {
-    if config.multimodal {
+fn text_config(mut json: Value, architecture: &Architecture, is_wide: bool) -> Value {
+    let saved = &architecture.saved_config;
+    if architecture.multimodal {
         json = json["text_config"].take();
-        json["model_type"] = "gemma3_text".into();
-        json["architectures"] = json!(["Gemma3ForCausalLM"]);
-        json["tie_word_embeddings"] = config.tie_word_embeddings.into();
-        json["eos_token_id"] = json!(config.eos_token_ids);
+        json["model_type"] = saved.model_type.into();
+        json["architectures"] = json!([saved.class]);
+        json["tie_word_embeddings"] = architecture.tie_word_embeddings.into();
+        json["eos_token_id"] = json!(architecture.eos_token_ids);
     }
     for key in ["quantization_config", "_name_or_path", "rope_parameters"] {
         json.as_object_mut().map(|keys| keys.shift_remove(key));
     }
-    // transformers 5 reads version 4's keys for RoPE, and version 4 passes over `rope_parameters` without a word.
-    (json["rope_theta"], json["rope_scaling"]) =
-        (config.global_rope.theta.into(), rope_scaling(config.global_rope.scaling));
-    if config.family == Family::Gemma3 {
-        json["rope_local_base_freq"] = config.local_rope.theta.into();
+    for (key, value) in &saved.rope_keys {
+        json[key] = value.clone();
     }
-    // As transformers 5 and 4 name it.
+    // The dtype, under its keys in transformers 5 and 4.
     for key in ["dtype", "torch_dtype"] {
         json[key] = if is_wide { "float32" } else { "bfloat16" }.into();
     }
     json
-}
-
-fn rope_scaling(scaling: RopeScaling) -> Value {
-    match scaling {
-        RopeScaling::None => Value::Null,
-        RopeScaling::Linear { factor } => json!({"rope_type": "linear", "factor": factor}),
-        RopeScaling::Llama3 { factor, low_freq_factor, high_freq_factor, original_context } => json!({
-            "rope_type": "llama3", "factor": factor, "low_freq_factor": low_freq_factor,
-            "high_freq_factor": high_freq_factor, "original_max_position_embeddings": original_context as u64,
-        }),
-    }
 }

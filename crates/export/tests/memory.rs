@@ -8,9 +8,7 @@ use serde_json::{Value, json};
 use tooltune_chat::Format;
 use tooltune_export::{Options, Quant, Tuning, export_gguf};
 use tooltune_files::{Batch, write_file};
-use tooltune_weights::{
-    Adapter, Base, Checkpoint, LoraPair, ModelConfig, Projection, read_json, write_tiny_gemma3,
-};
+use tooltune_weights::{Adapter, Architecture, Base, BuiltIn, Checkpoint, LoraPair, Projection, read_json};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -40,7 +38,7 @@ fn peak_memory_is_bounded_by_the_largest_projection_however_large_the_embedding(
     let (hidden, intermediate, vocabulary) = (1024, 6144, 24_576);
     let dir = tempfile::tempdir().unwrap();
     let model_dir = dir.path();
-    write_tiny_gemma3(model_dir).unwrap();
+    BuiltIn::named("tiny-gemma3").unwrap().write(model_dir).unwrap();
     let mut json: Value = read_json(&model_dir.join("config.json")).unwrap();
     for (key, size) in [
         ("hidden_size", hidden),
@@ -51,10 +49,10 @@ fn peak_memory_is_bounded_by_the_largest_projection_however_large_the_embedding(
         json[key] = json!(size);
     }
     write_file(&model_dir.join("config.json"), json.to_string().as_bytes()).unwrap();
-    let config = ModelConfig::from_dir(model_dir).unwrap();
+    let config = Architecture::from_dir(model_dir).unwrap();
     Checkpoint::random(config.clone(), 0).write_weights(model_dir).unwrap();
     let pairs = Projection::ALL.map(|projection| {
-        let (outputs, inputs) = config.projection_shape(projection);
+        let (outputs, inputs) = config.projection_shape(0, projection);
         LoraPair { a: vec![0.01; inputs], b: vec![0.01; outputs] }
     });
     Adapter { r: 1, alpha: 1.0, dropout: 0.0, layers: vec![pairs; 2] }

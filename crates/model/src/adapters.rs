@@ -6,7 +6,7 @@ use burn::tensor::{Tensor, TensorData};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tooltune_ops::{Dropout, Lora, mix};
-use tooltune_weights::{Adapter, LoraPair, ModelConfig, Projection};
+use tooltune_weights::{Adapter, Architecture, LoraPair, Projection};
 
 use crate::Model;
 
@@ -74,13 +74,15 @@ impl Adapters {
 
     fn fresh(LoraSettings { r, alpha, dropout }: LoraSettings, seed: u64, model: &Model) -> Adapter {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let mut pair = |projection| {
-            let (outputs, inputs) = model.config().projection_shape(projection);
+        let mut pair = |layer, projection| {
+            let (outputs, inputs) = model.architecture().projection_shape(layer, projection);
             let bound = (inputs as f32).sqrt().recip();
             let a = (0..r * inputs).map(|_| random.random_range(-bound..bound)).collect();
             LoraPair { a, b: vec![0.0; outputs * r] }
         };
-        let layers = (0..model.config().num_hidden_layers).map(|_| Projection::ALL.map(&mut pair)).collect();
+        let layers = (0..model.architecture().layers.len())
+            .map(|layer| Projection::ALL.map(|projection| pair(layer, projection)))
+            .collect();
         Adapter { r, alpha, dropout, layers }
     }
 
@@ -91,26 +93,27 @@ impl Adapters {
             let shape = [values.len() / cols, cols];
             Tensor::from_data(TensorData::new(values, shape), &model.engine().device())
         };
-        let stack = |pairs: &[LoraPair; 7], group: Group| {
-            let pairs = || group.projections().iter().map(|&projection| &pairs[projection as usize]);
-            let (_, inputs) = model.config().projection_shape(group.projections()[0]);
+        let stack = |layer: usize, group: Group| {
+            let pairs =
+                || group.projections().iter().map(|&projection| &stored.layers[layer][projection as usize]);
+            let (_, inputs) = model.architecture().projection_shape(layer, group.projections()[0]);
             let a = pairs().flat_map(|pair| &pair.a).copied().collect();
             [tensor(a, inputs), tensor(pairs().flat_map(|pair| &pair.b).copied().collect(), r)]
         };
         let tensors =
-            stored.layers.iter().flat_map(|pairs| Group::ALL.map(|group| stack(pairs, group))).flatten();
+            (0..stored.layers.len()).flat_map(|layer| Group::ALL.map(|group| stack(layer, group))).flatten();
         Self { settings: LoraSettings { r, alpha, dropout }, tensors: tensors.collect() }
     }
 
-    pub fn to_stored(&self, config: &ModelConfig) -> Adapter {
+    pub fn to_stored(&self, architecture: &Architecture) -> Adapter {
         let LoraSettings { r, alpha, dropout } = self.settings;
-        let unstack = |tensors: &[Tensor<2>]| {
+        let unstack = |(layer, tensors): (usize, &[Tensor<2>])| {
             let mut pairs: [LoraPair; 7] = array::from_fn(|_| LoraPair::default());
             for (group, tensors) in Group::ALL.iter().zip(tensors.as_chunks::<2>().0) {
                 let data = tensors.each_ref().map(Tensor::to_data);
                 let [mut a, mut b] = data.each_ref().map(|data| data.iter::<f32>());
                 for &projection in group.projections() {
-                    let (outputs, inputs) = config.projection_shape(projection);
+                    let (outputs, inputs) = architecture.projection_shape(layer, projection);
                     let (a, b) =
                         (a.by_ref().take(r * inputs).collect(), b.by_ref().take(outputs * r).collect());
                     pairs[projection as usize] = LoraPair { a, b };
@@ -122,7 +125,7 @@ impl Adapters {
             r,
             alpha,
             dropout,
-            layers: self.tensors.chunks(2 * Group::ALL.len()).map(unstack).collect(),
+            layers: self.tensors.chunks(2 * Group::ALL.len()).enumerate().map(unstack).collect(),
         }
     }
 

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 use tooltune_ops::{KvCache, Lineage};
-use tooltune_weights::ModelConfig;
+use tooltune_weights::{Architecture, Attention, Layer};
 
 use crate::{Adapters, Model, Row, layer::heads, pass::Pass};
 
@@ -26,17 +26,19 @@ pub struct Sampling {
 
 impl Sampling {
     /// What a batch takes however few its tokens: a chunk of the MLP, or a step's logits twice.
-    pub fn working_bytes(config: &ModelConfig, value_bytes: usize) -> u64 {
-        let mlp = MLP_CHUNK * 4 * config.intermediate_size * value_bytes;
-        mlp.max(2 * MOST_SEQUENCES * config.vocab_size * size_of::<f32>()) as u64
+    pub fn working_bytes(architecture: &Architecture, value_bytes: usize) -> u64 {
+        let widest = architecture.layers.iter().map(|layer| layer.mlp.size).fold(0, usize::max);
+        let mlp = MLP_CHUNK * 4 * widest * value_bytes;
+        mlp.max(2 * MOST_SEQUENCES * architecture.vocab_size * size_of::<f32>()) as u64
     }
 
     /// What each of `batch_tokens` takes: its keys and values, and its activations in one layer.
-    pub fn bytes_per_token(config: &ModelConfig, value_bytes: usize) -> u64 {
-        let heads = heads(config);
-        let cached = 2 * heads.key_value * heads.size;
-        let working = 3 * (heads.query * heads.size + cached) + 4 * config.hidden_size;
-        ((config.num_hidden_layers * cached + working) * value_bytes) as u64
+    pub fn bytes_per_token(architecture: &Architecture, value_bytes: usize) -> u64 {
+        let attentions = || architecture.layers.iter().map(|layer| &layer.attention);
+        let cached: usize = attentions().map(|attention| 2 * attention.key_width()).sum();
+        let qkv = attentions().map(|attention| attention.query_width() + 2 * attention.key_width());
+        let working = 3 * qkv.fold(0, usize::max) + 4 * architecture.hidden_size;
+        ((cached + working) * value_bytes) as u64
     }
 }
 
@@ -73,7 +75,7 @@ impl Model {
             let mut running: Vec<_> = members.into_iter().zip(row.predictor_tokens()).map(start).collect();
             loop {
                 let logits = self.head(hidden);
-                let rows = logits.par_chunks(self.config.vocab_size).zip(&mut running);
+                let rows = logits.par_chunks(self.architecture.vocab_size).zip(&mut running);
                 let drawn: Vec<_> =
                     rows.map(|(logits, one)| draw(logits, sampling.temperature, &mut one.random)).collect();
                 let (mut drawn, mut next) = (drawn.into_iter(), Vec::new());
@@ -130,8 +132,10 @@ struct Batch<'a> {
 /// Both readers return what the last layer leaves of each sequence's last token.
 impl<'a> Batch<'a> {
     fn new(model: &'a Model, adapters: Option<&'a Adapters>, prompts: &Row, new_tokens: usize) -> Self {
-        let cache = |_| KvCache::new(&model.engine, heads(&model.config), prompts.ids.len() + new_tokens);
-        let caches = model.layers.iter().map(cache).collect();
+        let cache = |layer: &Layer| {
+            KvCache::new(&model.engine, heads(&layer.attention), prompts.ids.len() + new_tokens)
+        };
+        let caches = model.architecture.layers.iter().map(cache).collect();
         Self { model, adapters, caches, lineage: Lineage::of(&prompts.layout) }
     }
 
@@ -148,7 +152,7 @@ impl<'a> Batch<'a> {
 
     /// Appends one of `ids` to each of `running`.
     fn read_next(&mut self, ids: &[u32], running: &mut [Running]) -> Tensor<2> {
-        let (Model { config, engine, .. }, lineage) = (self.model, &mut self.lineage);
+        let (Model { architecture, engine, .. }, lineage) = (self.model, &mut self.lineage);
         running.iter_mut().for_each(|one| one.tip = lineage.grow(one.tip));
         let positions: Vec<_> = running.iter().map(|one| lineage.position(one.tip)).collect();
         let row = Row::of_single_tokens(ids);
@@ -156,7 +160,8 @@ impl<'a> Batch<'a> {
         self.caches.iter_mut().enumerate().fold(pass.embed(), |x, (layer, cache)| {
             let x = pass.attention_by(layer, x, None, |qkv| {
                 engine.remember(&qkv, cache);
-                engine.cached_attention(&qkv, cache, lineage, config.window(layer), config.attention_scale())
+                let Attention { window, scale, .. } = architecture.layers[layer].attention;
+                engine.cached_attention(&qkv, cache, lineage, window, scale)
             });
             pass.mlp(layer, x, 0, None)
         })

@@ -1,10 +1,9 @@
-//! One decoder layer. Gemma 3's is Llama's with a norm on each head and on each branch's output.
+//! One decoder layer on the device, built as the architecture describes it.
 
 use burn::tensor::{Device, Tensor};
 use tooltune_ops::{Activation, Engine, Frozen, Heads, Lora, Nf4, Norm, Rotation};
 use tooltune_weights::{
-    Base, Bf16Matrix, Checkpoint, Family, Matrix, ModelConfig, NF4_LEVELS, Norm as Stored, Result,
-    nested_levels,
+    Attention, Base, Bf16Matrix, Checkpoint, Matrix, NF4_LEVELS, Norm as Role, Result, nested_levels,
 };
 
 use crate::adapters::Group;
@@ -23,33 +22,28 @@ pub(crate) struct Layer {
 
 impl Layer {
     pub(crate) fn load(checkpoint: &Checkpoint, index: usize, base: Base, device: &Device) -> Result<Self> {
-        let config = checkpoint.config();
+        let architecture = checkpoint.architecture();
+        let layer = &architecture.layers[index];
         let group = |group: Group| {
             let matrices = group.projections().iter().map(|&which| checkpoint.projection(index, which, base));
             matrices.map(|matrix| Ok(freeze(matrix?, device))).collect()
         };
-        let norm =
-            |which| checkpoint.norm(index, which).map(|gain| Norm::new(gain, config.rms_norm_eps, device));
-        let llama = Self {
-            projections: Group::ALL.into_iter().map(group).collect::<Result<_>>()?,
-            heads: heads(config),
-            activation: Activation::Silu,
-            before_attention: norm(Stored::Input)?,
-            query_and_key: None,
-            after_attention: None,
-            before_mlp: norm(Stored::PostAttention)?,
-            after_mlp: None,
+        let norm = |which| {
+            checkpoint.norm(index, which).map(|gain| Norm::new(gain, architecture.rms_norm_eps, device))
         };
-        Ok(match config.family {
-            Family::Llama => llama,
-            Family::Gemma3 => Self {
-                activation: Activation::GeluTanh,
-                query_and_key: Some([norm(Stored::Q)?, norm(Stored::K)?]),
-                after_attention: Some(norm(Stored::PostAttention)?),
-                before_mlp: norm(Stored::PreFeedforward)?,
-                after_mlp: Some(norm(Stored::PostFeedforward)?),
-                ..llama
+        let optional_norm = |which| layer.has(which).then(|| norm(which)).transpose();
+        Ok(Self {
+            projections: Group::ALL.into_iter().map(group).collect::<Result<_>>()?,
+            heads: heads(&layer.attention),
+            activation: match layer.mlp.activation {
+                tooltune_weights::Activation::Silu => Activation::Silu,
+                tooltune_weights::Activation::GeluTanh => Activation::GeluTanh,
             },
+            before_attention: norm(Role::PreAttention)?,
+            query_and_key: if layer.qk_norm() { Some([norm(Role::Q)?, norm(Role::K)?]) } else { None },
+            after_attention: optional_norm(Role::PostAttention)?,
+            before_mlp: norm(Role::PreMlp)?,
+            after_mlp: optional_norm(Role::PostMlp)?,
         })
     }
 
@@ -86,8 +80,8 @@ impl Layer {
     }
 }
 
-pub(crate) fn heads(config: &ModelConfig) -> Heads {
-    Heads { query: config.num_attention_heads, key_value: config.num_key_value_heads, size: config.head_dim }
+pub(crate) fn heads(attention: &Attention) -> Heads {
+    Heads { query: attention.heads, key_value: attention.key_value_heads, size: attention.head_dim }
 }
 
 fn join(ops: &Engine, x: Tensor<2>, branch: Tensor<2>, norm: Option<&Norm>) -> Tensor<2> {

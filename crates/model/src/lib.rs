@@ -1,4 +1,4 @@
-//! Gemma 3 and Llama with LoRA adapters, written forward only and for no device in particular.
+//! A decoder-only transformer with LoRA adapters, written forward only and for no device in particular.
 
 mod adapters;
 mod backward;

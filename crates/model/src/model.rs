@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use burn::tensor::Tensor;
 use tooltune_ops::{Engine, Frozen, Norm};
-use tooltune_weights::{Base, Checkpoint, Matrix, ModelConfig, Result};
+use tooltune_weights::{Architecture, Base, Checkpoint, Matrix, Result};
 
 use crate::{
     Adapters, Plan, Row, Strategy, Work,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub struct Model {
-    pub(crate) config: ModelConfig,
+    pub(crate) architecture: Architecture,
     pub(crate) engine: Engine,
     pub(crate) embed_tokens: Embedding,
     /// By their number. All are there, except while [`crate::Predictions`] are made.
@@ -61,7 +61,7 @@ impl Model {
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Self> {
         let mut model = Self::without_layers(checkpoint, engine, plan)?;
-        let (layers, device) = (model.config.num_hidden_layers, model.engine.device());
+        let (layers, device) = (model.architecture.layers.len(), model.engine.device());
         for index in 0..layers {
             device.memory_cleanup();
             model.layers.insert(index, Layer::load(checkpoint, index, base, &device)?);
@@ -75,7 +75,7 @@ impl Model {
         engine: Engine,
         plan: Option<Plan>,
     ) -> Result<Self> {
-        let (config, device) = (checkpoint.config().clone(), engine.device());
+        let (architecture, device) = (checkpoint.architecture().clone(), engine.device());
         let head = checkpoint.head()?.map(|head| freeze(Matrix::Bf16(head), &device));
         let table = || checkpoint.embedding().map(|table| freeze(Matrix::Bf16(table), &device));
         // The host's copy of an upload is otherwise held until more have followed it.
@@ -87,12 +87,17 @@ impl Model {
             Some(head) => (Embedding::Device(table()?), head),
             None => table().map(|table| (Embedding::Device(table.clone()), table))?,
         };
-        let norm = Norm::new(checkpoint.final_norm()?, config.rms_norm_eps, &device);
-        Ok(Self { config, engine, embed_tokens, layers: BTreeMap::new(), norm, lm_head, plan })
+        let norm = Norm::new(checkpoint.final_norm()?, architecture.rms_norm_eps, &device);
+        Ok(Self { architecture, engine, embed_tokens, layers: BTreeMap::new(), norm, lm_head, plan })
     }
 
-    pub fn config(&self) -> &ModelConfig {
-        &self.config
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
+    }
+
+    // TEMPORARY: use architecture
+    pub fn config(&self) -> &Architecture {
+        &self.architecture
     }
 
     pub fn engine(&self) -> &Engine {
@@ -130,6 +135,6 @@ impl Model {
 
     /// The model FLOPs of training on `row`: as if every layer ran once on every token.
     pub fn training_flops(&self, row: &Row, rank: usize) -> f64 {
-        Work::of(&self.config, rank, &row.layout, row.targets.len(), 0).flops
+        Work::of(&self.architecture, rank, &row.layout, row.targets.len(), 0).flops
     }
 }

@@ -7,7 +7,6 @@ use std::{cell::OnceCell, ops::Range, sync::Arc};
 
 use burn::tensor::Tensor;
 use tooltune_ops::{Lora, Rotation};
-use tooltune_weights::Family;
 
 use crate::{Adapters, Model, Row, adapters::Group, layer::heads};
 
@@ -25,8 +24,8 @@ pub(crate) struct Pass<'a> {
     positions: &'a [u32],
     adapters: Option<&'a Adapters>,
     dropout_key: Option<u32>,
-    /// Layers without a window share one rotation, and those with one share another.
-    rotations: [OnceCell<Rotation>; 2],
+    /// RoPE tables by layer. Layers with equal angles use that of the first among them.
+    rotations: Vec<OnceCell<Rotation>>,
 }
 
 impl<'a> Pass<'a> {
@@ -37,7 +36,8 @@ impl<'a> Pass<'a> {
         dropout_key: Option<u32>,
     ) -> Self {
         let positions = row.layout.position();
-        Self { model, row, positions, adapters, dropout_key, rotations: Default::default() }
+        let rotations = vec![OnceCell::new(); model.architecture.layers.len()];
+        Self { model, row, positions, adapters, dropout_key, rotations }
     }
 
     /// For tokens whose ancestors are in a cache, and not in the row.
@@ -46,12 +46,8 @@ impl<'a> Pass<'a> {
     }
 
     pub(crate) fn embed(&self) -> Tensor<2> {
-        let Model { config, engine, embed_tokens, .. } = self.model;
-        let scale = match config.family {
-            Family::Gemma3 => (config.hidden_size as f32).sqrt(),
-            Family::Llama => 1.0,
-        };
-        embed_tokens.look_up(engine, &self.row.ids, scale)
+        let Model { architecture, engine, embed_tokens, .. } = self.model;
+        embed_tokens.look_up(engine, &self.row.ids, architecture.embedding_scale)
     }
 
     pub(crate) fn attention(&self, layer: usize, x: Tensor<2>, leaves: Option<&mut Leaves>) -> Tensor<2> {
@@ -66,9 +62,10 @@ impl<'a> Pass<'a> {
         mut leaves: Option<&mut Leaves>,
         attend: impl FnOnce(Tensor<2>) -> Tensor<2>,
     ) -> Tensor<2> {
-        let Model { config, engine, layers, .. } = self.model;
-        let rotation = self.rotations[usize::from(config.window(layer).is_some())].get_or_init(|| {
-            Rotation::new(self.positions, &config.inverse_frequencies(layer), &engine.device())
+        let Model { architecture, engine, layers, .. } = self.model;
+        let rotation = self.rotations[architecture.first_with_rope_of(layer)].get_or_init(|| {
+            let frequencies = architecture.layers[layer].attention.inverse_frequencies();
+            Rotation::new(self.positions, &frequencies, &engine.device())
         });
         let lora = |group| {
             let keys = match group {
@@ -82,8 +79,9 @@ impl<'a> Pass<'a> {
 
     /// Attention within the row.
     pub(crate) fn attend(&self, layer: usize, qkv: Tensor<2>) -> Tensor<2> {
-        let Model { config, engine, .. } = self.model;
-        engine.attention(qkv, heads(config), &self.row.layout, config.window(layer), config.attention_scale())
+        let Model { architecture, engine, .. } = self.model;
+        let attention = &architecture.layers[layer].attention;
+        engine.attention(qkv, heads(attention), &self.row.layout, attention.window, attention.scale)
     }
 
     /// `x` holds the tokens that the layer finishes, from number `first` on, and perhaps not all of them.
@@ -142,7 +140,7 @@ impl<'a> Pass<'a> {
 
     /// `None` if the layer must finish every token.
     fn wanted(&self, layer: usize) -> Option<&[u32]> {
-        (layer + 1 == self.model.config.num_hidden_layers).then_some(&self.row.predicting)
+        (layer + 1 == self.model.architecture.layers.len()).then_some(&self.row.predicting)
     }
 
     /// How many tokens the layer finishes.

@@ -41,7 +41,7 @@ impl Predictions {
         let mut model = Model::without_layers(checkpoint, engine, None)?;
         let adapters = adapter.map(|stored| Adapters::from_stored(stored, &model));
         let mut residuals = Vec::from_iter(rows.iter().map(|row| Pass::new(&model, row, None, None).embed()));
-        let layers = model.config.num_hidden_layers;
+        let layers = model.architecture.layers.len();
         for layer in 0..layers {
             model.layers.clear();
             model.engine.device().memory_cleanup();
@@ -60,7 +60,7 @@ impl Predictions {
 
     /// How closely `other`, which read the same rows, follows these.
     pub fn agreement(&self, other: &Self) -> Agreement {
-        let (vocabulary, mut each) = (self.model.config.vocab_size, Vec::new());
+        let (vocabulary, mut each) = (self.model.architecture.vocab_size, Vec::new());
         for (ours, theirs) in self.residuals.iter().zip(&other.residuals) {
             for tokens in Vec::from_iter(0..ours.dims()[0] as u32).chunks(HEAD_CHUNK) {
                 let [ours, theirs] = [(&self.model, ours), (&other.model, theirs)]

@@ -46,7 +46,7 @@ pub fn bench(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmar
     let (len, engine) = (trial.len, model.engine());
     // The token after the row is its last target, so that the row stores exactly `len`.
     let example = Sequence {
-        ids: (0..=len as u32).map(|at| mix(at) % model.config().vocab_size as u32).collect(),
+        ids: (0..=len as u32).map(|at| mix(at) % model.architecture().vocab_size as u32).collect(),
         learned: (0..=len).map(|at| at > len - trial.row().labels).collect(),
     };
     let rows = Rows { max_len: len, max_shared_len: len, share_prefixes: false };

@@ -82,7 +82,7 @@ impl Checkpoints<'_> {
             if manifest.sha256.get(name) != Some(&digest(&path)?) {
                 return Err(TrainError::Damaged { path, reason: "it has changed since it was saved".into() });
             }
-            Ok(Adapters::from_stored(&Adapter::load(&dir.join(name), self.model.config())?, self.model))
+            Ok(Adapters::from_stored(&Adapter::load(&dir.join(name), self.model.architecture())?, self.model))
         };
         let [adapters, first, second] = PARTS.map(part);
         let (adapters, first, second) = (adapters?, first?, second?);
@@ -115,8 +115,8 @@ impl Checkpoints<'_> {
     }
 
     fn write(&self, values: &Adapters, dir: &Path) -> Result<()> {
-        let config = self.model.config();
-        Ok(values.to_stored(config).save(dir, config, self.base_model)?)
+        let architecture = self.model.architecture();
+        Ok(values.to_stored(architecture).save(dir, architecture, self.base_model)?)
     }
 }
 

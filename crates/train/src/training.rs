@@ -8,7 +8,7 @@ use std::{
 };
 
 use tooltune_model::{Adapters, Model};
-use tooltune_weights::{Adapter, ModelConfig};
+use tooltune_weights::{Adapter, Architecture};
 
 use crate::{
     Dataset, Metrics, Output, Result, Schedule, Settings, State, TrainError, checkpoint::Checkpoints,
@@ -80,16 +80,16 @@ pub fn train(
 }
 
 /// The adapter that the settings start from, if they name one. It must fit them.
-pub fn initial_adapter(config: &ModelConfig, settings: &Settings) -> Result<Option<Adapter>> {
+pub fn initial_adapter(architecture: &Architecture, settings: &Settings) -> Result<Option<Adapter>> {
     let Some(dir) = &settings.init else { return Ok(None) };
-    match Adapter::load(dir, config)? {
+    match Adapter::load(dir, architecture)? {
         adapter if adapter.r == settings.lora.r => Ok(Some(adapter)),
         adapter => Err(TrainError::OtherRank { path: dir.clone(), rank: adapter.r }),
     }
 }
 
 fn first_state(model: &Model, settings: &Settings) -> Result<State> {
-    Ok(State::new(match initial_adapter(model.config(), settings)? {
+    Ok(State::new(match initial_adapter(model.architecture(), settings)? {
         Some(earlier) => Adapters::continuing(earlier, settings.lora, settings.seed, model),
         None => Adapters::new(settings.lora, settings.seed, model),
     }))

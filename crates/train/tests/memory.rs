@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tooltune_model::{Adapters, Backend, Engine, Model, Precision, RowSize, Strategy, Workload};
 use tooltune_ops::mix;
 use tooltune_train::{LoraSettings, Rows, Sequence, State, Trial, bench, gradient};
-use tooltune_weights::{Base, Checkpoint, ModelConfig};
+use tooltune_weights::{Architecture, Base, Checkpoint};
 
 const LORA: LoraSettings = LoraSettings { r: 16, alpha: 32.0, dropout: 0.1 };
 const LAYERS: usize = 4;
@@ -37,7 +37,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-fn small_models(width: usize) -> [ModelConfig; 2] {
+fn small_models(width: usize) -> [Architecture; 2] {
     let gemma = json!({
         "model_type": "gemma3_text", "query_pre_attn_scalar": 64, "sliding_window": 40, "sliding_window_pattern": 2,
     });
@@ -47,7 +47,7 @@ fn small_models(width: usize) -> [ModelConfig; 2] {
             "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64,
         });
         config.as_object_mut().unwrap().extend(sizes.as_object().unwrap().clone());
-        ModelConfig::from_json(&config, "test".as_ref()).unwrap()
+        Architecture::from_json(&config, "test".as_ref()).unwrap()
     })
 }
 
@@ -100,7 +100,7 @@ fn hold_to_the_plan(engine: Engine, backend: Backend, width: usize, tokens: usiz
             let line = format!(
                 "{}, {:?}, {strategy:?}: {ratio:.3} of {measured}",
                 engine.name(),
-                workload.config.family
+                workload.config.gguf.architecture
             );
             println!("{line}");
             misses.extend(((ratio - 1.0).abs() > 0.1).then_some(line));
@@ -135,9 +135,8 @@ fn on_a_gpu_each_strategy_takes_what_is_planned_and_gives_one_gradient() {
 #[test]
 fn six_layers_of_12b_train_a_step_on_the_cpu() {
     let _alone = ALONE.lock();
-    let mut config = ModelConfig::shape("gemma3-12b").unwrap();
-    config.num_hidden_layers = 6;
-    config.windows.truncate(6);
+    let mut config = Architecture::shape("gemma3-12b").unwrap();
+    config.layers.truncate(6);
     let model =
         Model::load(&Checkpoint::random(config, 0), Base::Nf4, Engine::cpu(Precision::Bf16), |_, _| ());
     let figures = bench(&model.unwrap(), LORA, Trial { len: 24, steps: 1, profile: false }).unwrap();

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::files::write_json;
-use crate::names::Naming;
 use crate::tensor_file::{Stored, TensorFile, write_tensors};
-use crate::{ModelConfig, Projection, Result, WeightsError, foreign_adapter, read_json};
+use crate::weight::Naming;
+use crate::{Architecture, Module, Projection, Result, WeightsError, foreign_adapter, read_json};
 
 const CONFIG_FILE: &str = "adapter_config.json";
 const WEIGHTS_FILE: &str = "adapter_model.safetensors";
@@ -35,7 +35,7 @@ const CHANGES_MEANING: [&str; 8] = [
     "target_parameters",
 ];
 const HARMLESS_VARIANTS: [&str; 2] = ["eva_config", "runtime_config"];
-/// Text never passes through these.
+/// The modules of a multimodal model that text never passes through.
 const VISION_MODULES: [&str; 2] = [".vision_tower.", ".multi_modal_projector."];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +43,7 @@ pub struct Adapter {
     pub r: usize,
     pub alpha: f32,
     pub dropout: f32,
-    /// Each layer's pairs, in the order of [`Projection::ALL`].
+    /// Each layer's pairs, in the order of [`Projection::ALL`]. A projection that the layer lacks has an empty pair.
     pub layers: Vec<[LoraPair; 7]>,
 }
 
@@ -76,42 +76,39 @@ impl Adapter {
     }
 
     /// Checks that there is a pair of the right size for every projection of the model.
-    pub fn check(&self, config: &ModelConfig) -> Result<()> {
-        let (found, expected) = (self.layers.len(), config.num_hidden_layers);
+    pub fn check(&self, architecture: &Architecture) -> Result<()> {
+        let (found, expected) = (self.layers.len(), architecture.layers.len());
         if found != expected {
             return Err(WeightsError::AdapterMismatch(format!("it has {found} layers, not {expected}")));
         }
-        for (layer, pairs) in self.layers.iter().enumerate() {
-            for (projection, pair) in Projection::ALL.into_iter().zip(pairs) {
-                let (outputs, inputs) = config.projection_shape(projection);
-                if self.r == 0 || pair.a.len() != self.r * inputs || pair.b.len() != outputs * self.r {
-                    return Err(WeightsError::AdapterMismatch(format!(
-                        "layer {layer}'s {} is not a pair of rank {} for {outputs} x {inputs} weights",
-                        projection.module(),
-                        self.r
-                    )));
-                }
+        for (layer, module) in projections(architecture) {
+            let pair = &self.layers[layer][module.role as usize];
+            let (outputs, inputs) = architecture.projection_shape(layer, module.role);
+            if self.r == 0 || pair.a.len() != self.r * inputs || pair.b.len() != outputs * self.r {
+                return Err(WeightsError::AdapterMismatch(format!(
+                    "layer {layer}'s {} is not a pair of rank {} for {outputs} x {inputs} weights",
+                    module.checkpoint, self.r
+                )));
             }
         }
         Ok(())
     }
 
     /// Writes both files into `dir`, each whole or not at all. Equal adapters give equal bytes.
-    pub fn save(&self, dir: &Path, config: &ModelConfig, base_model_id: &str) -> Result<()> {
-        self.check(config)?;
-        let naming = if config.multimodal { Naming::LOADED_MULTIMODAL } else { Naming::TEXT };
+    pub fn save(&self, dir: &Path, architecture: &Architecture, base_model_id: &str) -> Result<()> {
+        self.check(architecture)?;
+        let naming = if architecture.multimodal { Naming::LOADED_MULTIMODAL } else { Naming::TEXT };
         let mut tensors = Vec::new();
-        for (layer, pairs) in self.layers.iter().enumerate() {
-            for (projection, pair) in Projection::ALL.into_iter().zip(pairs) {
-                let halves = halves(config, naming, layer, projection, self.r);
-                for ((name, shape), values) in halves.into_iter().zip([&pair.a, &pair.b]) {
-                    let bytes = bytemuck::cast_slice(values);
-                    tensors.push(Stored { name, shape, dtype: Dtype::F32, bytes });
-                }
+        for (layer, module) in projections(architecture) {
+            let pair = &self.layers[layer][module.role as usize];
+            let halves = halves(architecture, naming, layer, module, self.r);
+            for ((name, shape), values) in halves.into_iter().zip([&pair.a, &pair.b]) {
+                let bytes = bytemuck::cast_slice(values);
+                tensors.push(Stored { name, shape, dtype: Dtype::F32, bytes });
             }
         }
         write_tensors(&dir.join(WEIGHTS_FILE), &[(VERSION_KEY, &VERSION.to_string())], &tensors)?;
-        write_json(&dir.join(CONFIG_FILE), &self.peft_config(config, base_model_id))
+        write_json(&dir.join(CONFIG_FILE), &self.peft_config(architecture, base_model_id))
     }
 
     /// The model that the adapter in `dir` says it was trained on.
@@ -122,7 +119,7 @@ impl Adapter {
 
     /// Reads an adapter of ours or PEFT's. Every tensor must have its projection: an adapter that is silently
     /// applied in part looks like one that learned little. A projection that PEFT left alone gets zeros.
-    pub fn load(dir: &Path, config: &ModelConfig) -> Result<Self> {
+    pub fn load(dir: &Path, architecture: &Architecture) -> Result<Self> {
         foreign_adapter::refuse_layout(dir)?;
         let path = dir.join(WEIGHTS_FILE);
         let file = TensorFile::open(&path)?;
@@ -143,19 +140,20 @@ impl Adapter {
             present.keys().any(|name| name.starts_with(&prefix))
         };
         let naming = Naming::ALL.into_iter().find(under).unwrap_or(Naming::TEXT);
-        let wanted: Vec<_> = (0..config.num_hidden_layers)
-            .map(|layer| Projection::ALL.map(|projection| halves(config, naming, layer, projection, r)))
+        let wanted: Vec<_> = projections(architecture)
+            .map(|(layer, module)| (layer, module.role, halves(architecture, naming, layer, module, r)))
             .collect();
         let mut unmatched = present.clone();
-        for (name, _) in wanted.iter().flatten().flatten() {
+        for (name, _) in wanted.iter().flat_map(|(.., halves)| halves) {
             unmatched.remove(name);
         }
         if let Some((_, name)) = unmatched.pop_first() {
             return Err(WeightsError::UnmatchedTensor { path, name });
         }
 
-        let mut layers = vec![<[LoraPair; 7]>::default(); wanted.len()];
-        for (pair, halves) in layers.iter_mut().flatten().zip(wanted.iter().flatten()) {
+        let mut layers = vec![<[LoraPair; 7]>::default(); architecture.layers.len()];
+        for (layer, projection, halves) in &wanted {
+            let pair = &mut layers[*layer][*projection as usize];
             let is_adapted = file.metadata(VERSION_KEY).is_some()
                 || halves.iter().any(|(name, _)| present.contains_key(name));
             for (values, (name, shape)) in [&mut pair.a, &mut pair.b].into_iter().zip(halves) {
@@ -170,10 +168,15 @@ impl Adapter {
         Ok(Self { r, alpha, dropout: peft.lora_dropout, layers })
     }
 
-    fn peft_config(&self, config: &ModelConfig, base_model_id: &str) -> Value {
-        let modules = Projection::ALL.map(|p| p.module().rsplit('.').next().unwrap_or_default());
+    fn peft_config(&self, architecture: &Architecture, base_model_id: &str) -> Value {
+        let mut modules = Vec::new();
+        for name in projections(architecture).filter_map(|(_, module)| module.checkpoint.rsplit('.').next()) {
+            if !modules.contains(&name) {
+                modules.push(name);
+            }
+        }
         // Bare module names would match the vision tower too.
-        let target_modules = match config.multimodal {
+        let target_modules = match architecture.multimodal {
             true => json!(format!(r".*language_model\..*\.({})", modules.join("|"))),
             false => json!(modules),
         };
@@ -193,16 +196,22 @@ impl Adapter {
     }
 }
 
+/// Every projection of the model, with the number of its layer.
+fn projections(architecture: &Architecture) -> impl Iterator<Item = (usize, &Module<Projection>)> {
+    let layers = architecture.layers.iter().enumerate();
+    layers.flat_map(|(index, layer)| layer.projections.iter().map(move |module| (index, module)))
+}
+
 /// The names and shapes of a projection's A and B.
 fn halves(
-    config: &ModelConfig,
+    architecture: &Architecture,
     naming: Naming,
     layer: usize,
-    projection: Projection,
+    module: &Module<Projection>,
     r: usize,
 ) -> [(String, Vec<usize>); 2] {
-    let (outputs, inputs) = config.projection_shape(projection);
-    let module = format!("base_model.model.{}layers.{layer}.{}", naming.body, projection.module());
+    let (outputs, inputs) = architecture.projection_shape(layer, module.role);
+    let module = format!("base_model.model.{}", naming.module(layer, module));
     [
         (format!("{module}.lora_A.weight"), vec![r, inputs]),
         (format!("{module}.lora_B.weight"), vec![outputs, r]),

@@ -6,10 +6,11 @@ use half::bf16;
 use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use tooltune_files::PendingFile;
 
 use crate::random::Random;
-use crate::shards::Shards;
-use crate::{Family, ModelConfig, Nf4Matrix, Norm, Projection, Result, Weight};
+use crate::shards::{SINGLE_FILE, Shards};
+use crate::{Architecture, Nf4Matrix, Norm, Projection, Result, Weight, safetensors_header};
 
 /// Values that a thread reads and converts at a time.
 const CHUNK: usize = 1 << 16;
@@ -47,45 +48,44 @@ pub trait Tensors: Send + Sync {
         None
     }
 
-    /// Whether it is stored, even if the config does not call for it.
-    fn has(&self, _: Weight) -> bool {
+    /// Whether a layer is stored, even if the config does not count it.
+    fn has_layer(&self, _: usize) -> bool {
         false
     }
 }
 
 pub struct Checkpoint {
-    config: ModelConfig,
+    architecture: Architecture,
     tensors: Box<dyn Tensors>,
 }
 
 impl Checkpoint {
-    pub fn new(config: ModelConfig, tensors: impl Tensors + 'static) -> Self {
-        Self { config, tensors: Box::new(tensors) }
+    pub fn new(architecture: Architecture, tensors: impl Tensors + 'static) -> Self {
+        Self { architecture, tensors: Box::new(tensors) }
     }
 
     /// Opens a folder with `config.json` and safetensors. Names, shapes and file sizes are checked now;
     /// values are read when asked for. A vision tower is ignored.
     pub fn open(dir: &Path) -> Result<Self> {
-        let config = ModelConfig::from_dir(dir)?;
-        Shards::open(dir, &config).map(|shards| Self::new(config, shards))
+        let architecture = Architecture::from_dir(dir)?;
+        Shards::open(dir, &architecture).map(|shards| Self::new(architecture, shards))
     }
 
     /// Seeded weights of a healthy scale, made as they are asked for.
-    pub fn random(config: ModelConfig, seed: u64) -> Self {
-        Self::new(config.clone(), Random { config, seed })
+    pub fn random(architecture: Architecture, seed: u64) -> Self {
+        Self::new(architecture.clone(), Random { architecture, seed })
     }
 
-    pub fn config(&self) -> &ModelConfig {
-        &self.config
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
     }
 
     /// The stored layers past those that the config counts. As in transformers, they are left out.
     pub fn unused_layers(&self) -> usize {
-        let is_stored = |&layer: &usize| self.tensors.has(Weight::Norm(layer, Norm::Input));
-        (self.config.num_hidden_layers..).take_while(is_stored).count()
+        (self.architecture.layers.len()..).take_while(|&layer| self.tensors.has_layer(layer)).count()
     }
 
-    /// What the normalized values are multiplied by. Gemma stores this less 1.
+    /// A norm's gain: its stored weight plus [`Architecture::norm_offset`].
     pub fn norm(&self, layer: usize, norm: Norm) -> Result<Vec<f32>> {
         self.gain(Weight::Norm(layer, norm))
     }
@@ -94,27 +94,27 @@ impl Checkpoint {
         self.gain(Weight::FinalNorm)
     }
 
-    /// `[vocab_size, hidden_size]`, without Gemma's factor of `sqrt(hidden_size)`.
+    /// `[vocab_size, hidden_size]`, without [`Architecture::embedding_scale`].
     pub fn embedding(&self) -> Result<Bf16Matrix> {
         self.bf16_matrix(Weight::Embedding)
     }
 
     /// `None` when the embedding serves as the head.
     pub fn head(&self) -> Result<Option<Bf16Matrix>> {
-        (!self.config.tie_word_embeddings).then(|| self.bf16_matrix(Weight::Head)).transpose()
+        (!self.architecture.tie_word_embeddings).then(|| self.bf16_matrix(Weight::Head)).transpose()
     }
 
     pub fn projection(&self, layer: usize, projection: Projection, base: Base) -> Result<Matrix> {
         let weight = Weight::Projection(layer, projection);
-        match self.config.base_of(layer, projection, base) {
+        match self.architecture.base_of(layer, projection, base) {
             Base::Bf16 => self.bf16_matrix(weight).map(Matrix::Bf16),
             Base::Nf4 => self.nf4_matrix(weight).map(Matrix::Nf4),
         }
     }
 
-    /// As it is stored, or else quantized as bitsandbytes does it.
+    /// The matrix in NF4: as it is stored, or else quantized as bitsandbytes does it.
     pub fn nf4_matrix(&self, weight: Weight) -> Result<Nf4Matrix> {
-        let (rows, cols) = weight.shape(&self.config);
+        let (rows, cols) = weight.shape(&self.architecture);
         let quantize =
             || Nf4Matrix::quantize_from(rows, cols, |first, out| self.tensors.read(weight, first, out));
         self.tensors.nf4(weight).unwrap_or_else(quantize)
@@ -122,21 +122,29 @@ impl Checkpoint {
 
     /// Fills `out` with a tensor's values, exactly as stored, from the start of `first_row` on.
     pub fn read_rows(&self, weight: Weight, first_row: usize, out: &mut [f32]) -> Result<()> {
-        self.tensors.read(weight, first_row * weight.shape(&self.config).1, out)
+        self.tensors.read(weight, first_row * weight.shape(&self.architecture).1, out)
     }
 
     /// [`Self::norm`] or [`Self::final_norm`], by its tensor.
     pub fn gain(&self, weight: Weight) -> Result<Vec<f32>> {
-        let mut gain = vec![0.0; weight.shape(&self.config).1];
+        let mut gain = vec![0.0; weight.shape(&self.architecture).1];
         self.tensors.read(weight, 0, &mut gain)?;
-        if self.config.family == Family::Gemma3 {
-            gain.iter_mut().for_each(|value| *value += 1.0);
-        }
+        gain.iter_mut().for_each(|value| *value += self.architecture.norm_offset);
         Ok(gain)
     }
 
-    pub(crate) fn bf16_matrix(&self, weight: Weight) -> Result<Bf16Matrix> {
-        let (rows, cols) = weight.shape(&self.config);
+    /// Writes `model.safetensors` in bf16.
+    pub fn write_weights(&self, dir: &Path) -> Result<()> {
+        let mut file = PendingFile::create(&dir.join(SINGLE_FILE))?;
+        file.write(&safetensors_header(self.architecture(), false))?;
+        for weight in Weight::all(self.architecture()) {
+            file.write(bytemuck::cast_slice(&self.bf16_matrix(weight)?.values))?;
+        }
+        Ok(file.commit()?)
+    }
+
+    fn bf16_matrix(&self, weight: Weight) -> Result<Bf16Matrix> {
+        let (rows, cols) = weight.shape(&self.architecture);
         let mut values: Vec<bf16> = bytemuck::zeroed_vec(rows * cols);
         values.par_chunks_mut(CHUNK).enumerate().try_for_each(|(chunk, values)| {
             let mut wide = vec![0.0; values.len()];

@@ -56,7 +56,7 @@ pub enum WeightsError {
     #[error("{path} has format version {found}, and this build reads up to {supported}; update tune")]
     NewerVersion { path: PathBuf, found: u32, supported: u32 },
 
-    #[error("there is no shape named {0:?}; the shapes are {shapes}", shapes = crate::SHAPES.join(", "))]
+    #[error("there is no shape named {0:?}; the shapes are {shapes}", shapes = crate::shapes().join(", "))]
     UnknownShape(String),
 }
 

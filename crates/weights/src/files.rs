@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{Result, WeightsError};
 
-/// The largest real file of this kind, Gemma's `tokenizer.json`, has 33 MB.
+/// The largest real file of this kind, a `tokenizer.json` of 262,144 tokens, has 33 MB.
 const MAX_JSON_BYTES: u64 = 256 << 20;
 
 /// Reads UTF-8 text, less any byte-order mark.

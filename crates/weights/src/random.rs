@@ -1,32 +1,35 @@
 //! Seeded weights that are a pure function of their place, so any block can be made alone, on any thread.
 
-use crate::{Family, ModelConfig, Result, Tensors, Weight};
+use crate::{Architecture, Result, Tensors, Weight};
 
 pub(crate) struct Random {
-    pub config: ModelConfig,
+    pub architecture: Architecture,
     pub seed: u64,
 }
 
 impl Tensors for Random {
     fn read(&self, weight: Weight, first: usize, out: &mut [f32]) -> Result<()> {
-        fill(&self.config, self.seed, weight, first, out);
+        fill(&self.architecture, self.seed, weight, first, out);
         Ok(())
     }
 }
 
 /// All values are exact in bf16. A matrix has variance `1 / columns`, which keeps activations, logits and gradients
 /// near unit size at any width. Norms vary around their identity, so that a norm in the wrong place shows.
-fn fill(config: &ModelConfig, seed: u64, weight: Weight, first: usize, out: &mut [f32]) {
-    let (mean, deviation) = match (weight.is_norm(), config.family) {
-        (true, Family::Gemma3) => (0.0, 0.1),
-        (true, Family::Llama) => (1.0, 0.1),
-        (false, _) => (0.0, (weight.shape(config).1 as f32).sqrt().recip()),
+fn fill(architecture: &Architecture, seed: u64, weight: Weight, first: usize, out: &mut [f32]) {
+    let (mean, deviation) = match weight.is_norm() {
+        true => (1.0 - architecture.norm_offset, 0.1),
+        false => (0.0, (weight.shape(architecture).1 as f32).sqrt().recip()),
     };
     let tensor = match weight {
         Weight::Embedding => 0,
         Weight::Head => 1,
         Weight::FinalNorm => 2,
-        Weight::Norm(layer, norm) => 16 * layer + 3 + norm as usize,
+        Weight::Norm(layer, norm) => {
+            16 * layer
+                + 3
+                + architecture.layers[layer].norms.iter().take_while(|module| module.role != norm).count()
+        }
         Weight::Projection(layer, projection) => 16 * layer + 9 + projection as usize,
     };
     let stream = mix(mix(seed) ^ tensor as u64);

@@ -7,9 +7,9 @@ use safetensors::Dtype;
 use serde::Deserialize;
 
 use crate::bitsandbytes::{Packed, STATE};
-use crate::names::Naming;
 use crate::tensor_file::{TensorFile, header};
-use crate::{ModelConfig, Nf4Matrix, Result, Tensors, Weight, WeightsError, read_json};
+use crate::weight::Naming;
+use crate::{Architecture, Nf4Matrix, Norm, Result, Tensors, Weight, WeightsError, read_json};
 
 pub(crate) const SINGLE_FILE: &str = "model.safetensors";
 const INDEX_FILE: &str = "model.safetensors.index.json";
@@ -34,23 +34,25 @@ pub fn shard_files(index: &Path) -> Result<Vec<String>> {
 }
 
 /// Opens a `model.safetensors` of the text model, in which [`Weight::all`] follow in f32 or else in bf16.
-pub fn safetensors_header(config: &ModelConfig, f32: bool) -> Vec<u8> {
+pub fn safetensors_header(architecture: &Architecture, f32: bool) -> Vec<u8> {
     let dtype = if f32 { Dtype::F32 } else { Dtype::BF16 };
-    let entry = |weight: Weight| (weight.name(Naming::TEXT), weight.stored_shape(config), dtype);
-    header(&[], Weight::all(config).into_iter().map(entry))
+    let entry =
+        |weight: Weight| (weight.name(architecture, Naming::TEXT), weight.stored_shape(architecture), dtype);
+    header(&[], Weight::all(architecture).into_iter().map(entry))
 }
 
 pub(crate) struct Shards {
     dir: PathBuf,
     files: Vec<TensorFile>,
     file_of: HashMap<String, usize>,
+    architecture: Architecture,
     naming: Naming,
     packed: HashMap<Weight, Packed>,
 }
 
 impl Shards {
-    /// Checks every tensor that `config` implies, so that a bad last shard is found before any work.
-    pub fn open(dir: &Path, config: &ModelConfig) -> Result<Self> {
+    /// Checks every tensor that `architecture` implies, so that a bad last shard is found before any work.
+    pub fn open(dir: &Path, architecture: &Architecture) -> Result<Self> {
         let names = if dir.join(SINGLE_FILE).exists() {
             vec![SINGLE_FILE.to_owned()]
         } else if dir.join(INDEX_FILE).exists() {
@@ -69,34 +71,47 @@ impl Shards {
                 }
             }
         }
-        let has_embedding = |naming: &Naming| file_of.contains_key(&Weight::Embedding.name(*naming));
+        let has_embedding =
+            |naming: &Naming| file_of.contains_key(&Weight::Embedding.name(architecture, *naming));
         let naming = Naming::ALL.into_iter().find(has_embedding).unwrap_or(Naming::TEXT);
 
-        let mut shards = Self { dir: dir.to_owned(), files, file_of, naming, packed: HashMap::new() };
-        for weight in Weight::all(config) {
-            let name = weight.name(naming);
+        let mut shards = Self {
+            dir: dir.to_owned(),
+            files,
+            file_of,
+            architecture: architecture.clone(),
+            naming,
+            packed: HashMap::new(),
+        };
+        for weight in Weight::all(architecture) {
+            let name = shards.name(weight);
             if shards.file_of.contains_key(&format!("{name}{STATE}")) {
-                shards.packed.insert(weight, Packed::open(&shards, name, weight.shape(config))?);
+                shards.packed.insert(weight, Packed::open(&shards, name, weight.shape(architecture))?);
             } else {
-                shards.check(weight, config)?;
+                shards.check(weight)?;
             }
         }
-        shards.check_tied_head(config)?;
+        shards.check_tied_head()?;
         Ok(shards)
     }
 
-    fn check(&self, weight: Weight, config: &ModelConfig) -> Result<()> {
-        let (file, name) = self.find(weight.name(self.naming))?;
-        file.check(&name, &weight.stored_shape(config))
+    fn name(&self, weight: Weight) -> String {
+        weight.name(&self.architecture, self.naming)
+    }
+
+    fn check(&self, weight: Weight) -> Result<()> {
+        let (file, name) = self.find(self.name(weight))?;
+        file.check(&name, &weight.stored_shape(&self.architecture))
     }
 
     /// Some tools store a tied head twice, which is harmless. One that was trained apart must not be ignored.
-    fn check_tied_head(&self, config: &ModelConfig) -> Result<()> {
-        if !config.tie_word_embeddings || self.find(Weight::Head.name(self.naming)).is_err() {
+    fn check_tied_head(&self) -> Result<()> {
+        let architecture = &self.architecture;
+        if !architecture.tie_word_embeddings || self.find(self.name(Weight::Head)).is_err() {
             return Ok(());
         }
-        self.check(Weight::Head, config)?;
-        let mut head = vec![0.0; config.vocab_size.min(256) * config.hidden_size];
+        self.check(Weight::Head)?;
+        let mut head = vec![0.0; architecture.vocab_size.min(256) * architecture.hidden_size];
         let mut embedding = head.clone();
         self.read(Weight::Head, 0, &mut head)?;
         self.read(Weight::Embedding, 0, &mut embedding)?;
@@ -120,7 +135,7 @@ impl Tensors for Shards {
     fn read(&self, weight: Weight, first: usize, out: &mut [f32]) -> Result<()> {
         match self.packed.get(&weight) {
             Some(packed) => packed.read(self, first, out),
-            None => self.find(weight.name(self.naming)).and_then(|(file, name)| file.read(&name, first, out)),
+            None => self.find(self.name(weight)).and_then(|(file, name)| file.read(&name, first, out)),
         }
     }
 
@@ -128,7 +143,8 @@ impl Tensors for Shards {
         self.packed.get(&weight).map(|packed| packed.matrix(self))
     }
 
-    fn has(&self, weight: Weight) -> bool {
-        self.file_of.contains_key(&weight.name(self.naming))
+    fn has_layer(&self, layer: usize) -> bool {
+        let first_norm = self.naming.module(layer, self.architecture.layers[0].norm(Norm::PreAttention));
+        self.file_of.contains_key(&format!("{first_norm}.weight"))
     }
 }

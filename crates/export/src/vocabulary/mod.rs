@@ -7,10 +7,9 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use tooltune_chat::Format;
-use tooltune_weights::{Family, ModelConfig, read_json};
+use tooltune_weights::{Architecture, Scheme, read_json};
 
 use self::file::{AddedToken, TokenizerFile};
-use self::scheme::Scheme;
 use crate::gguf::Metadata;
 use crate::{ExportError, Prompting, Result};
 
@@ -44,7 +43,7 @@ pub(crate) struct Specials {
 /// Adds the `tokenizer.ggml` keys.
 pub(crate) fn describe(
     path: &Path,
-    config: &ModelConfig,
+    architecture: &Architecture,
     Prompting { format, system, .. }: Prompting,
     out: &mut Metadata,
 ) -> Result<Specials> {
@@ -55,14 +54,14 @@ pub(crate) fn describe(
     {
         return Err(ExportError::ControlToken(token));
     }
-    Vocabulary::new(&file, config, format)
+    Vocabulary::new(&file, architecture, format)
         .and_then(|vocabulary| vocabulary.describe(out))
         .map_err(|reason| ExportError::Unservable { path: path.to_owned(), reason })
 }
 
 struct Vocabulary<'a> {
     file: &'a TokenizerFile,
-    config: &'a ModelConfig,
+    architecture: &'a Architecture,
     format: Format,
     scheme: Scheme,
     added: HashMap<&'a str, &'a AddedToken>,
@@ -71,20 +70,21 @@ struct Vocabulary<'a> {
 }
 
 impl<'a> Vocabulary<'a> {
-    fn new(file: &'a TokenizerFile, config: &'a ModelConfig, format: Format) -> Result<Self, String> {
+    fn new(file: &'a TokenizerFile, architecture: &'a Architecture, format: Format) -> Result<Self, String> {
         let added: HashMap<_, _> = file.added_tokens.iter().map(|token| (&*token.content, token)).collect();
-        let scheme = Scheme::of(file, added.contains_key(format.turn_markers()[0]))?;
-        if config.family == Family::Gemma3 && scheme != (Scheme::SentencePiece { space_prefix: false }) {
-            return Err("Ollama runs Gemma 3 only with a tokenizer of Gemma's own kind".to_owned());
+        let scheme = scheme::recognize(file, added.contains_key(format.turn_markers()[0]))?;
+        if let Some(required) = architecture.gguf.required_scheme.filter(|required| required.scheme != scheme)
+        {
+            return Err(required.refusal.to_owned());
         }
-        let mut vocabulary = Self { file, config, format, scheme, added, tokens: Vec::new() };
+        let mut vocabulary = Self { file, architecture, format, scheme, added, tokens: Vec::new() };
         vocabulary.tokens = vocabulary.tokens_by_id()?;
         vocabulary.check_markers()?;
         Ok(vocabulary)
     }
 
     fn tokens_by_id(&self) -> Result<Vec<Option<&'a str>>, String> {
-        let (pieces, rows) = (&self.file.model.vocab.0, self.config.vocab_size);
+        let (pieces, rows) = (&self.file.model.vocab.0, self.architecture.vocab_size);
         let added = self.file.added_tokens.iter().map(|token| (&token.content, &token.id));
         let mut tokens = vec![None; rows];
         for (text, &id) in pieces.iter().chain(added) {
@@ -96,7 +96,7 @@ impl<'a> Vocabulary<'a> {
                     return Err(format!("the tokens {other:?} and {text:?} share the id {id}"));
                 }
                 Some(slot) => *slot = Some(text.as_str()),
-                // Such as Gemma's image token, which the text-only models have no row for.
+                // An added token may lack a row, as the image token does in a text-only model.
                 None if !pieces.contains_key(text) && !self.is_control(text) => {}
                 None => {
                     return Err(format!("{text:?} has the id {id}, but the embedding has only {rows} rows"));
@@ -139,7 +139,7 @@ impl<'a> Vocabulary<'a> {
                 out.put("tokenizer.ggml.scores", self.scores());
                 out.put("tokenizer.ggml.add_space_prefix", space_prefix);
             }
-            Scheme::ByteLevel { pre } => {
+            Scheme::ByteLevel { pre, .. } => {
                 let merges: Vec<String> =
                     self.file.model.merges.iter().map(|merge| merge.halves().join(" ")).collect();
                 out.put("tokenizer.ggml.model", "gpt2");
@@ -156,21 +156,20 @@ impl<'a> Vocabulary<'a> {
             Some(bos) => Some(self.id_of(bos).filter(exists).ok_or(format!("the token {bos} is missing"))?),
             None => None,
         };
-        // A marker that is no token, as ChatML's are not in Llama 3, is left to the Modelfile's stop text.
+        // A marker that the tokenizer has no token for is left to the Modelfile's stop text.
         let stops = Vec::from_iter(
             self.format.stop_tokens().iter().filter_map(|stop| Some(self.added.get(stop)?.id)),
         );
-        let mut ends: Vec<u32> = self.config.eos_token_ids.iter().copied().filter(exists).collect();
+        let mut ends: Vec<u32> = self.architecture.eos_token_ids.iter().copied().filter(exists).collect();
         ends.extend(Vec::from_iter(stops.iter().filter(|stop| !ends.contains(stop))));
-        if self.config.family == Family::Gemma3 {
-            // Gemma also ends with `<eos>`, which the `config.json` of unsloth's copies leaves out.
-            let unlisted = self.id_of("<eos>").filter(|id| exists(id) && !ends.contains(id));
+        for token in self.architecture.gguf.extra_eos_tokens {
+            let unlisted = self.id_of(token).filter(|id| exists(id) && !ends.contains(id));
             ends.extend(unlisted);
         }
         let eos = *ends.first().ok_or("it has no token for the eos_token_id in config.json")?;
 
         for (role, id) in [
-            ("bos", added_bos.or(self.config.bos_token_id.filter(exists))),
+            ("bos", added_bos.or(self.architecture.bos_token_id.filter(exists))),
             ("eos", Some(eos)),
             ("eot", stops.first().copied()),
             ("eom", stops.get(1).copied()),
@@ -204,7 +203,7 @@ impl<'a> Vocabulary<'a> {
             _ if sentence_piece && self.file.model.unk_token.as_deref() == Some(text) => Kind::Unknown,
             _ if sentence_piece && scheme::is_byte_token(text) => Kind::Byte,
             Some(token) if token.special => Kind::Control,
-            // Gemma lists runs of blanks as added tokens, yet spaces reach them only through merges.
+            // A tokenizer may list runs of blanks as added tokens, yet spaces reach them only through merges.
             Some(_) if sentence_piece && text.chars().all(|c| matches!(c, '▁' | '\n' | '\t')) => {
                 Kind::Normal
             }

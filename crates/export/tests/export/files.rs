@@ -76,7 +76,7 @@ fn one_pass_gives_the_files_of_separate_ones() {
 #[test]
 fn a_file_reads_back_as_its_checkpoint_until_a_bit_changes() {
     for fixture in [Fixture::tiny(json!({ "query_pre_attn_scalar": 100 })), Fixture::tiny_llama()] {
-        let (config, path) = (fixture.config(), fixture.export(None, Quant::F32).files.remove(0).gguf);
+        let (config, path) = (fixture.architecture(), fixture.export(None, Quant::F32).files.remove(0).gguf);
         let models = [Checkpoint::open(&fixture.model).unwrap(), read_gguf(&path, &config).unwrap()];
         for weight in Weight::all(&config) {
             let (rows, cols) = weight.shape(&config);

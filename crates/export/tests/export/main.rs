@@ -4,5 +4,6 @@ mod modelfile;
 mod peers;
 mod reader;
 mod refusals;
+mod serving;
 mod support;
 mod vocabulary;

@@ -34,7 +34,7 @@ fn the_adapter_is_merged_into_the_weights_that_training_saw() {
                     &gguf.tensors[&format!("blk.{layer}.{name}.weight")],
                     frozen(&checkpoint, layer, projection, base),
                 );
-                let cols = checkpoint.config().projection_shape(projection).1;
+                let cols = checkpoint.architecture().projection_shape(0, projection).1;
                 assert_eq!(merged.len(), weights.len());
                 for (i, (merged, weight)) in merged.iter().zip(weights).enumerate() {
                     let product: f32 =

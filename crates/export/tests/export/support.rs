@@ -6,9 +6,7 @@ use tempfile::TempDir;
 use tooltune_chat::Format;
 use tooltune_export::{Exported, Options, Prompting, Quant, Result, Tuning, export_gguf};
 use tooltune_files::Batch;
-use tooltune_weights::{
-    Adapter, Base, Checkpoint, Family, LoraPair, ModelConfig, Projection, read_json, write_tiny_gemma3,
-};
+use tooltune_weights::{Adapter, Architecture, Base, BuiltIn, Checkpoint, LoraPair, Projection, read_json};
 
 use crate::reader::Gguf;
 
@@ -29,11 +27,11 @@ impl Fixture {
     pub fn tiny(changes: Value) -> Self {
         let scratch = TempDir::new().unwrap();
         let fixture = Self { model: scratch.path().join("model"), system: "", scratch };
-        write_tiny_gemma3(&fixture.model).unwrap();
+        BuiltIn::named("tiny-gemma3").unwrap().write(&fixture.model).unwrap();
         fixture.edit("config.json", |config| {
             config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         });
-        Checkpoint::random(fixture.config(), 0).write_weights(&fixture.model).unwrap();
+        Checkpoint::random(fixture.architecture(), 0).write_weights(&fixture.model).unwrap();
         fixture
     }
 
@@ -47,12 +45,12 @@ impl Fixture {
         fs::write(self.model.join(name), json.to_string()).unwrap();
     }
 
-    pub fn config(&self) -> ModelConfig {
-        ModelConfig::from_dir(&self.model).unwrap()
+    pub fn architecture(&self) -> Architecture {
+        Architecture::from_dir(&self.model).unwrap()
     }
 
     pub fn format(&self) -> Format {
-        if self.config().family == Family::Gemma3 { Format::Gemma } else { Format::ChatMl }
+        if self.architecture().prompt_format == "gemma" { Format::Gemma } else { Format::ChatMl }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -61,16 +59,16 @@ impl Fixture {
 
     /// Saves, under `adapter`, one that changes each weight by about a tenth of a typical weight.
     pub fn add_adapter(&self) -> Adapter {
-        let (config, r) = (self.config(), 3);
+        let (config, r) = (self.architecture(), 3);
         let mut noise = (0..).map(|n: u32| (f64::from(n).powi(2) * 0.37).sin() as f32 * 0.08);
         let mut pair = |projection| {
-            let (outputs, inputs) = config.projection_shape(projection);
+            let (outputs, inputs) = config.projection_shape(0, projection);
             LoraPair {
                 a: noise.by_ref().take(r * inputs).collect(),
                 b: noise.by_ref().take(outputs * r).collect(),
             }
         };
-        let layers = (0..config.num_hidden_layers).map(|_| Projection::ALL.map(&mut pair)).collect();
+        let layers = (0..config.layers.len()).map(|_| Projection::ALL.map(&mut pair)).collect();
         let adapter = Adapter { r, alpha: 5.0, dropout: 0.0, layers };
         adapter.save(&self.path("adapter"), &config, "owner/base").unwrap();
         adapter

@@ -6,7 +6,7 @@ mod work;
 
 use serde::Serialize;
 use tooltune_ops::Precision;
-use tooltune_weights::{Base, ModelConfig};
+use tooltune_weights::{Architecture, Base};
 
 use crate::RowSize;
 pub use parts::Parts;
@@ -26,7 +26,7 @@ pub enum Backend {
 /// All that the memory of a run depends on.
 #[derive(Clone, Debug)]
 pub struct Workload {
-    pub config: ModelConfig,
+    pub config: Architecture,
     pub base: Base,
     /// Of the adapters.
     pub rank: usize,
@@ -127,7 +127,7 @@ impl Workload {
     /// Recomputing a layer frees some twenty times what parking its input does, in no more time, and chunks
     /// free about one layer's worth in all. So each measure begins only when the one before is used up.
     fn by_cost(&self, row: RowSize, host_embedding: bool) -> impl Iterator<Item = Strategy> + Clone {
-        let layers = self.config.num_hidden_layers;
+        let layers = self.config.layers.len();
         let recomputing = move |recomputed| Strategy { recomputed, host_embedding, ..Strategy::KEEP_ALL };
         let chunks = MLP_CHUNKS.into_iter().filter(move |&chunk| chunk < row.tokens);
         let chunking = chunks.map(move |chunk| Strategy { mlp_chunk: Some(chunk), ..recomputing(layers) });

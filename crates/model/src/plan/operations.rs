@@ -1,7 +1,7 @@
 //! What each operation keeps and borrows on each kind of engine, and what a chain of them needs.
 
 use tooltune_ops::{Precision, SCRATCH_BYTES};
-use tooltune_weights::Family;
+use tooltune_weights::{Attention, Layer, Norm};
 
 use super::{Backend, Workload};
 use crate::adapters::Group;
@@ -68,10 +68,11 @@ struct Borrowed {
     largest: u64,
 }
 
-/// The pieces of a model at one number of tokens.
+/// The pieces of one layer, and of the loss, at one number of tokens.
 #[derive(Clone, Copy)]
 pub(super) struct Sizes<'a> {
     workload: &'a Workload,
+    layer: usize,
     tokens: u64,
     /// Bytes of a value between operations.
     passed: u64,
@@ -80,13 +81,18 @@ pub(super) struct Sizes<'a> {
 }
 
 impl<'a> Sizes<'a> {
+    /// Of the first layer.
     pub(super) fn new(workload: &'a Workload, tokens: usize) -> Self {
         let (passed, saved) = match (workload.backend, workload.precision) {
             (Backend::Cuda, Precision::Bf16) => (2, 2),
             (Backend::Cpu, Precision::Bf16) => (F32, 2),
             _ => (F32, F32),
         };
-        Self { workload, tokens: tokens as u64, passed, saved }
+        Self { workload, layer: 0, tokens: tokens as u64, passed, saved }
+    }
+
+    pub(super) fn of_layer(self, layer: usize) -> Self {
+        Self { layer, ..self }
     }
 
     pub(super) fn residual(self) -> u64 {
@@ -101,8 +107,8 @@ impl<'a> Sizes<'a> {
     /// The cosines and sines of a row's rotations.
     pub(super) fn throughout(self) -> u64 {
         let config = &self.workload.config;
-        let kinds = [true, false].map(|windowed| config.windows.iter().any(|w| w.is_some() == windowed));
-        kinds.into_iter().map(u64::from).sum::<u64>() * self.tokens * config.head_dim as u64 * F32
+        let distinct = (0..config.layers.len()).filter(|&layer| config.first_with_rope_of(layer) == layer);
+        distinct.map(|layer| self.tokens * config.layers[layer].attention.head_dim as u64 * F32).sum()
     }
 
     pub(super) fn layer_adapters(self) -> u64 {
@@ -110,7 +116,7 @@ impl<'a> Sizes<'a> {
     }
 
     pub(super) fn attention(self) -> Piece {
-        self.branch(self.attend(), Group::Output)
+        self.branch(self.attend(), Group::Output, Norm::PostAttention)
     }
 
     /// The last layer's, which goes on with only the tokens of `few`.
@@ -122,14 +128,14 @@ impl<'a> Sizes<'a> {
         let selected = if self.remakes_inputs() { few.tokens * queries * self.saved } else { 0 };
         let select = Piece { kept: output + selected, ..self.select(few, queries) };
         let attend = self.beside_stream(self.norm().then(self.attend()).then(select));
-        attend.then(few.branch_end(Group::Output).beside(few.residual()))
+        attend.then(few.branch_end(Group::Output, Norm::PostAttention).beside(few.residual()))
     }
 
     fn attend(self) -> Piece {
         let (queries, qkv) = (self.shape(Group::Output).1, self.shape(Group::Qkv).0);
-        let rope = self.operation([qkv, qkv], self.is_gemma(), 0, Borrowed::default());
+        let rope = self.operation([qkv, qkv], self.layer().qk_norm(), 0, Borrowed::default());
         let output = if self.remakes_inputs() { self.tokens * queries * self.saved } else { 0 };
-        let log_sums = self.tokens * self.workload.config.num_attention_heads as u64 * F32;
+        let log_sums = self.tokens * self.layer().attention.heads as u64 * F32;
         let mut attend = self.operation([qkv, queries], true, output + log_sums, self.attention_scratch());
         if !self.remakes_inputs() {
             // The next operation is counted as keeping the output, but this one holds it longer.
@@ -141,7 +147,7 @@ impl<'a> Sizes<'a> {
     pub(super) fn mlp(self) -> Piece {
         let (gate_up, _) = self.shape(Group::GateUp);
         let gated = self.operation([gate_up, gate_up / 2], true, 0, Borrowed::default());
-        self.branch(self.linear(Group::GateUp).then(gated), Group::Down)
+        self.branch(self.linear(Group::GateUp).then(gated), Group::Down, Norm::PostMlp)
     }
 
     /// From the last layer's output on.
@@ -165,13 +171,13 @@ impl<'a> Sizes<'a> {
         }
     }
 
-    /// A norm, `middle` and a projection.
-    fn branch(self, middle: Piece, last: Group) -> Piece {
-        self.beside_stream(self.norm().then(middle).then(self.branch_end(last)))
+    /// A norm, `middle`, a projection, and the `sandwich` norm if the layer has it.
+    fn branch(self, middle: Piece, last: Group, sandwich: Norm) -> Piece {
+        self.beside_stream(self.norm().then(middle).then(self.branch_end(last, sandwich)))
     }
 
-    fn branch_end(self, last: Group) -> Piece {
-        if self.is_gemma() { self.linear(last).then(self.norm()) } else { self.linear(last) }
+    fn branch_end(self, last: Group, sandwich: Norm) -> Piece {
+        if self.layer().has(sandwich) { self.linear(last).then(self.norm()) } else { self.linear(last) }
     }
 
     /// While the residual stream or its gradient is held.
@@ -205,9 +211,8 @@ impl<'a> Sizes<'a> {
     }
 
     fn attention_scratch(self) -> Borrowed {
-        let config = &self.workload.config;
-        let [query, key_value, size] =
-            [config.num_attention_heads, config.num_key_value_heads, config.head_dim].map(|n| n as u64);
+        let Attention { heads, key_value_heads, head_dim, .. } = self.layer().attention;
+        let [query, key_value, size] = [heads, key_value_heads, head_dim].map(|n| n as u64);
         match self.workload.backend {
             Backend::Cpu => {
                 // Keys and values as factors, and each task's own padded sums for their gradients.
@@ -257,7 +262,8 @@ impl<'a> Sizes<'a> {
 
     /// `(outputs, inputs)` of the group's projections, stacked.
     fn shape(self, group: Group) -> (u64, u64) {
-        let shapes = group.projections().iter().map(|&which| self.workload.config.projection_shape(which));
+        let shapes =
+            group.projections().iter().map(|&which| self.workload.config.projection_shape(self.layer, which));
         shapes.fold((0, 0), |(all, _), (outputs, inputs)| (all + outputs as u64, inputs as u64))
     }
 
@@ -279,7 +285,7 @@ impl<'a> Sizes<'a> {
         self.workload.backend == Backend::Cpu
     }
 
-    fn is_gemma(self) -> bool {
-        self.workload.config.family == Family::Gemma3
+    fn layer(self) -> &'a Layer {
+        &self.workload.config.layers[self.layer]
     }
 }

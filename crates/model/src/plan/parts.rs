@@ -85,58 +85,70 @@ impl Workload {
 
     /// Of one copy of the adapters.
     pub fn adapter_bytes(&self) -> u64 {
-        self.config.num_hidden_layers as u64 * Sizes::new(self, 0).layer_adapters()
+        (0..self.config.layers.len()).map(|layer| Sizes::new(self, 0).of_layer(layer).layer_adapters()).sum()
     }
 
     /// What waits and what is at work, when their sum is largest.
     fn worst_moment(&self, row: RowSize, strategy: Strategy) -> (u64, u64) {
-        let Strategy { recomputed, parked, .. } = strategy;
+        let Strategy { recomputed, mlp_chunk, parked, .. } = strategy;
         let sizes = Sizes::new(self, row.tokens);
         let (predicting, residual) = (row.labels.min(row.tokens), sizes.residual());
         let few = Sizes::new(self, predicting);
-        let (layer, last) = (sizes.attention().then(sizes.mlp()), sizes.last_attention(few).then(few.mlp()));
+        let layers = self.config.layers.len();
         let loss = few.loss(row.labels);
-        let rerun_mlp = |tokens| match strategy.mlp_chunk.filter(|&chunk| chunk < tokens) {
-            None => Sizes::new(self, tokens).mlp(),
-            Some(chunk) => Sizes::new(self, chunk).mlp().in_chunks_of(Sizes::new(self, tokens).residual()),
+        // The last layer finishes only the tokens that predict a label.
+        let piece = |layer: usize, mlp_chunk| match layer + 1 == layers {
+            true => sizes
+                .of_layer(layer)
+                .last_attention(few.of_layer(layer))
+                .then(self.mlp(layer, predicting, mlp_chunk)),
+            false => sizes.of_layer(layer).attention().then(self.mlp(layer, row.tokens, mlp_chunk)),
         };
-        let rerun = sizes.attention().then(rerun_mlp(row.tokens));
-
-        let inputs = (recomputed - parked) as u64 * residual;
+        let inputs_before = |layer: usize| layer.saturating_sub(parked) as u64 * residual;
         // A graph's first input is held whole, beside any rounded copy that its first norm keeps.
         let graph_input = if recomputed > 0 { sizes.unshared_input() } else { 0 };
-        let rerunning = |layer: Piece, done: u64| {
-            let working = graph_input + layer.backward.max(residual + layer.recording);
-            (inputs.saturating_sub((done + 1) * residual), working)
-        };
+
         let mut moments = Vec::new();
-        match (self.config.num_hidden_layers - recomputed) as u64 {
-            0 => moments.extend([
-                (inputs + few.residual(), loss.backward),
-                rerunning(sizes.last_attention(few).then(rerun_mlp(predicting)), 0),
-                rerunning(rerun, 1),
-            ]),
-            kept => {
-                let before_last = inputs + graph_input + (kept - 1) * layer.kept;
-                moments.extend([(before_last + last.kept, loss.backward), (before_last, last.backward)]);
-                moments.extend((kept > 1).then(|| (before_last - layer.kept, layer.backward)));
-                moments.extend((recomputed > 0).then(|| rerunning(rerun, 0)));
-            }
+        let mut waiting =
+            inputs_before(recomputed) + if recomputed == layers { few.residual() } else { graph_input };
+        for layer in recomputed..layers {
+            let kept = piece(layer, None);
+            moments.push((waiting, kept.backward));
+            waiting += kept.kept;
+        }
+        moments.push((waiting, loss.backward));
+        for layer in 0..recomputed {
+            let rerun = piece(layer, mlp_chunk);
+            moments
+                .push((inputs_before(layer), graph_input + rerun.backward.max(residual + rerun.recording)));
         }
         // A step's old adapters and moments last until its held-out loss is known, and the gradient does not.
         let copy = self.adapter_bytes();
-        moments.extend([(0, 3 * copy), (0, 2 * copy + Piece::then(rerun, loss).forward)]);
+        let untracked =
+            |layer| sizes.of_layer(layer).attention().then(self.mlp(layer, row.tokens, mlp_chunk));
+        let held_out = (0..layers).map(untracked).fold(loss, Piece::then).forward;
+        moments.extend([(0, 3 * copy), (0, 2 * copy + held_out)]);
 
         let worst = moments.into_iter().max_by_key(|(waiting, working)| waiting + working);
         let (waiting, working) = worst.expect("there are moments");
         (waiting, working + sizes.throughout())
     }
 
+    /// A layer's MLP on `tokens`, which it takes `mlp_chunk` at a time.
+    fn mlp(&self, layer: usize, tokens: usize, mlp_chunk: Option<usize>) -> Piece {
+        let sizes = |tokens| Sizes::new(self, tokens).of_layer(layer);
+        match mlp_chunk.filter(|&chunk| chunk < tokens) {
+            None => sizes(tokens).mlp(),
+            Some(chunk) => sizes(chunk).mlp().in_chunks_of(sizes(tokens).residual()),
+        }
+    }
+
     pub(super) fn largest_tensor(&self, row: RowSize, strategy: Strategy) -> u64 {
-        let chunk = strategy.mlp_chunk.filter(|_| strategy.recomputed == self.config.num_hidden_layers);
+        let chunk = strategy.mlp_chunk.filter(|_| strategy.recomputed == self.config.layers.len());
         let sizes = Sizes::new(self, row.tokens);
-        let mlp = Sizes::new(self, chunk.unwrap_or(row.tokens).min(row.tokens)).mlp();
-        sizes.attention().then(mlp).then(sizes.loss(row.labels)).largest
+        let mlp_sizes = Sizes::new(self, chunk.unwrap_or(row.tokens).min(row.tokens));
+        let piece = |layer| sizes.of_layer(layer).attention().then(mlp_sizes.of_layer(layer).mlp());
+        (0..self.config.layers.len()).map(piece).fold(sizes.loss(row.labels), Piece::then).largest
     }
 
     /// Of the projections and norms, if an allocation takes what `allocated` says.

@@ -1,7 +1,7 @@
 //! The floating-point operations of training on one row.
 
 use tooltune_ops::Layout;
-use tooltune_weights::{ModelConfig, Projection};
+use tooltune_weights::Architecture;
 
 use super::Plan;
 
@@ -15,25 +15,26 @@ pub struct Work {
 
 impl Work {
     pub(crate) fn of(
-        config: &ModelConfig,
+        architecture: &Architecture,
         rank: usize,
         layout: &Layout,
         labels: usize,
         recomputed: usize,
     ) -> Self {
-        let shapes = Projection::ALL.map(|projection| config.projection_shape(projection));
         let tokens = layout.tokens() as f64;
-        let frozen = tokens * shapes.iter().map(|(outputs, inputs)| outputs * inputs).sum::<usize>() as f64;
-        let lora =
-            tokens * shapes.iter().map(|(outputs, inputs)| rank * (outputs + inputs)).sum::<usize>() as f64;
-        let width = (config.num_attention_heads * config.head_dim) as f64;
-
-        let head = 4.0 * labels as f64 * (config.vocab_size * config.hidden_size) as f64;
+        let head = 4.0 * labels as f64 * (architecture.vocab_size * architecture.hidden_size) as f64;
         let mut work = Self { flops: head, recomputed_flops: 0.0 };
-        for layer in 0..config.num_hidden_layers {
-            let attention = layout.visible_pairs(config.window(layer)) as f64 * width;
+        for (index, layer) in architecture.layers.iter().enumerate() {
+            let shapes =
+                layer.projections.iter().map(|module| architecture.projection_shape(index, module.role));
+            let frozen =
+                tokens * shapes.clone().map(|(outputs, inputs)| outputs * inputs).sum::<usize>() as f64;
+            let lora =
+                tokens * shapes.map(|(outputs, inputs)| rank * (outputs + inputs)).sum::<usize>() as f64;
+            let attention =
+                layout.visible_pairs(layer.attention.window) as f64 * layer.attention.query_width() as f64;
             work.flops += 4.0 * frozen + 6.0 * lora + 12.0 * attention;
-            if layer < recomputed {
+            if index < recomputed {
                 work.recomputed_flops += 2.0 * (frozen + lora) + 4.0 * attention;
             }
         }

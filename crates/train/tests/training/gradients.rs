@@ -8,7 +8,7 @@ use super::*;
 /// With B no longer zero, so that A has a gradient too.
 fn adapters(model: &Model) -> Adapters {
     let mut random = ChaCha8Rng::seed_from_u64(0);
-    let mut stored = Adapters::new(LORA, 0, model).to_stored(model.config());
+    let mut stored = Adapters::new(LORA, 0, model).to_stored(model.architecture());
     let values = stored.layers.iter_mut().flatten().flat_map(|pair| &mut pair.b);
     values.for_each(|value| *value = random.random_range(-0.2..0.2));
     Adapters::from_stored(&stored, model)

@@ -11,7 +11,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 use tooltune_model::{Engine, Model, Precision};
 use tooltune_train::{Batching, Dataset, Length, LoraSettings, Rows, Sequence, Settings};
-use tooltune_weights::{Base, Checkpoint, ModelConfig};
+use tooltune_weights::{Architecture, Base, Checkpoint};
 
 const VOCABULARY: u32 = 97;
 const LORA: LoraSettings = LoraSettings { r: 4, alpha: 8.0, dropout: 0.2 };
@@ -23,7 +23,7 @@ fn model(engine: Engine) -> Model {
         "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 12,
         "query_pre_attn_scalar": 12, "sliding_window": 9, "sliding_window_pattern": 2,
     });
-    let config = ModelConfig::from_json(&config, Path::new("test")).unwrap();
+    let config = Architecture::from_json(&config, Path::new("test")).unwrap();
     Model::load(&Checkpoint::random(config, 0), Base::Nf4, engine, |_, _| ()).unwrap()
 }
 

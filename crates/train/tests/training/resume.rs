@@ -100,5 +100,5 @@ fn a_run_that_diverges_stops_and_keeps_its_last_good_checkpoint() {
     let error = run(&dir, &settings, 0).unwrap_err();
     assert!(matches!(error, TrainError::NotFinite { step: 2, kept: Some(_), .. }), "{error}");
     assert_eq!(entries(&dir), ["metrics.jsonl", "step-1"]);
-    Adapter::load(&dir.path().join("step-1/adapter"), cpu_model().config()).unwrap();
+    Adapter::load(&dir.path().join("step-1/adapter"), cpu_model().architecture()).unwrap();
 }

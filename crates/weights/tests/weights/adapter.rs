@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tooltune_weights::{Adapter, LoraPair, ModelConfig, Projection, Result, read_json};
+use tooltune_weights::{Adapter, Architecture, LoraPair, Projection, Result, read_json};
 
 use crate::support::*;
 
@@ -10,14 +10,14 @@ const WEIGHTS: &str = "adapter_model.safetensors";
 const CONFIG: &str = "adapter_config.json";
 const LAST_B: &str = "base_model.model.model.layers.1.mlp.down_proj.lora_B.weight";
 
-fn config() -> ModelConfig {
+fn config() -> Architecture {
     parse(&odd_gemma()).unwrap()
 }
 
 fn adapter() -> Adapter {
     let mut counter = (0..).map(|n| n as f32);
     let mut pair = |projection| {
-        let (outputs, inputs) = config().projection_shape(projection);
+        let (outputs, inputs) = config().projection_shape(0, projection);
         LoraPair {
             a: counter.by_ref().take(3 * inputs).collect(),
             b: counter.by_ref().take(outputs * 3).collect(),
@@ -31,7 +31,7 @@ fn adapter() -> Adapter {
     }
 }
 
-fn saved(config: &ModelConfig) -> TempDir {
+fn saved(config: &Architecture) -> TempDir {
     let dir = TempDir::new().unwrap();
     adapter().save(dir.path(), config, "owner/model").unwrap();
     dir
@@ -45,7 +45,7 @@ fn load_after(edit: impl FnOnce(&mut Tensors)) -> Result<Adapter> {
 
 #[test]
 fn an_adapter_comes_back_as_saved_and_always_in_the_same_bytes() {
-    for config in [config(), ModelConfig { multimodal: true, ..config() }] {
+    for config in [config(), Architecture { multimodal: true, ..config() }] {
         let (first, second) = (saved(&config), saved(&config));
         assert_eq!(Adapter::load(first.path(), &config).unwrap(), adapter());
         for name in [WEIGHTS, CONFIG] {
@@ -73,9 +73,12 @@ fn a_missing_extra_or_misshapen_tensor_is_named() {
 #[test]
 fn an_adapter_of_another_model_is_not_saved() {
     let dir = TempDir::new().unwrap();
-    assert_refused(adapter().save(dir.path(), &ModelConfig { head_dim: 8, ..config() }, ""), "q_proj");
     assert_refused(
-        adapter().save(dir.path(), &ModelConfig::shape("gemma3-1b").unwrap(), ""),
+        adapter().save(dir.path(), &parse(&with(odd_gemma(), json!({ "head_dim": 8 }))).unwrap(), ""),
+        "q_proj",
+    );
+    assert_refused(
+        adapter().save(dir.path(), &Architecture::shape("gemma3-1b").unwrap(), ""),
         "2 layers, not 26",
     );
 }

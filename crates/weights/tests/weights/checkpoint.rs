@@ -4,7 +4,7 @@ use std::path::Path;
 use half::{bf16, f16};
 use safetensors::Dtype;
 use serde_json::{Map, json};
-use tooltune_weights::{Base, Checkpoint, Matrix, Norm, Projection, Weight, shard_files, write_tiny_gemma3};
+use tooltune_weights::{Base, BuiltIn, Checkpoint, Matrix, Norm, Projection, Weight, shard_files};
 
 use crate::support::*;
 
@@ -13,7 +13,7 @@ const INDEX: &str = "model.safetensors.index.json";
 const LAST_DOWN: &str = "model.layers.1.mlp.down_proj.weight";
 
 fn values(checkpoint: &Checkpoint, weight: Weight) -> Vec<f32> {
-    let (rows, cols) = weight.shape(checkpoint.config());
+    let (rows, cols) = weight.shape(checkpoint.architecture());
     let mut values = vec![0.0; rows * cols];
     checkpoint.read_rows(weight, 0, &mut values).unwrap();
     values
@@ -50,7 +50,7 @@ fn shards_are_read_under_every_prefix() {
         });
         assert_eq!(shard_files(&dir.path().join(INDEX)).unwrap().len(), 3);
         let opened = Checkpoint::open(dir.path()).unwrap();
-        for weight in Weight::all(opened.config()) {
+        for weight in Weight::all(opened.architecture()) {
             assert_eq!(values(&opened, weight), values(&expected, weight), "{weight:?} under {body:?}");
         }
         assert_ne!(opened.head().unwrap().unwrap(), opened.embedding().unwrap());
@@ -87,7 +87,7 @@ fn only_gemma_adds_one_to_its_norms() {
         };
         let checkpoint = Checkpoint::open(dir.path()).unwrap();
         assert_eq!(
-            checkpoint.norm(1, Norm::Input).unwrap(),
+            checkpoint.norm(1, Norm::PreAttention).unwrap(),
             shifted("model.layers.1.input_layernorm.weight")
         );
         assert_eq!(checkpoint.final_norm().unwrap(), shifted("model.norm.weight"));
@@ -167,11 +167,12 @@ fn random_rows_have_unit_length_and_depend_on_seed_and_tensor() {
 #[test]
 fn the_tiny_model_has_the_same_bytes_each_time_and_both_kinds_of_layer() {
     let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    write_tiny_gemma3(first.path()).unwrap();
-    write_tiny_gemma3(second.path()).unwrap();
+    BuiltIn::named("tiny-gemma3").unwrap().write(first.path()).unwrap();
+    BuiltIn::named("tiny-gemma3").unwrap().write(second.path()).unwrap();
     for name in ["config.json", "tokenizer.json", WEIGHTS] {
         assert!(fs::read(first.path().join(name)).unwrap() == fs::read(second.path().join(name)).unwrap());
     }
     let checkpoint = Checkpoint::open(first.path()).unwrap();
-    assert_eq!(checkpoint.config().windows[4..], [Some(64), None]);
+    let windows = checkpoint.architecture().layers[4..].iter().map(|layer| layer.attention.window);
+    assert_eq!(Vec::from_iter(windows), [Some(64), None]);
 }

@@ -1,7 +1,7 @@
 use std::fs;
 
 use serde_json::json;
-use tooltune_weights::{ModelConfig, SHAPES, Weight};
+use tooltune_weights::{Architecture, shapes};
 
 use crate::support::{assert_refused, odd_gemma, parse, with};
 
@@ -21,24 +21,25 @@ fn old_and_new_keys_give_one_config() {
     });
     let config = parse(&with(odd_gemma(), old)).unwrap();
     assert_eq!(config, parse(&with(odd_gemma(), new)).unwrap());
-    assert_eq!([config.window(0), config.window(1)], [Some(7), None]);
-    assert_eq!([config.inverse_frequencies(0)[0], config.inverse_frequencies(1)[0]], [1.0, 0.125]);
+    let [local, global] = [0, 1].map(|layer| config.layers[layer].attention);
+    assert_eq!([local.window, global.window], [Some(7), None]);
+    assert_eq!([local.inverse_frequencies()[0], global.inverse_frequencies()[0]], [1.0, 0.125]);
 }
 
 #[test]
 fn the_shapes_have_the_published_parameter_counts() {
-    let millions = SHAPES.map(|name| {
-        let config = ModelConfig::shape(name).unwrap();
-        let sizes = Weight::all(&config).into_iter().map(|weight| weight.shape(&config));
-        (sizes.map(|(rows, cols)| rows * cols).sum::<usize>() as f64 / 1e6).round() as usize
-    });
+    let millions = |name| (Architecture::shape(name).unwrap().parameters() as f64 / 1e6).round() as usize;
+    let millions = Vec::from_iter(shapes().into_iter().map(millions));
     assert_eq!(millions, [135, 268, 1000, 3880, 11_766, 27_009]);
-    assert_refused(ModelConfig::shape("gemma3-2b"), "gemma3-27b");
+    assert_refused(Architecture::shape("gemma3-2b"), "gemma3-27b");
 }
 
 #[test]
 fn the_27b_scales_attention_by_its_query_scalar() {
-    assert_eq!(ModelConfig::shape("gemma3-27b").unwrap().attention_scale(), 168f64.powf(-0.5) as f32);
+    assert_eq!(
+        Architecture::shape("gemma3-27b").unwrap().layers[0].attention.scale,
+        168f64.powf(-0.5) as f32
+    );
 }
 
 #[test]
@@ -89,5 +90,5 @@ fn a_config_saved_on_windows_reads_the_same() {
     let dir = tempfile::tempdir().unwrap();
     let text = format!("\u{feff}{:#}\n", odd_gemma()).replace('\n', "\r\n");
     fs::write(dir.path().join("config.json"), text).unwrap();
-    assert_eq!(ModelConfig::from_dir(dir.path()).unwrap(), parse(&odd_gemma()).unwrap());
+    assert_eq!(Architecture::from_dir(dir.path()).unwrap(), parse(&odd_gemma()).unwrap());
 }

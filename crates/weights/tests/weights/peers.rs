@@ -4,7 +4,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tooltune_testkit::{Tiny, python, smollm2, tiny_model};
-use tooltune_weights::{Adapter, Checkpoint, ModelConfig, NF4_LEVELS, Projection, Weight, nested_levels};
+use tooltune_weights::{
+    Adapter, Architecture, Checkpoint, Layer, NF4_LEVELS, Projection, Weight, nested_levels,
+};
 
 use crate::support::*;
 
@@ -17,9 +19,12 @@ fn assert_nf4_agrees(model: &Path) {
     assert_eq!(theirs["nested_levels"].values::<f32>(), nested_levels());
 
     let checkpoint = Checkpoint::open(model).unwrap();
-    for weight in Weight::all(checkpoint.config()) {
+    for weight in Weight::all(checkpoint.architecture()) {
         let Weight::Projection(layer, projection) = weight else { continue };
-        let name = format!("model.layers.{layer}.{}.weight", projection.module());
+        let name = format!(
+            "model.layers.{layer}.{}.weight",
+            checkpoint.architecture().layers[layer].projection(projection).checkpoint
+        );
         let part = |suffix: &str| &theirs[&format!("{name}.{suffix}")];
         let ours = checkpoint.nf4_matrix(weight).unwrap();
         assert!(ours.codes == part("codes").bytes, "the codes of {name} differ");
@@ -65,17 +70,21 @@ fn configs_mean_what_they_mean_to_transformers() {
     assert_eq!(answer.lines().count(), configs.len());
     for (json, line) in configs.iter().zip(answer.lines()) {
         let (ours, theirs) = (parse(json).unwrap(), line.parse::<Value>().unwrap());
-        let shapes = Projection::ALL.map(|projection| ours.projection_shape(projection));
+        let shapes = Projection::ALL.map(|projection| ours.projection_shape(0, projection));
         assert_eq!(json!(shapes), theirs["shapes"], "{json}");
-        assert_eq!(json!(ours.windows), theirs["windows"], "{json}");
+        assert_eq!(
+            Value::from_iter(ours.layers.iter().map(|layer| layer.attention.window)),
+            theirs["windows"],
+            "{json}"
+        );
         assert_eq!(json!([ours.vocab_size, ours.max_position_embeddings]), theirs["limits"], "{json}");
         assert_eq!(ours.tie_word_embeddings, theirs["tied"], "{json}");
         assert_eq!(ours.rms_norm_eps, theirs["epsilon"].as_f64().unwrap() as f32, "{json}");
-        assert_eq!(ours.attention_scale(), theirs["scale"].as_f64().unwrap() as f32, "{json}");
-        for layer in 0..ours.num_hidden_layers {
+        for (layer, Layer { attention, .. }) in ours.layers.iter().enumerate() {
+            assert_eq!(attention.scale, theirs["scale"].as_f64().unwrap() as f32, "{json}");
             let expected: Vec<f32> = serde_json::from_value(theirs["frequencies"][layer].clone()).unwrap();
-            assert_eq!(expected.len(), ours.head_dim / 2);
-            for (ours, theirs) in ours.inverse_frequencies(layer).into_iter().zip(expected) {
+            assert_eq!(expected.len(), attention.head_dim / 2);
+            for (ours, theirs) in attention.inverse_frequencies().into_iter().zip(expected) {
                 // PyTorch's `pow` may be off in the last bit.
                 assert!(ours.to_bits().abs_diff(theirs.to_bits()) <= 2, "{ours} against {theirs}: {json}");
             }
@@ -90,7 +99,7 @@ fn peft_saves_the_tensors_that_we_load_under_the_names_that_we_save() {
         let (model, dir) = (tiny_model(kind), tempfile::tempdir().unwrap());
         let (theirs, ours) = (dir.path().join("theirs"), dir.path().join("ours"));
         python("random_adapter.py", [&model, &theirs]);
-        let config = ModelConfig::from_dir(&model).unwrap();
+        let config = Architecture::from_dir(&model).unwrap();
         let adapter = Adapter::load(&theirs, &config).unwrap();
         assert_eq!((adapter.r, adapter.alpha), (4, 6.0));
         adapter.save(&ours, &config, "base").unwrap();

@@ -7,7 +7,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tooltune_weights::{Checkpoint, ModelConfig, Result};
+use tooltune_weights::{Architecture, Checkpoint, Result};
 
 /// No matrix of it fills whole NF4 blocks, and some have an odd number of weights.
 pub fn odd_gemma() -> Value {
@@ -22,8 +22,8 @@ pub fn with(mut config: Value, changes: Value) -> Value {
     config
 }
 
-pub fn parse(config: &Value) -> Result<ModelConfig> {
-    ModelConfig::from_json(config, Path::new("config.json"))
+pub fn parse(config: &Value) -> Result<Architecture> {
+    Architecture::from_json(config, Path::new("config.json"))
 }
 
 /// A folder with the weights of `Checkpoint::random(config, 0)`.

@@ -14,8 +14,8 @@ pub enum RopeScaling {
     Linear {
         factor: f32,
     },
-    /// Slows the frequencies that turn few times within the original context, and blends those between.
-    Llama3 {
+    /// NTK-by-parts: slows the frequencies that turn few times within the original context, and blends those between.
+    ByParts {
         factor: f32,
         low_freq_factor: f32,
         high_freq_factor: f32,
@@ -40,7 +40,7 @@ impl RopeScaling {
         match self {
             Self::None => frequency,
             Self::Linear { factor } => frequency / factor,
-            Self::Llama3 { factor, low_freq_factor, high_freq_factor, original_context } => {
+            Self::ByParts { factor, low_freq_factor, high_freq_factor, original_context } => {
                 let turns = (frequency.recip() * TAU).recip() * original_context;
                 if turns > high_freq_factor {
                     frequency
