@@ -7,15 +7,21 @@ mod autodiff;
 mod cache;
 pub mod checks;
 mod cpu;
+mod device;
 mod dropout;
+mod fault;
 mod frozen;
+#[cfg(feature = "gpu")]
 mod gpu;
 mod layout;
+pub mod memory;
 mod operation;
 mod profile;
+mod recomputable;
 mod reference;
 mod segment;
 mod spec;
+mod temporary;
 #[cfg(test)]
 mod tests;
 
@@ -24,15 +30,16 @@ use std::{ops::Deref, sync::Arc};
 use burn::tensor::{DType, Device, Tensor};
 
 pub use cache::{KvCache, Lineage};
+pub use device::{Backend, Card, DeviceInfo, FreeMemory, GpuError, Version};
 pub use dropout::{Dropout, mix};
+pub use fault::DeviceFault;
 pub use frozen::{Frozen, Nf4};
-pub use gpu::{
-    GpuError, SCRATCH_BYTES,
-    cuda::{Card, Version},
-};
 pub use layout::Layout;
+// TEMPORARY: use memory::MemoryModel
+pub use memory::gpu::SCRATCH_BYTES;
 pub use operation::Operation;
 pub use profile::{Profile, Spent};
+pub use recomputable::Recomputable;
 pub use segment::backward_from;
 pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotation};
 
@@ -40,6 +47,8 @@ pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotatio
 pub trait Ops: Send + Sync {
     /// Names the device and its kernels, for people.
     fn name(&self) -> String;
+
+    fn backend(&self) -> Backend;
 
     fn device(&self) -> Device;
 
@@ -66,9 +75,9 @@ pub trait Ops: Send + Sync {
     fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2>;
 
     /// `x Wᵀ + scale (dropout(x) Aᵀ) Bᵀ` for each of `projections`, side by side.
-    fn linear(&self, x: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2>;
+    fn linear(&self, x: Recomputable, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2>;
 
-    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Tensor<2>;
+    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Recomputable;
 
     fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2>;
 
@@ -84,10 +93,10 @@ pub trait Ops: Send + Sync {
         layout: &Layout,
         window: Option<usize>,
         scale: f32,
-    ) -> Tensor<2>;
+    ) -> Recomputable;
 
     /// Appends the keys and values of `qkv` to `cache`.
-    fn remember(&self, qkv: &Tensor<2>, cache: &mut KvCache);
+    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache);
 
     /// [`Self::attention`] for the newest tokens of `cache`, whose queries are in `qkv`. It has no gradient.
     fn cached_attention(
@@ -100,7 +109,7 @@ pub trait Ops: Send + Sync {
     ) -> Tensor<2>;
 
     /// `activation(gate) * up`, where the gate is the left half of the input.
-    fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Tensor<2>;
+    fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Recomputable;
 
     /// The given rows of `x`. They may repeat, and then their gradients add.
     fn select(&self, x: Tensor<2>, rows: &[u32]) -> Tensor<2>;
@@ -112,8 +121,10 @@ pub trait Ops: Send + Sync {
         Tensor::<1>::cat(pieces.into_iter().map(|piece| piece.flatten(0, 1)).collect(), 0).reshape(shape)
     }
 
-    /// The cross entropy of `hidden headᵀ` against one target a row, summed to `[1, 1]`.
-    fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2>;
+    /// The log-probability of each row's target under the softmax of `hidden headᵀ`, as `[rows, 1]` in f32.
+    ///
+    /// The backward pass takes a weight for each, so any loss that is a function of these can follow.
+    fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2>;
 
     /// The Euclidean norm of all of `tensors` as one vector.
     fn global_norm(&self, tensors: &[Tensor<2>]) -> f32;
@@ -146,8 +157,18 @@ impl Engine {
     }
 
     /// The CUDA card with this index.
+    #[cfg(feature = "cuda")]
     pub fn cuda(index: usize, precision: Precision) -> Result<Self, GpuError> {
         gpu::cuda::open(index, precision).map(gpu::Gpu::into_engine)
+    }
+
+    /// Always an error, since the feature `cuda` is off.
+    #[cfg(not(feature = "cuda"))]
+    pub fn cuda(_index: usize, _precision: Precision) -> Result<Self, GpuError> {
+        Err(GpuError::absent(
+            "This tune was built without CUDA.",
+            "To use an NVIDIA card, build it with `--features cuda`.",
+        ))
     }
 
     /// The best Vulkan device. Few have bf16, so it computes in f32, which either precision allows.
@@ -156,13 +177,18 @@ impl Engine {
         gpu::vulkan::open(DType::F32).map(gpu::Gpu::into_engine)
     }
 
+    /// Always an error, since the feature `vulkan` is off.
+    #[cfg(not(feature = "vulkan"))]
+    pub fn vulkan(_precision: Precision) -> Result<Self, GpuError> {
+        Err(GpuError::new(
+            "this tune was built without Vulkan;",
+            "build it with `--features vulkan`, or set train.device to auto",
+        ))
+    }
+
     /// Plain burn operations in f32: slow, and what the other engines are held to.
     pub fn reference() -> Self {
         Self(Arc::new(reference::Reference))
-    }
-
-    pub fn is_gpu(&self) -> bool {
-        self.device() != Device::flex()
     }
 }
 

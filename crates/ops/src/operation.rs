@@ -11,7 +11,7 @@ pub enum Operation {
     KvCache,
     Gated,
     Select,
-    CrossEntropy,
+    LogProbs,
     AdamW,
 }
 
@@ -26,10 +26,11 @@ impl Operation {
         Self::KvCache,
         Self::Gated,
         Self::Select,
-        Self::CrossEntropy,
+        Self::LogProbs,
         Self::AdamW,
     ];
 
+    /// The name that `tune doctor` and `tune bench` print, in their JSON too.
     pub fn name(self) -> &'static str {
         match self {
             Self::Embed => "embed",
@@ -41,7 +42,7 @@ impl Operation {
             Self::KvCache => "kv_cache",
             Self::Gated => "gated",
             Self::Select => "select",
-            Self::CrossEntropy => "cross_entropy",
+            Self::LogProbs => "cross_entropy",
             Self::AdamW => "adamw",
         }
     }

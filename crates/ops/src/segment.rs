@@ -1,16 +1,19 @@
 //! Runs the backward pass of one piece of a model, so that the pieces need not be in memory together.
 
 use burn::{
-    backend::{Autodiff, Backend, Cube, DispatchKindConversion, DispatchTensor, Flex},
-    tensor::{Device, Gradients, Tensor},
+    backend::{Autodiff, Backend, DispatchKindConversion, DispatchTensor, Flex},
+    tensor::{Gradients, Tensor},
 };
 
 use crate::{Operation, autodiff};
 
 /// As `output.backward()`, given the gradient of the loss with respect to `output`.
 pub fn backward_from(output: Tensor<2>, gradient: Tensor<2>) -> Gradients {
-    let root = if gradient.device() == Device::flex() { root::<Flex> } else { root::<Cube> };
-    root(output, gradient).backward()
+    #[cfg(feature = "gpu")]
+    if gradient.device() != burn::tensor::Device::flex() {
+        return root::<burn::backend::Cube>(output, gradient).backward();
+    }
+    root::<Flex>(output, gradient).backward()
 }
 
 /// One unused value, whose backward pass hands on `gradient`. burn's own can only start from ones.

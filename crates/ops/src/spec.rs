@@ -38,6 +38,12 @@ pub struct Heads {
     pub size: usize,
 }
 
+impl Heads {
+    pub fn qkv_width(self) -> usize {
+        (self.query + 2 * self.key_value) * self.size
+    }
+}
+
 #[derive(Clone)]
 pub struct Norm {
     pub(crate) weight: Tensor<2>,

@@ -31,11 +31,11 @@ pub(super) fn attention(comparison: &mut Comparison) {
 }
 
 fn compare(comparison: &mut Comparison, layout: &Layout, heads: Heads, window: Option<usize>) {
-    let qkv = Random::new(1).matrix([layout.tokens(), (heads.query + 2 * heads.key_value) * heads.size], 1.0);
+    let qkv = Random::new(1).matrix([layout.tokens(), heads.qkv_width()], 1.0);
     let case = format!("{} tokens, {heads:?}, window {window:?}", layout.tokens());
     let scale = 3.0 / (heads.size as f32).sqrt();
     comparison.differentiate(case, [Input::Activation(qkv)], |engine, [qkv]| {
-        engine.attention(qkv, heads, layout, window, scale)
+        engine.ops().attention(qkv, heads, layout, window, scale).into_tensor()
     });
 }
 
@@ -49,7 +49,12 @@ fn rising_scores(comparison: &mut Comparison) {
     }
     let qkv = TensorData::new(qkv, [tokens, width]).convert_dtype(DType::BF16);
     comparison.compare("rising scores".into(), |engine| {
-        vec![values(engine.attention(Input::Activation(qkv.clone()).on(engine), heads, &layout, None, 0.5))]
+        vec![values(
+            engine
+                .ops()
+                .attention(Input::Activation(qkv.clone()).on(engine), heads, &layout, None, 0.5)
+                .into_tensor(),
+        )]
     });
 }
 
@@ -75,7 +80,7 @@ fn edge_of_the_window(comparison: &mut Comparison) {
             let mut qkv = Random::new(1).floats(tokens * width);
             changed.inspect(|distance| qkv[(tokens - 1 - distance) * width..][..width].fill(1.0));
             let qkv = Input::Activation(TensorData::new(qkv, [tokens, width])).on(engine);
-            values(engine.attention(qkv, heads, &layout, Some(window), 0.1))
+            values(engine.ops().attention(qkv, heads, &layout, Some(window), 0.1).into_tensor())
                 .split_off((tokens - 1) * heads.size)
         };
         let counts = |distance| f32::from(last_output(Some(distance)) != last_output(None));
@@ -94,18 +99,18 @@ pub(super) fn kv_cache(comparison: &mut Comparison) {
         (Large, (heads(16, 8, 256), None)),
     ]) {
         comparison.compare(format!("{heads:?}, window {window:?}"), |engine| {
-            let (mut random, width) = (Random::new(1), (heads.query + 2 * heads.key_value) * heads.size);
+            let (mut random, width) = (Random::new(1), heads.qkv_width());
             let layout = Layout::from_positions((0..31).chain(20..32).collect());
             let (mut lineage, mut cache) = (Lineage::of(&layout), KvCache::new(engine, heads, 52));
             let mut qkv = |tokens| {
                 Input::Activation(random.matrix([tokens, width], 1.0).convert_dtype(DType::BF16)).on(engine)
             };
-            engine.remember(&qkv(layout.tokens()), &mut cache);
+            engine.append_kv(&qkv(layout.tokens()), &mut cache);
             let (mut tips, scale) = ([42, 0, 25], 3.0 / (heads.size as f32).sqrt());
             let round = |_| {
                 tips = tips.map(|tip| lineage.grow(tip));
                 let new = qkv(tips.len());
-                engine.remember(&new, &mut cache);
+                engine.append_kv(&new, &mut cache);
                 values(engine.cached_attention(&new, &cache, &lineage, window, scale))
             };
             (0..3).map(round).collect()

@@ -8,24 +8,24 @@ use serde::Serialize;
 use super::{Depth, random::Random};
 use crate::{Engine, Operation, Precision};
 
-/// Errors are relative to the largest value of their tensor.
+/// How an operation did in its check. Errors are relative to the largest value of their tensor.
 #[derive(Clone, Debug, Serialize)]
-pub struct Outcome {
+pub struct CheckResult {
     pub operation: &'static str,
     pub cases: usize,
     pub error: f32,
     pub tolerance: f32,
-    /// Where that error was.
+    /// The case and the element that had that error.
     pub worst: String,
 }
 
-impl Outcome {
+impl CheckResult {
     pub fn passed(&self) -> bool {
         self.error <= self.tolerance
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for CheckResult {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { operation, cases, error, tolerance, worst } = self;
         let verdict = if self.passed() { "ok" } else { "FAILED" };
@@ -39,9 +39,9 @@ impl fmt::Display for Outcome {
 
 #[derive(Clone)]
 pub(crate) enum Input {
-    /// Of the engine's activation type.
+    /// Becomes a tensor of the engine's activation type.
     Activation(TensorData),
-    /// Always f32.
+    /// Stays f32.
     Adapter(TensorData),
 }
 
@@ -49,7 +49,7 @@ pub(super) struct Comparison<'a> {
     pub engine: &'a Engine,
     pub depth: Depth,
     case: String,
-    outcome: Outcome,
+    result: CheckResult,
 }
 
 impl<'a> Comparison<'a> {
@@ -60,16 +60,21 @@ impl<'a> Comparison<'a> {
             // bf16 keeps 8 bits.
             (_, Precision::Bf16) => 2e-2,
         };
-        let outcome =
-            Outcome { operation: operation.name(), cases: 0, error: 0.0, tolerance, worst: String::new() };
-        Self { engine, depth, case: String::new(), outcome }
+        let result = CheckResult {
+            operation: operation.name(),
+            cases: 0,
+            error: 0.0,
+            tolerance,
+            worst: String::new(),
+        };
+        Self { engine, depth, case: String::new(), result }
     }
 
-    pub fn into_outcome(self) -> Outcome {
-        self.outcome
+    pub fn into_result(self) -> CheckResult {
+        self.result
     }
 
-    /// Of cases listed with their depths, those that this check is deep enough for.
+    /// The `cases` that this check is deep enough for.
     pub fn within<T, const N: usize>(&self, cases: [(Depth, T); N]) -> Vec<T> {
         cases.into_iter().filter(|(depth, _)| *depth <= self.depth).map(|(_, case)| case).collect()
     }
@@ -90,29 +95,28 @@ impl<'a> Comparison<'a> {
         self.compare(case, |engine| run(engine, &inputs, &operation));
     }
 
+    /// Compares each tensor that `results` gives. A value that is not finite fails, on either side.
     pub fn compare(&mut self, case: String, results: impl Fn(&Engine) -> Vec<Vec<f32>>) {
         self.case = case;
-        self.outcome.cases += 1;
+        self.result.cases += 1;
         let expected = results(&Engine::reference());
-        for (result, (actual, expected)) in results(self.engine).iter().zip(&expected).enumerate() {
-            assert_eq!(actual.len(), expected.len(), "the length of result {result}");
+        for (tensor, (actual, expected)) in results(self.engine).iter().zip(&expected).enumerate() {
+            assert_eq!(actual.len(), expected.len(), "the length of result {tensor}");
             let largest = expected.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
             for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-                let error = match (actual.is_nan(), expected.is_nan()) {
-                    (true, true) => 0.0,
-                    (false, false) => (actual - expected).abs() / largest,
-                    _ => f32::INFINITY,
-                };
+                // An infinite reference would shrink every error to nothing, and NaN is never the larger error.
+                let finite = actual.is_finite() && expected.is_finite();
+                let error = if finite { (actual - expected).abs() / largest } else { f32::INFINITY };
                 self.note(error, || {
-                    format!("element {index} of result {result} is {actual}, not {expected}")
+                    format!("element {index} of result {tensor} is {actual}, not {expected}")
                 });
             }
         }
     }
 
     pub fn note(&mut self, error: f32, what: impl FnOnce() -> String) {
-        if error > self.outcome.error {
-            (self.outcome.error, self.outcome.worst) = (error, format!("{}: {}", self.case, what()));
+        if error > self.result.error {
+            (self.result.error, self.result.worst) = (error, format!("{}: {}", self.case, what()));
         }
     }
 }
@@ -146,4 +150,28 @@ pub(crate) fn run<const N: usize>(
     let gradients = (output.clone() * weights).sum().backward();
     let gradients = tracked.map(|input| input.grad(&gradients).expect("every input reaches the output"));
     [operation(engine, plain), output].into_iter().chain(gradients).map(values).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(actual: [f32; 2], expected: [f32; 2]) -> bool {
+        let engine = Engine::cpu(Precision::F32);
+        let mut comparison = Comparison::new(&engine, Operation::Add, Depth::Quick);
+        comparison.compare("two values".into(), |asked| {
+            vec![if asked.name() == engine.name() { actual } else { expected }.to_vec()]
+        });
+        comparison.into_result().passed()
+    }
+
+    #[test]
+    fn a_value_that_is_not_finite_fails_on_either_side() {
+        assert!(passes([1.0, 2.0], [1.0, 2.0]));
+        for bad in [f32::INFINITY, f32::NEG_INFINITY, f32::NAN] {
+            assert!(!passes([1.0, 2.0], [1.0, bad]), "{bad} in the reference");
+            assert!(!passes([1.0, bad], [1.0, 2.0]), "{bad} in the engine");
+            assert!(!passes([1.0, bad], [1.0, bad]), "{bad} in both");
+        }
+    }
 }

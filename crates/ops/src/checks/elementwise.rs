@@ -27,13 +27,13 @@ fn norm(seed: u64, width: usize, engine: &Engine) -> Norm {
 }
 
 pub(super) fn rms_norm(comparison: &mut Comparison) {
-    // Gemma's residuals come near a million, which f16 cannot hold.
+    // Some models' residuals come near a million, which f16 cannot hold.
     let large = if comparison.engine.activation_dtype() == DType::F16 { 1e3 } else { 1e6 };
     for (shape, scale) in shapes(comparison).into_iter().flat_map(|shape| [(shape, 1.0), (shape, large)]) {
         comparison.differentiate(
             format!("{shape:?} at {scale}"),
             [activation(1, shape, scale)],
-            |engine, [x]| engine.rms_norm(x, &norm(2, shape[1], engine)),
+            |engine, [x]| engine.ops().rms_norm(x, &norm(2, shape[1], engine)).into_tensor(),
         );
     }
 }
@@ -44,7 +44,7 @@ pub(super) fn add(comparison: &mut Comparison) {
         let inputs = [1, 2].map(|seed| activation(seed, shape, 1.0));
         comparison.differentiate(format!("{shape:?}"), inputs, |engine, [x, y]| {
             let sum = engine.add(x, y);
-            engine.add(sum.clone(), engine.rms_norm(sum, &norm(3, shape[1], engine)))
+            engine.add(sum.clone(), engine.ops().rms_norm(sum, &norm(3, shape[1], engine)).into_tensor())
         });
     }
 }
@@ -53,8 +53,9 @@ pub(super) fn gated(comparison: &mut Comparison) {
     for kind in [Activation::Silu, Activation::GeluTanh] {
         for (shape, scale) in shapes(comparison).into_iter().zip([4.0, 1.0, 200.0].into_iter().cycle()) {
             let case = format!("{kind:?} {shape:?} at {scale}");
-            comparison
-                .differentiate(case, [activation(1, shape, scale)], |engine, [x]| engine.gated(x, kind));
+            comparison.differentiate(case, [activation(1, shape, scale)], |engine, [x]| {
+                engine.ops().gated(x, kind).into_tensor()
+            });
         }
     }
 }
@@ -103,7 +104,7 @@ pub(super) fn embed(comparison: &mut Comparison) {
     }
 }
 
-/// With the global norm, which scales the gradients.
+/// AdamW is checked together with the global norm, which scales its gradients.
 pub(super) fn adamw(comparison: &mut Comparison) {
     // A GPU takes a layer's eight adapters in one launch.
     let shapes = [(1..=8).map(|rows| [rows, 48]).collect(), shapes(comparison)].concat();
@@ -119,7 +120,7 @@ pub(super) fn adamw(comparison: &mut Comparison) {
             .collect();
         for step in 1..=5 {
             let gradients = draw();
-            // Small enough that epsilon matters, and with it the norm.
+            // The gradients become small enough that epsilon matters, and with it the norm.
             let gradient_scale = 1e-5 / engine.global_norm(&gradients);
             let step = AdamW { step, lr: 0.1, weight_decay: 0.2, gradient_scale };
             engine.adamw(&step, &mut weights, &gradients, &mut moments);

@@ -1,11 +1,11 @@
-use burn::tensor::Tensor;
+use burn::tensor::{DType, Tensor};
 
 use super::{
     Depth::{Full, Large, Quick},
     comparison::{Comparison, Input, values},
     random::Random,
 };
-use crate::{Dropout, Engine, Frozen, Lora};
+use crate::{Dropout, Engine, Frozen, Lora, backward_from};
 
 pub(crate) struct Case {
     tokens: usize,
@@ -58,19 +58,19 @@ impl Case {
             token_keys: Random::new(3).indices(self.tokens, 1 << 30).into(),
             projection_keys: Random::new(4).indices(self.outputs.len(), 1 << 30),
         });
-        engine.linear(x, &self.base(engine), Some(Lora { a, b, scale: 0.7, dropout }))
+        engine.ops().linear(x.into(), &self.base(engine), Some(Lora { a, b, scale: 0.7, dropout }))
     }
 
     fn compare(&self, comparison: &mut Comparison) {
         let name = format!("{} x {} to {:?}, rank {}", self.tokens, self.inputs, self.outputs, self.rank);
         comparison.differentiate(name.clone(), self.inputs(), |engine, inputs| self.apply(engine, inputs));
         let [x, a, b] = self.inputs();
-        // As in the first layer.
+        // The first layer's input needs no gradient.
         comparison.differentiate(format!("{name}, fixed input"), [a, b], |engine, [a, b]| {
             self.apply(engine, [x.on(engine), a, b])
         });
         comparison.differentiate(format!("{name}, base alone"), [x], |engine, [x]| {
-            engine.linear(x, &self.base(engine), None)
+            engine.ops().linear(x.into(), &self.base(engine), None)
         });
     }
 }
@@ -89,7 +89,7 @@ pub(super) fn linear(comparison: &mut Comparison) {
     listed.into_iter().chain(odd).for_each(|case| case.compare(comparison));
 }
 
-pub(super) fn cross_entropy(comparison: &mut Comparison) {
+pub(super) fn log_probs(comparison: &mut Comparison) {
     for [tokens, width, vocabulary] in comparison.within([
         (Quick, [21, 128, 2112]),
         (Full, [1, 5, 3]),
@@ -103,15 +103,40 @@ pub(super) fn cross_entropy(comparison: &mut Comparison) {
         let hidden = Input::Activation(Random::new(2).matrix([tokens, width], 1.0));
         comparison.differentiate(format!("{tokens} x {vocabulary}"), [hidden], |engine, [hidden]| {
             let head = Random::new(3).frozen([vocabulary, width], false, &engine.device());
-            engine.cross_entropy(hidden, &head, &targets)
+            engine.log_probs(hidden, &head, &targets)
         });
     }
-    // Large logits must not overflow, and a NaN must reach the loss, where it stops the run.
-    for scale in comparison.within([(Full, 500.0), (Full, f32::NAN)]) {
-        comparison.compare(format!("logits scaled by {scale}"), |engine| {
-            let hidden = Input::Activation(Random::new(1).matrix([3, 32], scale)).on(engine);
-            let head = Random::new(2).frozen([9000, 32], false, &engine.device());
-            vec![values(engine.cross_entropy(hidden, &head, &[0, 4000, 8999]))]
-        });
+    if comparison.depth >= Full {
+        unequal_weights(comparison);
+        extreme_logits(comparison);
     }
+}
+
+/// Each label's gradient takes its own weight, and a weight of zero leaves exactly none.
+fn unequal_weights(comparison: &mut Comparison) {
+    const WEIGHTS: [f32; 6] = [1.0, 0.0, -2.0, 0.25, -0.0, -0.5];
+    let (width, targets) = (128, [7, 7, 0, 299, 150, 3]);
+    comparison.compare("unequal weights".into(), |engine| {
+        let hidden = Random::new(1).matrix([targets.len(), width], 1.0).convert_dtype(DType::BF16);
+        let hidden = Input::Activation(hidden).on(engine).autodiff().require_grad();
+        let head = Random::new(2).frozen([300, width], false, &engine.device());
+        let weights = Tensor::<1>::from_data(WEIGHTS, &engine.device()).reshape([targets.len(), 1]);
+        let gradients = backward_from(engine.log_probs(hidden.clone(), &head, &targets), weights);
+        let gradient = values(hidden.grad(&gradients).expect("the hidden states reach the output"));
+        let is_zero = gradient.chunks(width).map(|row| f32::from(row.iter().all(|&value| value == 0.0)));
+        vec![is_zero.collect(), gradient]
+    });
+}
+
+/// Large logits must not overflow, and a NaN must reach the loss, where it stops the run.
+fn extreme_logits(comparison: &mut Comparison) {
+    let log_probs = |engine: &Engine, scale| {
+        let hidden = Input::Activation(Random::new(1).matrix([3, 32], scale)).on(engine);
+        let head = Random::new(2).frozen([9000, 32], false, &engine.device());
+        values(engine.log_probs(hidden, &head, &[0, 4000, 8999]))
+    };
+    comparison.compare("logits scaled by 500".into(), |engine| vec![log_probs(engine, 500.0)]);
+    comparison.compare("whether NaN logits give NaN".into(), |engine| {
+        vec![log_probs(engine, f32::NAN).into_iter().map(|value| f32::from(value.is_nan())).collect()]
+    });
 }

@@ -8,26 +8,29 @@ pub(crate) mod random;
 
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::{Engine, Operation};
+use crate::{Engine, Operation, fault::panic_message};
+pub use comparison::CheckResult;
 use comparison::Comparison;
-pub use comparison::Outcome;
 #[cfg(test)]
 pub(crate) use comparison::{Input, run};
 
-/// Each includes those before it.
+// TEMPORARY: use CheckResult
+pub type Outcome = CheckResult;
+
+/// How many cases a check runs. Each depth includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
     /// A few cases, which reach the kernels that real models use.
     Quick,
     /// Many odd sizes.
     Full,
-    /// The widths of Gemma 3 12B, for what goes wrong only in large tensors.
+    /// The widths of a model of 12 billion weights, for what goes wrong only in large tensors.
     Large,
 }
 
 impl Operation {
-    /// A kernel that fails to compile or to launch panics, which is reported as an infinite error.
-    pub fn check(self, engine: &Engine, depth: Depth) -> Outcome {
+    /// A fault of the device or a panic, as when a kernel fails to compile, is reported as an infinite error.
+    pub fn check(self, engine: &Engine, depth: Depth) -> CheckResult {
         let cases = match self {
             Self::Embed => elementwise::embed,
             Self::Linear => linear::linear,
@@ -38,14 +41,19 @@ impl Operation {
             Self::KvCache => attention::kv_cache,
             Self::Gated => elementwise::gated,
             Self::Select => elementwise::select,
-            Self::CrossEntropy => linear::cross_entropy,
+            Self::LogProbs => linear::log_probs,
             Self::AdamW => elementwise::adamw,
         };
         let mut comparison = Comparison::new(engine, self, depth);
-        if let Err(cause) = panic::catch_unwind(AssertUnwindSafe(|| cases(&mut comparison))) {
-            let cause = cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref().copied());
-            comparison.note(f32::INFINITY, || cause.unwrap_or("a panic").to_owned());
+        let failure = match panic::catch_unwind(AssertUnwindSafe(|| engine.guard(|| cases(&mut comparison))))
+        {
+            Ok(Ok(())) => None,
+            Ok(Err(fault)) => Some(fault.to_string()),
+            Err(payload) => Some(panic_message(&*payload).unwrap_or("a panic").to_owned()),
+        };
+        if let Some(failure) = failure {
+            comparison.note(f32::INFINITY, || failure);
         }
-        comparison.into_outcome()
+        comparison.into_result()
     }
 }

@@ -7,7 +7,7 @@ use super::{Cpu, buffer::Buffer, host::Host, isa::vectorized, math};
 use crate::{AdamW, Moments, spec::Rates};
 
 impl Cpu {
-    pub(super) fn norm(self, tensors: &[Tensor<2>]) -> f32 {
+    pub(super) fn global_norm(self, tensors: &[Tensor<2>]) -> f32 {
         let square = |tensor| {
             let values = Host::of(tensor);
             values.chunks(4096).map(|chunk| f64::from(math::dot(self.isa, chunk, chunk))).sum()
@@ -16,7 +16,7 @@ impl Cpu {
         squares.iter().sum::<f64>().sqrt() as f32
     }
 
-    pub(super) fn update(
+    pub(super) fn adamw(
         self,
         step: &AdamW,
         weights: &mut [Tensor<2>],

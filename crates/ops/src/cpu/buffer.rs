@@ -11,11 +11,16 @@ use std::{
 
 use memmap2::MmapMut;
 
-use crate::profile;
+use crate::{fault::HOST_IS_FULL, profile};
 
 const PAGE: usize = 4096;
 
 static POOL: Mutex<Pool> = Mutex::new(Pool::EMPTY);
+
+/// The most idle bytes that the pool holds on to, beyond its peak use.
+pub(crate) fn slack(peak: usize) -> usize {
+    peak / 8
+}
 
 struct Pool {
     /// Longest idle first.
@@ -44,17 +49,17 @@ impl Pool {
     }
 
     fn grow(&mut self, bytes: usize) -> MmapMut {
-        self.held += bytes;
         // Rows of other lengths leave sizes behind that nothing asks for again.
         let peak = self.peak_in_use.max(self.in_use + bytes);
-        while self.held > peak + peak / 8
+        while self.held + bytes > peak + slack(peak)
             && let Some(stale) = self.idle.pop_front()
         {
             self.held -= stale.len();
         }
         let map = MmapMut::map_anon(bytes)
-            .unwrap_or_else(|error| panic!("out of memory ({error}): try a smaller data.max_len or model"));
-        // Only a hint, so a refusal does not matter.
+            .unwrap_or_else(|error| panic!("{HOST_IS_FULL} ({error}): try a smaller data.max_len or model"));
+        self.held += bytes;
+        // Huge pages are only a hint, so a refusal does not matter.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         map

@@ -16,7 +16,7 @@ use crate::{KvCache, Lineage};
 const TOKENS_AHEAD: usize = 6;
 
 impl Cpu {
-    pub(super) fn append(self, qkv: &Tensor<2>, cache: &mut KvCache) {
+    pub(super) fn append_kv(self, qkv: &Tensor<2>, cache: &mut KvCache) {
         let (first, width, qkv) = (cache.claim(qkv), cache.width(), Host::of(qkv));
         // Taken out, since burn would copy a tensor that has two owners.
         let values = cache.values.take().and_then(|values| values.try_into_primitive::<Flex>().ok());
@@ -27,7 +27,7 @@ impl Cpu {
         cache.values = Some(Tensor::from_primitive::<Flex>(values));
     }
 
-    pub(super) fn attend_cached(
+    pub(super) fn cached_attention(
         self,
         qkv: &Tensor<2>,
         cache: &KvCache,

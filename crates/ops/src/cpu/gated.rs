@@ -2,23 +2,24 @@
 
 use burn::tensor::Tensor;
 
-use super::{Cpu, host::Host, isa::vectorized, math};
-use crate::{Activation, Operation};
+use super::{Cpu, host::Host, isa::vectorized, math, saved::Recomputation};
+use crate::{Activation, Operation, Recomputable};
 
 impl Cpu {
-    pub(super) fn gate(self, input: Tensor<2>, activation: Activation) -> Tensor<2> {
+    pub(super) fn gated(self, input: Tensor<2>, activation: Activation) -> Recomputable {
         let coefficients = activation.coefficients();
         let x = Host::of(&input);
         let make_row = move |x: &[f32], y: &mut [f32]| forward(self.isa, coefficients, x, y);
         let y = Host::from_rows([x.rows, x.cols / 2], 0, |_, row, y| make_row(x.row(row), y));
-        y.clone().record(Operation::Gated, [input], || {
-            let (shape, saved) = (x.shape(), self.save_input(&x, &y, make_row));
-            move |dy| {
-                [Some(Host::from_rows(shape, shape[1], |x, row, dx| {
+        y.record_recomputable(Operation::Gated, input, |y| {
+            let (shape, saved) = (x.shape(), self.save(&x));
+            let recomputation = Recomputation::by_row(saved.clone(), y.cols, make_row);
+            (recomputation, move |dy: Host| {
+                Host::from_rows(shape, shape[1], |x, row, dx| {
                     saved.read(row, 0, x);
                     backward(self.isa, coefficients, x, dy.row(row), dx);
-                }))]
-            }
+                })
+            })
         })
     }
 }

@@ -9,7 +9,7 @@ use burn::{
 use burn_std::{AccessError, AccessPolicy, AllocationController, AllocationProperty, Bytes};
 use rayon::prelude::*;
 
-use super::{buffer::Buffer, matmul::View, saved::forget_recipe};
+use super::{buffer::Buffer, matmul::View};
 use crate::{Operation, autodiff};
 
 /// A task gets about this many floats, so that handing it over costs little beside the work.
@@ -111,12 +111,6 @@ pub(super) fn floats<const D: usize>(tensor: &Tensor<D>) -> FlexTensor {
 /// Lets a tensor own a pooled buffer.
 struct Pooled(Buffer);
 
-impl Drop for Pooled {
-    fn drop(&mut self) {
-        forget_recipe(&self.0);
-    }
-}
-
 impl AllocationController for Pooled {
     fn alloc_align(&self) -> usize {
         align_of::<f32>()
@@ -127,7 +121,6 @@ impl AllocationController for Pooled {
     }
 
     unsafe fn memory_mut(&mut self, _: AccessPolicy) -> Result<&mut [MaybeUninit<u8>], AccessError> {
-        forget_recipe(&self.0);
         // SAFETY: the same bytes; the trait forbids its caller to write uninitialized ones.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), size_of_val(&*self.0)) })
     }

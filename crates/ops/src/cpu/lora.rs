@@ -11,14 +11,33 @@ use super::{
     isa::vectorized,
     math,
     matmul::{Kernel, MAX_LANES, Packed, Right, TILE_ROWS, View, ViewMut, Write, blocks, split, transpose},
-    saved::Recipe,
+    saved::Recomputation,
 };
-use crate::{Dropout, Frozen, Lora, dropout::Mask, frozen::stacked};
+use crate::{
+    Dropout, Frozen, Lora,
+    dropout::Mask,
+    frozen::stacked,
+    memory::{F32, LinearShape},
+};
 
 /// Tokens whose masked inputs are held at once.
 const TOKEN_BLOCK: usize = 4 * TILE_ROWS;
 /// The adapters' gradients are summed in this many parts, however many threads there are.
 const GRADIENT_PARTS: usize = 8;
+
+fn padded_rank(rank: usize) -> usize {
+    rank.next_multiple_of(MAX_LANES)
+}
+
+/// The bytes of `h`, which the forward pass returns.
+pub(super) fn low_rank_bytes(shape: LinearShape) -> usize {
+    shape.tokens * shape.projections * padded_rank(shape.rank) * F32
+}
+
+/// The bytes of each part's sums in the backward pass, and of the gradients that they add up to.
+pub(super) fn backward_scratch_bytes(shape: LinearShape) -> usize {
+    (GRADIENT_PARTS + 1) * shape.adapter_bytes()
+}
 
 pub(super) struct Adapters {
     isa: Isa,
@@ -40,7 +59,7 @@ impl Adapters {
         let rank = b.cols;
         assert_eq!(a.shape(), [outputs.len() * rank, projections[0].cols], "the shape of LoRA's A");
         assert_eq!(b.rows, outputs[outputs.len() - 1].end, "the rows of LoRA's B");
-        let padded_rank = rank.next_multiple_of(MAX_LANES);
+        let padded_rank = padded_rank(rank);
         Self { isa, a, b, scale: lora.scale, dropout: lora.dropout.clone(), outputs, rank, padded_rank }
     }
 
@@ -88,7 +107,7 @@ impl Adapters {
     }
 
     /// Writes the adapters' share of the input's gradient to `dx`, unless that is empty. Returns the gradients of A and B.
-    pub(super) fn backward(&self, x: &Recipe, h: &[f32], dy: &Host, mut dx: &mut [f32]) -> [Host; 2] {
+    pub(super) fn backward(&self, x: &Recomputation, h: &[f32], dy: &Host, mut dx: &mut [f32]) -> [Host; 2] {
         let (packed, inputs, rank) = (self.pack(false), self.a.cols, self.rank);
         let parts = split(dy.rows, GRADIENT_PARTS, TOKEN_BLOCK);
         let parts: Vec<_> = parts.map(|tokens| (dx.split_off_mut(..tokens.len() * inputs), tokens)).collect();
@@ -116,7 +135,7 @@ impl Adapters {
     fn backward_part(
         &self,
         packed: &[[Packed; 2]],
-        recipe: &Recipe,
+        input: &Recomputation,
         h: &[f32],
         dy: &Host,
         dx: &mut [f32],
@@ -133,7 +152,7 @@ impl Adapters {
             let dx = dx_blocks.next().unwrap_or_default();
             let (first, count) = (tokens.start, tokens.len());
             let x = &mut x[..count * inputs];
-            recipe.read(first, x);
+            input.read(first, x);
             dx.fill(0.0);
             for (index, (outputs, [a, b])) in self.outputs.iter().zip(packed).enumerate() {
                 let dy = dy.view().rows(tokens.clone()).cols(outputs.clone());

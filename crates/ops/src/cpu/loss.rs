@@ -1,8 +1,9 @@
-//! The head and its cross entropy, in one pass over the vocabulary.
+//! The head and each target's log-probability, in one pass over the vocabulary.
 //!
-//! The gradient of a token's hidden state is the softmax-weighted mean of the head's rows, less its
-//! target's row. Like attention, that mean can be gathered a chunk of logits at a time, rescaled
-//! whenever the largest logit so far rises. So logits are neither kept nor computed twice.
+//! The gradient of a token's cross entropy is the softmax-weighted mean of the head's rows, less its
+//! target's row. As in flash attention, that mean can be gathered a chunk of logits at a time, rescaled
+//! whenever the largest logit so far rises. So logits are neither kept nor computed twice: the backward
+//! pass only scales each token's gradient by minus the weight of its log-probability.
 
 use std::ops::Range;
 
@@ -17,7 +18,10 @@ use super::{
     matmul::{Left, Right, Rows, TILE_ROWS, View, ViewMut, Write, blocks, split},
     weights::Stack,
 };
-use crate::{Frozen, Operation};
+use crate::{
+    Frozen, Operation,
+    memory::{F32, HeadShape, KernelMemory},
+};
 
 /// Tokens that go through the vocabulary together.
 const TOKEN_BLOCK: usize = 64 * TILE_ROWS;
@@ -25,6 +29,23 @@ const TOKEN_BLOCK: usize = 64 * TILE_ROWS;
 const CHUNK: usize = 384;
 /// The vocabulary is summed in this many parts, however many threads there are.
 const PARTS: usize = 16;
+/// A part of the vocabulary starts at a multiple of this.
+const PART_UNIT: usize = 128;
+
+fn token_blocks(tokens: usize) -> usize {
+    tokens.div_ceil(TOKEN_BLOCK)
+}
+
+/// Keeps the gradient. A block takes each [`Part`]'s weighted rows, and a chunk of logits with its packed copy.
+pub(crate) fn memory(HeadShape { tokens, width, vocabulary }: HeadShape) -> KernelMemory {
+    let block = tokens.div_ceil(token_blocks(tokens).max(1));
+    let parts = PARTS.min(vocabulary.div_ceil(PART_UNIT));
+    KernelMemory {
+        kept: tokens * width * F32,
+        forward_scratch: block * (parts * width + 2 * CHUNK) * F32,
+        ..KernelMemory::NONE
+    }
+}
 
 /// What one part of the vocabulary adds, for each token of a block.
 struct Part {
@@ -38,35 +59,31 @@ struct Part {
 }
 
 impl Cpu {
-    pub(super) fn head_loss(self, input: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+    pub(super) fn log_probs(self, input: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
         let (hidden, head) = (Host::of(&input), Stack::new(self.isa, std::slice::from_ref(head)));
         assert!(targets.len() == hidden.rows && targets.iter().all(|&target| (target as usize) < head.rows));
         let (shape, wants_gradient) = (hidden.shape(), input.is_tracked());
         let mut gradient = Buffer::dirty(hidden.len());
-        let mut loss = 0.0;
-        for tokens in split(hidden.rows, hidden.rows.div_ceil(TOKEN_BLOCK), TILE_ROWS) {
+        let mut log_probs = Buffer::dirty(hidden.rows);
+        for tokens in split(hidden.rows, token_blocks(hidden.rows), TILE_ROWS) {
             let (left, targets) =
                 (self.large_kernel().left(hidden.view().rows(tokens.clone())), &targets[tokens.clone()]);
-            let ranges: Vec<_> = split(head.rows, PARTS, 128).collect();
+            let ranges: Vec<_> = split(head.rows, PARTS, PART_UNIT).collect();
             let scan = |ids| self.scan(&left, &head, ids, targets, wants_gradient);
             let parts: Vec<Part> = ranges.into_par_iter().with_max_len(1).map(scan).collect();
-            let rows =
-                gradient[tokens.start * head.cols..].par_chunks_mut(head.cols).zip(targets).enumerate();
-            let losses: Vec<f64> = rows
-                .map(|(token, (gradient, &target))| self.join(&parts, token, &head, target, gradient))
-                .collect();
-            loss += losses.iter().sum::<f64>();
+            let gradients = gradient[tokens.start * head.cols..].par_chunks_mut(head.cols);
+            gradients.zip(&mut log_probs[tokens]).enumerate().for_each(|(token, (gradient, log_prob))| {
+                *log_prob = self.join(&parts, token, &head, targets[token], gradient);
+            });
         }
-        Host::from_rows([1, 1], 0, |_, _, out| out[0] = loss as f32).record(
-            Operation::CrossEntropy,
-            [input],
-            || {
-                move |dy| {
-                    math::scale(self.isa, &mut gradient, dy[0]);
-                    [Some(Host::new(gradient, shape))]
+        Host::new(log_probs, [hidden.rows, 1]).record(Operation::LogProbs, [input], || {
+            move |weights| {
+                for (row, weight) in gradient.chunks_mut(shape[1]).zip(weights.iter()) {
+                    math::scale(self.isa, row, -weight);
                 }
-            },
-        )
+                [Some(Host::new(gradient, shape))]
+            }
+        })
     }
 
     fn scan(
@@ -118,8 +135,8 @@ impl Cpu {
         part
     }
 
-    /// Returns one token's loss, and writes its gradient if the parts hold one.
-    fn join(self, parts: &[Part], token: usize, head: &Stack, target: u32, gradient: &mut [f32]) -> f64 {
+    /// Returns one token's log-probability, and writes its cross entropy's gradient if the parts hold one.
+    fn join(self, parts: &[Part], token: usize, head: &Stack, target: u32, gradient: &mut [f32]) -> f32 {
         let largest = parts.iter().map(|part| part.largest[token]).fold(f32::MIN, math::larger);
         let weight = |part: &Part| math::exp(part.largest[token] - largest);
         let sum: f32 = parts.iter().map(|part| weight(part) * part.sum[token]).sum();
@@ -131,6 +148,6 @@ impl Cpu {
             }
         }
         let target_logit: f32 = parts.iter().map(|part| part.target_logit[token]).sum();
-        f64::from(sum).ln() + f64::from(largest - target_logit)
+        (f64::from(target_logit - largest) - f64::from(sum).ln()) as f32
     }
 }

@@ -4,15 +4,15 @@
 //! pass, and lets the large products use 16-bit factors: bf16 where there are instructions for it, else integers.
 
 mod adamw;
-mod attention;
-mod buffer;
+pub(crate) mod attention;
+pub(crate) mod buffer;
 mod cached;
 mod gated;
 mod host;
 mod isa;
-mod linear;
+pub(crate) mod linear;
 mod lora;
-mod loss;
+pub(crate) mod loss;
 mod math;
 mod matmul;
 mod norm;
@@ -23,13 +23,14 @@ mod weights;
 use burn::tensor::{Device, Tensor};
 
 use crate::{
-    Activation, AdamW, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Operation, Ops,
-    Precision, Rotation,
+    Activation, AdamW, Backend, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Operation, Ops,
+    Precision, Recomputable, Rotation,
 };
 use buffer::Buffer;
 use host::Host;
 pub(crate) use isa::Isa;
 use matmul::{Kernel, Rows};
+pub(crate) use saved::Recomputation;
 use weights::Stack;
 
 #[derive(Clone, Copy)]
@@ -58,6 +59,10 @@ impl Ops for Cpu {
         format!("cpu ({} threads, {}, {precision})", rayon::current_num_threads(), self.isa.name())
     }
 
+    fn backend(&self) -> Backend {
+        Backend::Cpu
+    }
+
     fn device(&self) -> Device {
         Device::flex()
     }
@@ -75,12 +80,12 @@ impl Ops for Cpu {
         embedded.into_tensor()
     }
 
-    fn linear(&self, x: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
-        self.project(x, projections, lora)
+    fn linear(&self, x: Recomputable, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
+        Cpu::linear(*self, x, projections, lora)
     }
 
-    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Tensor<2> {
-        self.normalize(x, norm)
+    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Recomputable {
+        Cpu::rms_norm(*self, x, norm)
     }
 
     fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2> {
@@ -99,7 +104,7 @@ impl Ops for Cpu {
         norms: Option<&[Norm; 2]>,
         rotation: &Rotation,
     ) -> Tensor<2> {
-        self.rotate(qkv, heads, norms, rotation)
+        Cpu::rope(*self, qkv, heads, norms, rotation)
     }
 
     fn attention(
@@ -109,12 +114,12 @@ impl Ops for Cpu {
         layout: &Layout,
         window: Option<usize>,
         scale: f32,
-    ) -> Tensor<2> {
-        self.attend(qkv, heads, layout, window, scale)
+    ) -> Recomputable {
+        Cpu::attention(*self, qkv, heads, layout, window, scale)
     }
 
-    fn remember(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
-        self.append(qkv, cache);
+    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
+        Cpu::append_kv(*self, qkv, cache);
     }
 
     fn cached_attention(
@@ -125,11 +130,11 @@ impl Ops for Cpu {
         window: Option<usize>,
         scale: f32,
     ) -> Tensor<2> {
-        self.attend_cached(qkv, cache, lineage, window, scale)
+        Cpu::cached_attention(*self, qkv, cache, lineage, window, scale)
     }
 
-    fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Tensor<2> {
-        self.gate(gate_up, activation)
+    fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Recomputable {
+        Cpu::gated(*self, gate_up, activation)
     }
 
     fn select(&self, input: Tensor<2>, rows: &[u32]) -> Tensor<2> {
@@ -156,12 +161,12 @@ impl Ops for Cpu {
             .into_tensor()
     }
 
-    fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
-        self.head_loss(hidden, head, targets)
+    fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+        Cpu::log_probs(*self, hidden, head, targets)
     }
 
     fn global_norm(&self, tensors: &[Tensor<2>]) -> f32 {
-        self.norm(tensors)
+        Cpu::global_norm(*self, tensors)
     }
 
     fn adamw(
@@ -171,6 +176,6 @@ impl Ops for Cpu {
         gradients: &[Tensor<2>],
         moments: &mut [Moments],
     ) {
-        self.update(step, weights, gradients, moments);
+        Cpu::adamw(*self, step, weights, gradients, moments);
     }
 }

@@ -2,8 +2,8 @@
 
 use burn::tensor::Tensor;
 
-use super::{Cpu, Isa, host::Host, isa::vectorized, math};
-use crate::{Norm, Operation};
+use super::{Cpu, Isa, host::Host, isa::vectorized, math, saved::Recomputation};
+use crate::{Norm, Operation, Recomputable};
 
 #[derive(Clone)]
 pub(super) struct RowNorm {
@@ -35,18 +35,18 @@ impl RowNorm {
 }
 
 impl Cpu {
-    pub(super) fn normalize(self, input: Tensor<2>, norm: &Norm) -> Tensor<2> {
+    pub(super) fn rms_norm(self, input: Tensor<2>, norm: &Norm) -> Recomputable {
         let (x, norm) = (Host::of(&input), RowNorm::new(self.isa, norm));
         let y = Host::from_rows(x.shape(), 0, |_, row, y| norm.forward(x.row(row), y));
-        y.clone().record(Operation::RmsNorm, [input], || {
-            let again = norm.clone();
-            let saved = self.save_input(&x, &y, move |x, y| again.forward(x, y));
-            move |dy| {
-                [Some(Host::from_rows(dy.shape(), dy.cols, |x, row, dx| {
+        y.record_recomputable(Operation::RmsNorm, input, |y| {
+            let (saved, again) = (self.save(&x), norm.clone());
+            let recomputation = Recomputation::by_row(saved.clone(), y.cols, move |x, y| again.forward(x, y));
+            (recomputation, move |dy: Host| {
+                Host::from_rows(dy.shape(), dy.cols, |x, row, dx| {
                     saved.read(row, 0, x);
                     norm.backward(x, dy.row(row), dx);
-                }))]
-            }
+                })
+            })
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The rotation of queries and keys by position, with Gemma's norm of each head before it.
+//! RoPE: the rotation of queries and keys by position, after the QK norm of each head if the layer has one.
 
 use burn::tensor::Tensor;
 
@@ -6,7 +6,7 @@ use super::{Cpu, host::Host, isa::vectorized, norm::RowNorm};
 use crate::{Heads, Norm, Operation, Rotation};
 
 impl Cpu {
-    pub(super) fn rotate(
+    pub(super) fn rope(
         self,
         input: Tensor<2>,
         heads: Heads,

@@ -1,14 +1,12 @@
 //! What operations keep for the backward pass.
 //!
 //! A projection needs its input there. That is the result of a norm, of attention or of the gated activation,
-//! and is cheap to make again from what those keep anyway. So they leave a [`Recipe`] under the address of
-//! their result, since burn's tensors can carry nothing else, and the projection keeps that in place of a copy.
+//! and is cheap to compute again from what those keep anyway. So they return a [`Recomputation`] with their
+//! result, and the projection keeps that in place of a copy.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::sync::Arc;
 
+use burn::tensor::Tensor;
 use rayon::prelude::*;
 
 use super::{
@@ -17,7 +15,7 @@ use super::{
     host::{Host, TASK_LEN},
     math,
 };
-use crate::Precision;
+use crate::{Operation, Precision, Recomputable};
 
 /// An activation in the engine's precision. Clones share their memory.
 #[derive(Clone)]
@@ -48,17 +46,27 @@ impl Saved {
 
 type RowFunction = dyn Fn(&[f32], &mut [f32]) + Send + Sync;
 
-/// How to make an activation's rows from those of a saved one.
+/// How to compute an activation's rows from those of a saved one.
 #[derive(Clone)]
-pub(super) struct Recipe {
+pub(crate) struct Recomputation {
     from: Saved,
-    /// `None` if they are the same.
+    /// `None` if the rows are those of `from`.
     make_row: Option<Arc<RowFunction>>,
     cols: usize,
 }
 
-impl Recipe {
-    fn copy(from: Saved) -> Self {
+impl Recomputation {
+    /// Each row, `cols` wide, is what `make_row` makes of the same row of `from`.
+    pub(super) fn by_row(
+        from: Saved,
+        cols: usize,
+        make_row: impl Fn(&[f32], &mut [f32]) + Send + Sync + 'static,
+    ) -> Self {
+        Self { from, make_row: Some(Arc::new(make_row)), cols }
+    }
+
+    /// The activation is `from` itself.
+    pub(super) fn copy(from: Saved) -> Self {
         Self { cols: from.cols, from, make_row: None }
     }
 
@@ -73,16 +81,25 @@ impl Recipe {
     }
 }
 
-/// By the address of the values that each makes.
-fn recipes() -> MutexGuard<'static, BTreeMap<usize, Recipe>> {
-    static RECIPES: Mutex<BTreeMap<usize, Recipe>> = Mutex::new(BTreeMap::new());
-    RECIPES.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Must be called before a tensor's values change or are freed.
-pub(super) fn forget_recipe(values: &[f32]) {
-    // Dropped after the lock, since it may hold the last of another tensor.
-    let _recipe = recipes().remove(&values.as_ptr().addr());
+impl Host {
+    /// As [`Host::record`], for an operation whose `save` also says how to compute this result again.
+    pub(super) fn record_recomputable<F>(
+        self,
+        operation: Operation,
+        input: Tensor<2>,
+        save: impl FnOnce(&Host) -> (Recomputation, F),
+    ) -> Recomputable
+    where
+        F: FnOnce(Host) -> Host + Send + 'static,
+    {
+        let mut recomputation = None;
+        let tensor = self.clone().record(operation, [input], || {
+            let (again, backward) = save(&self);
+            recomputation = Some(again);
+            |dy| [Some(backward(dy))]
+        });
+        Recomputable { tensor, recomputation }
+    }
 }
 
 impl Cpu {
@@ -99,61 +116,5 @@ impl Cpu {
             }
         };
         Saved { values, isa: self.isa, cols: x.cols }
-    }
-
-    /// Saves `x`, from which `make_row` made the operation's result `y`.
-    pub(super) fn save_input(
-        self,
-        x: &Host,
-        y: &Host,
-        make_row: impl Fn(&[f32], &mut [f32]) + Send + Sync + 'static,
-    ) -> Saved {
-        let from = self.save(x);
-        let recipe = Recipe { from: from.clone(), make_row: Some(Arc::new(make_row)), cols: y.cols };
-        recipes().insert(y.as_ptr().addr(), recipe);
-        from
-    }
-
-    /// Saves the operation's result.
-    pub(super) fn save_output(self, y: &Host) -> Saved {
-        let saved = self.save(y);
-        // In f32 nothing is copied, and a recipe would keep its own tensor alive.
-        if self.precision == Precision::Bf16 {
-            recipes().insert(y.as_ptr().addr(), Recipe::copy(saved.clone()));
-        }
-        saved
-    }
-
-    /// The recipe that was left for `x`, or else a copy of it.
-    pub(super) fn recipe(self, x: &Host) -> Recipe {
-        let left = recipes().get(&x.as_ptr().addr()).filter(|recipe| recipe.cols == x.cols).cloned();
-        left.unwrap_or_else(|| Recipe::copy(self.save(x)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_recipe_lasts_as_long_as_the_values_that_it_makes() {
-        let cpu = Cpu::new(Isa::best(), Precision::Bf16);
-        let filled = |value| Host::from_rows([3, 5], 0, |_, _, row| row.fill(value));
-        let read = |x: &Host| {
-            let mut rows = [0.0; 10];
-            cpu.recipe(x).read(1, &mut rows);
-            rows
-        };
-        let with_recipe = || {
-            let y = filled(2.0);
-            // Unlike `y`, to tell which of the two is read.
-            cpu.save_input(&filled(1.0), &y, |x, y| y.fill(x[0] + 6.0));
-            y
-        };
-        assert_eq!(read(&Host::of(&with_recipe().into_tensor())), [7.0; 10]);
-        // The pool hands the same memory out again.
-        assert_eq!([filled(3.0), filled(3.0)].each_ref().map(read), [[3.0; 10]; 2]);
-        // burn adds in place to a tensor that nothing else holds.
-        assert_eq!(read(&Host::of(&with_recipe().into_tensor().add_scalar(2.0))), [4.0; 10]);
     }
 }

@@ -25,7 +25,7 @@ struct Batch {
 }
 
 impl Gpu {
-    pub(super) fn norm(&self, tensors: &[Tensor<2>]) -> f32 {
+    pub(super) fn global_norm(&self, tensors: &[Tensor<2>]) -> f32 {
         let (count, per_launch) = (tensors.len() * CUBES_A_TENSOR, self.tensors_a_launch());
         let squares = self.empty([1, count], DType::F32);
         for (index, tensors) in tensors.chunks(per_launch).enumerate() {
@@ -47,7 +47,7 @@ impl Gpu {
     }
 
     /// Writes new tensors: the caller keeps the old state until it knows the new one to be finite.
-    pub(super) fn update(
+    pub(super) fn adamw(
         &self,
         step: &AdamW,
         weights: &mut [Tensor<2>],

@@ -11,7 +11,7 @@ use super::{
 use crate::Operation;
 
 impl Gpu {
-    pub(super) fn sum(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2> {
+    pub(super) fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2> {
         let [left, right] = [&x, &y].map(|term| self.input(term));
         assert_eq!(left.shape(), right.shape());
         let sum = self.activation(left.shape());

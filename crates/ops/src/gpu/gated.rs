@@ -11,7 +11,7 @@ use super::{
 use crate::{Activation, Operation};
 
 impl Gpu {
-    pub(super) fn gate(&self, input: Tensor<2>, activation: Activation) -> Tensor<2> {
+    pub(super) fn gated(&self, input: Tensor<2>, activation: Activation) -> Tensor<2> {
         let x = self.input(&input);
         let y = self.activation([x.rows, x.cols / 2]);
         let size = self.vector_size(self.dtype, &[y.cols]);

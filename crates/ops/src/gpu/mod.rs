@@ -6,6 +6,7 @@
 mod adamw;
 mod add;
 mod attention;
+#[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod embed;
 mod gated;
@@ -28,36 +29,9 @@ use burn::tensor::{DType, Device, Tensor};
 use cubecl::client::Client;
 
 use crate::{
-    Activation, AdamW, Engine, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Ops, Rotation,
+    Activation, AdamW, Backend, Engine, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Ops,
+    Recomputable, Rotation, memory::gpu::SCRATCH_BYTES,
 };
-
-/// The most that an operation takes for expanded weights, and again for a chunk of logits.
-pub const SCRATCH_BYTES: usize = 256 << 20;
-
-/// Why a GPU cannot be used, and what to do about it.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{problem} {remedy}")]
-pub struct GpuError {
-    problem: String,
-    remedy: String,
-    absent: bool,
-}
-
-impl GpuError {
-    /// Both are whole sentences.
-    fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { problem: problem.into(), remedy: remedy.into(), absent: false }
-    }
-
-    fn absent(problem: &str, remedy: &str) -> Self {
-        Self { absent: true, ..Self::new(problem, remedy) }
-    }
-
-    /// Whether the machine simply has no NVIDIA driver or card, rather than one that cannot be used.
-    pub fn is_absent(&self) -> bool {
-        self.absent
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kernels {
@@ -73,13 +47,21 @@ pub(crate) struct Gpu {
     /// The type of activations.
     dtype: DType,
     kernels: Kernels,
+    #[cfg(feature = "cuda")]
     cublas: Option<Arc<product::Cublas>>,
 }
 
 impl Gpu {
     /// `device` must be known to work: CubeCL panics on one that does not.
     fn new(device: cubecl::Device, dtype: DType) -> Self {
-        Self { client: device.client(), device, dtype, kernels: Kernels::Tuned, cublas: None }
+        Self {
+            client: device.client(),
+            device,
+            dtype,
+            kernels: Kernels::Tuned,
+            #[cfg(feature = "cuda")]
+            cublas: None,
+        }
     }
 
     pub(crate) fn into_engine(self) -> Engine {
@@ -94,10 +76,14 @@ impl Gpu {
 
 impl Ops for Gpu {
     fn name(&self) -> String {
-        let runtime = if matches!(self.device, cubecl::Device::Cuda(_)) { "cuda" } else { "vulkan" };
+        let runtime = if self.backend() == Backend::Cuda { "cuda" } else { "vulkan" };
         let safe = if self.kernels == Kernels::Safe { ", safe kernels" } else { "" };
         let (card, dtype) = (&self.client.properties().identity.name, self.dtype.name());
         format!("{runtime} ({card}, {dtype}, {}{safe})", self.products_name())
+    }
+
+    fn backend(&self) -> Backend {
+        if matches!(self.device, cubecl::Device::Cuda(_)) { Backend::Cuda } else { Backend::Vulkan }
     }
 
     fn device(&self) -> Device {
@@ -108,29 +94,37 @@ impl Ops for Gpu {
         self.dtype
     }
 
-    fn card(&self) -> Option<cuda::Card> {
+    #[cfg(feature = "cuda")]
+    fn card(&self) -> Option<crate::Card> {
         self.describe_card()
     }
 
     fn safer(&self) -> Option<Engine> {
-        (self.kernels == Kernels::Tuned)
-            .then(|| Self { kernels: Kernels::Safe, cublas: None, ..self.clone() }.into_engine())
+        (self.kernels == Kernels::Tuned).then(|| {
+            Self {
+                kernels: Kernels::Safe,
+                #[cfg(feature = "cuda")]
+                cublas: None,
+                ..self.clone()
+            }
+            .into_engine()
+        })
     }
 
     fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2> {
-        self.look_up(table, ids, scale).into_tensor()
+        self.embedded(table, ids, scale).into_tensor()
     }
 
-    fn linear(&self, x: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
-        self.project(x, projections, lora)
+    fn linear(&self, x: Recomputable, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
+        Gpu::linear(self, x.into_tensor(), projections, lora)
     }
 
-    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Tensor<2> {
-        self.normalize(x, norm)
+    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Recomputable {
+        Gpu::rms_norm(self, x, norm).into()
     }
 
     fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2> {
-        self.sum(x, y)
+        Gpu::add(self, x, y)
     }
 
     fn rope(
@@ -140,7 +134,7 @@ impl Ops for Gpu {
         norms: Option<&[Norm; 2]>,
         rotation: &Rotation,
     ) -> Tensor<2> {
-        self.rotate(qkv, heads, norms, rotation)
+        Gpu::rope(self, qkv, heads, norms, rotation)
     }
 
     fn attention(
@@ -150,12 +144,12 @@ impl Ops for Gpu {
         layout: &Layout,
         window: Option<usize>,
         scale: f32,
-    ) -> Tensor<2> {
-        self.attend(qkv, heads, layout, window, scale)
+    ) -> Recomputable {
+        Gpu::attention(self, qkv, heads, layout, window, scale).into()
     }
 
-    fn remember(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
-        self.append(qkv, cache);
+    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
+        Gpu::append_kv(self, qkv, cache);
     }
 
     fn cached_attention(
@@ -166,23 +160,23 @@ impl Ops for Gpu {
         window: Option<usize>,
         scale: f32,
     ) -> Tensor<2> {
-        self.attend_cached(qkv, cache, lineage, window, scale)
+        Gpu::cached_attention(self, qkv, cache, lineage, window, scale)
     }
 
-    fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Tensor<2> {
-        self.gate(gate_up, activation)
+    fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Recomputable {
+        Gpu::gated(self, gate_up, activation).into()
     }
 
     fn select(&self, x: Tensor<2>, rows: &[u32]) -> Tensor<2> {
-        self.pick(x, rows)
+        Gpu::select(self, x, rows)
     }
 
-    fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
-        self.head_loss(hidden, head, targets)
+    fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+        Gpu::log_probs(self, hidden, head, targets)
     }
 
     fn global_norm(&self, tensors: &[Tensor<2>]) -> f32 {
-        self.norm(tensors)
+        Gpu::global_norm(self, tensors)
     }
 
     fn adamw(
@@ -192,6 +186,6 @@ impl Ops for Gpu {
         gradients: &[Tensor<2>],
         moments: &mut [Moments],
     ) {
-        self.update(step, weights, gradients, moments);
+        Gpu::adamw(self, step, weights, gradients, moments);
     }
 }

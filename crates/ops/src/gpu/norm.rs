@@ -11,7 +11,7 @@ use super::{
 use crate::{Norm, Operation};
 
 impl Gpu {
-    pub(super) fn normalize(&self, input: Tensor<2>, norm: &Norm) -> Tensor<2> {
+    pub(super) fn rms_norm(&self, input: Tensor<2>, norm: &Norm) -> Tensor<2> {
         let (x, weight, epsilon) = (self.input(&input), Matrix::of(&norm.weight), norm.epsilon);
         let y = self.activation(x.shape());
         let size = self.vector_size(self.dtype, &[x.cols]);

@@ -1,4 +1,4 @@
-//! The rotation of queries and keys by position, with Gemma's norm of each head before it.
+//! RoPE: the rotation of queries and keys by position, after the QK norm of each head if the layer has one.
 //!
 //! Element i of a head pairs with element i of its second half. A few neighbouring units of one plane share
 //! a head, and each takes every so many of its pairs of vectors.
@@ -38,7 +38,7 @@ struct Rope {
 }
 
 impl Gpu {
-    pub(super) fn rotate(
+    pub(super) fn rope(
         &self,
         input: Tensor<2>,
         heads: Heads,

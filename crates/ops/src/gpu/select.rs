@@ -1,4 +1,4 @@
-//! Picking rows. Both passes make each row of their result from a list of rows, so neither needs atomics.
+//! Selecting rows. Both passes make each row of their result from a list of rows, so neither needs atomics.
 
 use burn::tensor::Tensor;
 use cubecl::prelude::*;
@@ -11,15 +11,15 @@ use super::{
 use crate::Operation;
 
 impl Gpu {
-    pub(super) fn pick(&self, input: Tensor<2>, rows: &[u32]) -> Tensor<2> {
+    pub(super) fn select(&self, input: Tensor<2>, rows: &[u32]) -> Tensor<2> {
         let x = self.input(&input);
         let starts: Vec<u32> = (0..=rows.len() as u32).collect();
         self.sum_rows(&x, &starts, rows).record(Operation::Select, [input], || {
-            let mut picks: Vec<u32> = (0..rows.len() as u32).collect();
-            picks.sort_by_key(|&pick| rows[pick as usize]);
-            let start = |row| picks.partition_point(|&pick| rows[pick as usize] < row) as u32;
+            let mut selected: Vec<u32> = (0..rows.len() as u32).collect();
+            selected.sort_by_key(|&index| rows[index as usize]);
+            let start = |row| selected.partition_point(|&index| rows[index as usize] < row) as u32;
             let (gpu, starts) = (self.clone(), Vec::from_iter((0..=x.rows as u32).map(start)));
-            move |dy: Matrix| [Some(gpu.sum_rows(&dy, &starts, &picks))]
+            move |dy: Matrix| [Some(gpu.sum_rows(&dy, &starts, &selected))]
         })
     }
 

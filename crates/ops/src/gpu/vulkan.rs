@@ -3,7 +3,8 @@
 use burn::tensor::DType;
 use cubecl::device::WgpuDeviceKind;
 
-use super::{Gpu, GpuError};
+use super::Gpu;
+use crate::GpuError;
 
 pub(crate) fn open(dtype: DType) -> Result<Gpu, GpuError> {
     let device = cubecl::Device::vulkan(WgpuDeviceKind::DefaultDevice).map_err(|_| {

@@ -4,7 +4,10 @@ mod weights;
 
 use burn::tensor::{Bool, Device, Int, Tensor, TensorData, activation};
 
-use crate::{Activation, AdamW, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Ops, Rotation};
+use crate::{
+    Activation, AdamW, Backend, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Ops,
+    Recomputable, Rotation,
+};
 use weights::expand;
 
 pub(crate) struct Reference;
@@ -38,6 +41,10 @@ impl Ops for Reference {
         "cpu (reference, f32)".into()
     }
 
+    fn backend(&self) -> Backend {
+        Backend::Cpu
+    }
+
     fn device(&self) -> Device {
         Device::flex()
     }
@@ -46,7 +53,8 @@ impl Ops for Reference {
         self.select(expand(table), ids) * scale
     }
 
-    fn linear(&self, x: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
+    fn linear(&self, x: Recomputable, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
+        let x = x.into_tensor();
         let mut first_output = 0;
         let outputs = projections.iter().enumerate().map(|(index, projection)| {
             let base = x.clone().matmul(expand(projection).transpose());
@@ -64,9 +72,9 @@ impl Ops for Reference {
         Tensor::cat(outputs.collect(), 1)
     }
 
-    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Tensor<2> {
+    fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Recomputable {
         let rms = (x.clone().square().mean_dim(1) + norm.epsilon).sqrt();
-        x / rms * norm.weight.clone()
+        (x / rms * norm.weight.clone()).into()
     }
 
     fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2> {
@@ -86,7 +94,7 @@ impl Ops for Reference {
                 return x;
             }
             if let Some([query, key]) = norms {
-                x = self.rms_norm(x, if index < heads.query { query } else { key });
+                x = self.rms_norm(x, if index < heads.query { query } else { key }).into_tensor();
             }
             let (left, right) = halves(x);
             let Rotation { cos, sin } = rotation.clone();
@@ -103,7 +111,7 @@ impl Ops for Reference {
         layout: &Layout,
         window: Option<usize>,
         scale: f32,
-    ) -> Tensor<2> {
+    ) -> Recomputable {
         let hidden = Self::tabulate([layout.tokens(); 2], |query, key| !layout.sees(query, key, window));
         let hidden = Tensor::<2, Bool>::from_data(hidden, &self.device());
         let outputs = (0..heads.query).map(|index| {
@@ -112,10 +120,10 @@ impl Ops for Reference {
             let weights = activation::softmax(scores.mask_fill(hidden.clone(), f32::NEG_INFINITY), 1);
             weights.matmul(head(&qkv, heads, key + heads.key_value))
         });
-        Tensor::cat(outputs.collect(), 1)
+        Tensor::cat(outputs.collect(), 1).into()
     }
 
-    fn remember(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
+    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
         let first = cache.claim(qkv);
         let new = qkv.clone().narrow(1, qkv.dims()[1] - cache.width(), cache.width()).flatten::<1>(0, 1);
         cache.values = Some(cache.tensor().clone().slice_assign(first..first + new.dims()[0], new));
@@ -145,21 +153,22 @@ impl Ops for Reference {
         Tensor::cat(outputs.collect(), 0)
     }
 
-    fn gated(&self, gate_up: Tensor<2>, kind: Activation) -> Tensor<2> {
+    fn gated(&self, gate_up: Tensor<2>, kind: Activation) -> Recomputable {
         let (gate, up) = halves(gate_up);
-        match kind {
-            Activation::Silu => activation::silu(gate) * up,
-            Activation::GeluTanh => activation::gelu_approximate(gate) * up,
-        }
+        let activated = match kind {
+            Activation::Silu => activation::silu(gate),
+            Activation::GeluTanh => activation::gelu_approximate(gate),
+        };
+        (activated * up).into()
     }
 
     fn select(&self, x: Tensor<2>, rows: &[u32]) -> Tensor<2> {
         x.select(0, self.indices(rows))
     }
 
-    fn cross_entropy(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+    fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
         let log_probabilities = activation::log_softmax(hidden.matmul(expand(head).transpose()), 1);
-        -log_probabilities.gather(1, self.indices(targets).unsqueeze_dim(1)).sum_dim(0)
+        log_probabilities.gather(1, self.indices(targets).unsqueeze_dim(1))
     }
 
     fn global_norm(&self, tensors: &[Tensor<2>]) -> f32 {

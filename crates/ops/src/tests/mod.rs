@@ -2,6 +2,8 @@
 
 mod cpu;
 mod dropout;
+mod fault;
 mod layout;
+mod recomputation;
 #[cfg(feature = "vulkan")]
 mod vulkan;

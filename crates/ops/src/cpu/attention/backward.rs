@@ -16,17 +16,23 @@ use crate::{
 
 /// The work is cut into about this many tasks, however many threads there are.
 const BACKWARD_TASKS: usize = 16;
+/// A head gets one task for this many blocks, at most.
+const BLOCKS_PER_TASK: usize = 8;
+pub(super) const FACTORS: [Shared; 3] = [Shared::Keys, Shared::Values, Shared::TransposedKeys];
+
+pub(super) fn tasks_per_head(query_heads: usize, blocks: usize) -> usize {
+    BACKWARD_TASKS.div_ceil(query_heads).min(blocks.div_ceil(BLOCKS_PER_TASK))
+}
 
 impl Attention {
     /// Each task owns some blocks of one query head, and sums its own gradients of keys and values.
     pub(super) fn backward(&self, output: &Saved, log_sums: &[Lanes], dy: &Host) -> Host {
         let Heads { query, key_value, size } = self.heads;
-        let (shared, width) =
-            (self.shared(&[Shared::Keys, Shared::Values, Shared::TransposedKeys]), self.qkv.cols);
+        let (shared, width) = (self.shared(&FACTORS), self.qkv.cols);
         let mut gradient = Buffer::dirty(self.tokens * width);
 
         // Late blocks cost the most, so the blocks are dealt out back and forth.
-        let hands = BACKWARD_TASKS.div_ceil(query).min(self.blocks.len().div_ceil(8));
+        let hands = tasks_per_head(query, self.blocks.len());
         let mut tasks: Vec<Vec<_>> = (0..query * hands).map(|_| Vec::new()).collect();
         for (head, rectangles) in self.rectangles(&mut gradient, width).into_iter().enumerate() {
             for (block, dq) in rectangles.into_iter().enumerate() {

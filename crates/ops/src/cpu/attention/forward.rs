@@ -9,6 +9,8 @@ use crate::cpu::{
     matmul::{Packed, ShortRows, View, ViewMut, Write, transpose},
 };
 
+pub(super) const FACTORS: [Shared; 2] = [Shared::Keys, Shared::TransposedValues];
+
 /// A block on its way through the keys.
 struct Visitor {
     transposed_q: Packed,
@@ -20,7 +22,7 @@ struct Visitor {
 impl Attention {
     /// Returns the output, and the log of the softmax's denominator by head and block.
     pub(super) fn forward(&self) -> (Host, Vec<Lanes>) {
-        let shared = self.shared(&[Shared::Keys, Shared::TransposedValues]);
+        let shared = self.shared(&FACTORS);
         let width = self.heads.query * self.heads.size;
         let mut output = Buffer::dirty(self.tokens * width);
         let heads = self.rectangles(&mut output, width).into_par_iter().enumerate().with_max_len(1);

@@ -16,9 +16,13 @@ pub(super) struct HeadRows {
 }
 
 impl HeadRows {
+    /// A row takes an odd number of cache lines, so that a column does not crowd into a few cache sets.
+    pub(super) fn stride(head_size: usize) -> usize {
+        (head_size.div_ceil(MAX_LANES) | 1) * MAX_LANES
+    }
+
     pub(super) fn zeroed(shape @ [tokens, size]: [usize; 2]) -> Self {
-        // An odd number of cache lines, so that a column does not crowd into a few cache sets.
-        let stride = (size.div_ceil(MAX_LANES) | 1) * MAX_LANES;
+        let stride = Self::stride(size);
         Self { values: Buffer::zeroed(tokens * stride), shape, stride }
     }
 

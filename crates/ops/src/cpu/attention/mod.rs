@@ -20,9 +20,12 @@ use super::{
     host::Host,
     math,
     matmul::{Kernel, LANES, Lanes, ShortRows, TILE_ROWS, View, ViewMut, Write, blocks, transpose},
-    saved::Saved,
+    saved::{Recomputation, Saved},
 };
-use crate::{Heads, Layout, Operation};
+use crate::{
+    Heads, Layout, Operation, Recomputable,
+    memory::{F32, KernelMemory, ValueBytes},
+};
 use head_rows::HeadRows;
 use tiles::Block;
 
@@ -35,20 +38,34 @@ const GANG_WIDTH: usize = 256;
 /// Short rows go block by block, which leaves tasks for every thread.
 const FEWEST_GANGS: usize = 16;
 
+/// Keeps `qkv`, the output and the log of each softmax's sum. Each pass holds the keys and values as
+/// [`Shared`] factors, and each task of the backward pass its own sums for their gradients.
+pub(crate) fn memory(tokens: usize, heads: Heads, bytes: ValueBytes) -> KernelMemory {
+    let factor = heads.key_value * tokens * heads.size * bytes.saved;
+    let tasks = heads.query * backward::tasks_per_head(heads.query, tokens.div_ceil(QUERIES));
+    let sums = 2 * tokens * HeadRows::stride(heads.size) * F32;
+    KernelMemory {
+        kept: tokens * heads.query * (heads.size * bytes.saved + F32),
+        forward_scratch: forward::FACTORS.len() * factor,
+        backward_scratch: backward::FACTORS.len() * factor + tasks * sums,
+        ..KernelMemory::KEEPS_INPUT
+    }
+}
+
 impl Cpu {
-    pub(super) fn attend(
+    pub(super) fn attention(
         self,
         input: Tensor<2>,
         heads: Heads,
         layout: &Layout,
         window: Option<usize>,
         scale: f32,
-    ) -> Tensor<2> {
+    ) -> Recomputable {
         let attention = Attention::new(self, &Host::of(&input), heads, layout, window, scale);
         let (output, log_sums) = attention.forward();
-        output.clone().record(Operation::Attention, [input], || {
-            let output = self.save_output(&output);
-            move |dy| [Some(attention.backward(&output, &log_sums, &dy))]
+        output.record_recomputable(Operation::Attention, input, |output| {
+            let output = self.save(output);
+            (Recomputation::copy(output.clone()), move |dy| attention.backward(&output, &log_sums, &dy))
         })
     }
 }

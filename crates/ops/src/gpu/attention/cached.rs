@@ -8,7 +8,7 @@ use crate::gpu::{Gpu, tensor::Matrix};
 use crate::{KvCache, Lineage};
 
 impl Gpu {
-    pub(in crate::gpu) fn append(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
+    pub(in crate::gpu) fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
         let (first, width, qkv) = (cache.claim(qkv), cache.width(), self.input(qkv));
         let (count, stored) = (qkv.rows * width, Matrix::of(cache.tensor()));
         let (grid, cube) = self.spread(count);
@@ -27,7 +27,7 @@ impl Gpu {
         );
     }
 
-    pub(in crate::gpu) fn attend_cached(
+    pub(in crate::gpu) fn cached_attention(
         &self,
         qkv: &Tensor<2>,
         cache: &KvCache,

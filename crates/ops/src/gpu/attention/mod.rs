@@ -63,7 +63,7 @@ impl Sizes {
 }
 
 impl Gpu {
-    pub(super) fn attend(
+    pub(super) fn attention(
         &self,
         input: Tensor<2>,
         heads: Heads,
@@ -72,7 +72,7 @@ impl Gpu {
         scale: f32,
     ) -> Tensor<2> {
         let (qkv, padded) = (self.input(&input), layout.tokens().next_multiple_of(PADDING));
-        assert_eq!(qkv.shape(), [layout.tokens(), (heads.query + 2 * heads.key_value) * heads.size]);
+        assert_eq!(qkv.shape(), [layout.tokens(), heads.qkv_width()]);
         let [positions, ends] = [layout.position(), layout.end()]
             .map(|values| self.upload(&[values, &vec![0; padded - values.len()]].concat()));
         let output = self.activation([qkv.rows, heads.query * heads.size]);

@@ -1,7 +1,5 @@
 //! CubeCL's settings, chiefly its cache of compiled kernels.
 
-use std::{env, path::PathBuf};
-
 use cubecl::{
     config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig, streaming::StreamPolicy},
     records::RecordLevel,
@@ -9,15 +7,10 @@ use cubecl::{
 
 use super::Version;
 
-pub(super) fn folder() -> Option<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    Some(chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("tooltune"))
-}
-
 /// Takes the place of any `cubecl.toml` around the working directory. Only a process's first call counts.
 pub(super) fn configure(nvrtc: Version) {
     let mut config = CubeClRuntimeConfig::default();
-    let folder = folder().map(|folder| folder.join("kernels"));
+    let folder = tooltune_files::cache_dir().ok().map(|folder| folder.join("kernels"));
     // CubeCL keys a kernel by its name, the architecture and the binary's build id. A linker need not write
     // that id, and then a new build would be served the old one's kernels.
     config.compilation.cache = folder.is_some() && buildid::build_id().is_some();

@@ -5,54 +5,12 @@ mod cache;
 mod driver;
 mod toolkit;
 
-use std::fmt;
-
 use burn::tensor::DType;
 use cubecl::prelude::*;
 use half::bf16;
-use serde::{Serialize, Serializer};
 
-use super::{Gpu, GpuError};
-use crate::Precision;
-
-/// An NVIDIA card, as its driver describes it.
-#[derive(Clone, Debug, Serialize)]
-pub struct Card {
-    pub name: String,
-    /// The compute capability.
-    pub capability: Version,
-    /// The newest CUDA that the driver runs, as `nvidia-smi` shows it.
-    pub driver: Version,
-    pub nvrtc: Version,
-    pub total_bytes: u64,
-    /// What neither this process, with its pools, nor any other holds.
-    pub free_bytes: u64,
-}
-
-impl fmt::Display for Card {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, capability, driver, nvrtc, .. } = self;
-        let [free, total] = [self.free_bytes, self.total_bytes].map(|bytes| bytes as f64 / (1 << 30) as f64);
-        write!(f, "{name}, compute capability {capability}, {free:.1} of {total:.1} GiB free, ")?;
-        write!(f, "driver for CUDA {driver}, NVRTC {nvrtc}")
-    }
-}
-
-/// Major and minor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(pub u32, pub u32);
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
-    }
-}
-
-impl Serialize for Version {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+use super::Gpu;
+use crate::{Card, GpuError, Precision, Version, fault::root_cause};
 
 pub(crate) fn open(index: usize, precision: Precision) -> Result<Gpu, GpuError> {
     let card = driver::find(index)?;
@@ -96,13 +54,4 @@ impl Gpu {
 #[cube(launch)]
 fn trial(input: &[bf16], output: &mut [f32]) {
     output[0] = f32::cast_from(input[0]);
-}
-
-/// CubeCL wraps a cause in several others, and follows it with the kernel's source and backtraces.
-fn root_cause(message: &str) -> String {
-    let innermost = message.rsplit("Caused by:").next().unwrap_or(message);
-    let is_appendix =
-        |line: &&str| ["[Source]", "Backtrace", "Asked at"].iter().any(|it| line.starts_with(it));
-    let lines: Vec<_> = innermost.lines().map(str::trim).take_while(|line| !is_appendix(line)).collect();
-    lines.join(" ").trim().trim_end_matches('.').to_owned()
 }

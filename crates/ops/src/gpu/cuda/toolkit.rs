@@ -13,7 +13,7 @@ use cudarc::nvrtc::sys;
 use libloading::Library;
 
 use super::{
-    GpuError, Version, alias, cache,
+    GpuError, Version, alias,
     driver::{Found, OLDEST_CUDA},
 };
 
@@ -160,7 +160,7 @@ fn link_together(parts: &Parts) -> io::Result<PathBuf> {
     let parts: Parts = parts.iter().filter_map(|part| part.canonicalize().ok()).collect();
     let mut name = DefaultHasher::new();
     parts.hash(&mut name);
-    let cache = cache::folder().ok_or_else(|| io::Error::other("there is no home folder"))?;
+    let cache = tooltune_files::cache_dir().map_err(io::Error::other)?;
     let whole = cache.join(format!("cuda-{:016x}", name.finish()));
     for kind in ["include", "lib"] {
         fs::create_dir_all(whole.join(kind))?;

@@ -14,11 +14,8 @@ use burn::tensor::DType;
 use cubecl::prelude::*;
 
 use super::{Gpu, product::View, tensor::Matrix};
-use crate::{Frozen, Lora, frozen::stacked};
+use crate::{Frozen, Lora, frozen::stacked, memory::gpu::linear::RANKS};
 use mask::Masks;
-
-/// The ranks that a kernel holds in registers. A wider adapter is a sum of slices of this many.
-const RANKS: usize = 16;
 
 /// Up to [`RANKS`] ranks of one projection's adapter.
 struct Slice {

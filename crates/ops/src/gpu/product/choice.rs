@@ -10,7 +10,10 @@ use burn::tensor::{DType, Tensor, TensorData};
 use cubecl::future::block_on;
 
 use super::{Cublas, View, Write};
-use crate::gpu::{Gpu, GpuError, tensor::Matrix};
+use crate::{
+    GpuError,
+    gpu::{Gpu, tensor::Matrix},
+};
 
 const VARIABLE: &str = "TUNE_PRODUCTS";
 /// The race doubles its square matrices up to the last of these, or until a lap takes [`LONG_LAP`].

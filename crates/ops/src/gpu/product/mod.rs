@@ -1,11 +1,14 @@
 //! The large matrix products, by cuBLAS or by burn's matmul. Both sum in f32, and neither uses TF32.
 
 mod burn_matmul;
+#[cfg(feature = "cuda")]
 mod choice;
+#[cfg(feature = "cuda")]
 mod cublas;
 mod view;
 
 use super::Gpu;
+#[cfg(feature = "cuda")]
 pub(super) use cublas::Cublas;
 pub(super) use view::View;
 
@@ -36,14 +39,19 @@ impl Gpu {
         );
         assert_eq!([left.matrix.dtype(), right.matrix.dtype()], [self.dtype; 2], "the types of the factors");
         assert!(!out.window.transposed, "a product is written row by row");
-        match &self.cublas {
-            Some(cublas) => cublas.product([left, right, out], write),
-            None => self.burn_product(left, right, out, write),
+        #[cfg(feature = "cuda")]
+        if let Some(cublas) = &self.cublas {
+            return cublas.product([left, right, out], write);
         }
+        self.burn_product(left, right, out, write);
     }
 
     /// Who computes the products, for people.
     pub(super) fn products_name(&self) -> &'static str {
-        if self.cublas.is_some() { "cuBLAS" } else { "burn's matmul" }
+        #[cfg(feature = "cuda")]
+        if self.cublas.is_some() {
+            return "cuBLAS";
+        }
+        "burn's matmul"
     }
 }

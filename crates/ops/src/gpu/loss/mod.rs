@@ -1,4 +1,4 @@
-//! The head and its cross entropy, in one pass over the vocabulary.
+//! The head and each target's log-probability, in one pass over the vocabulary.
 //!
 //! As on the CPU, the softmax-weighted mean of the head's rows is gathered a panel of logits at a time,
 //! and rescaled whenever the largest logit so far rises. The target is kept out of the sums, so that the
@@ -16,10 +16,10 @@ use super::{
     tensor::Matrix,
     weights::split,
 };
-use crate::{Frozen, Operation};
-
-/// The most tokens that go through the vocabulary together.
-const TOKEN_BLOCK: usize = 1024;
+use crate::{
+    Frozen, Operation,
+    memory::gpu::loss::{TOKEN_BLOCK, panel_rows},
+};
 
 // What is known of each token's logits so far.
 const LARGEST: usize = 0;
@@ -41,7 +41,7 @@ struct Scan<'a> {
 }
 
 impl Gpu {
-    pub(super) fn head_loss(&self, input: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+    pub(super) fn log_probs(&self, input: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
         let hidden = self.input(&input);
         assert!(targets.len() == hidden.rows && targets.iter().all(|&target| (target as usize) < head.rows));
         let scan = Scan {
@@ -50,23 +50,26 @@ impl Gpu {
             head,
             targets: self.upload(targets),
             statistics: self.empty([targets.len(), STATISTICS], DType::F32),
-            gradient: input.is_tracked().then(|| self.look_up(head, targets, 1.0)),
+            gradient: input.is_tracked().then(|| self.embedded(head, targets, 1.0)),
         };
         split(targets.len(), TOKEN_BLOCK).for_each(|tokens| scan.block(tokens));
 
-        let loss = self.empty([1, 1], DType::F32);
-        let (cubes, dim) = (CubeCount::new_single(), CubeDim::new_1d(UNITS));
-        sum_losses::launch(&self.client, cubes, dim, scan.statistics.arg(), loss.arg());
-        loss.record(Operation::CrossEntropy, [input], || {
+        let log_probs = self.empty([targets.len(), 1], DType::F32);
+        let (cubes, dim) = self.spread(targets.len());
+        write_log_probs::launch(&self.client, cubes, dim, scan.statistics.arg(), log_probs.arg());
+        log_probs.record(Operation::LogProbs, [input], || {
             let (gpu, gradient) = (self.clone(), scan.gradient);
-            move |dy: Matrix| [gradient.inspect(|gradient| gpu.scale_in_place(gradient, &dy))]
+            move |weights: Matrix| [gradient.inspect(|gradient| gpu.weigh_gradient(gradient, &weights))]
         })
     }
 
-    fn scale_in_place(&self, values: &Matrix, factor: &Matrix) {
-        let size = self.vector_size(self.dtype, &[values.cols]);
-        let (cubes, dim) = self.spread(values.len() / size);
-        scale::launch(&self.client, cubes, dim, size, values.arg(), factor.arg(), values.elem());
+    /// Turns each token's gradient of the cross entropy into that of its weighted log-probability, in place.
+    fn weigh_gradient(&self, gradient: &Matrix, weights: &Matrix) {
+        assert_eq!((weights.shape(), weights.dtype()), ([gradient.rows, 1], DType::F32), "one f32 a label");
+        let size = self.vector_size(self.dtype, &[gradient.cols]);
+        let (cubes, dim) = self.spread(gradient.len() / size);
+        let (width, elem) = (gradient.cols / size, gradient.elem());
+        weigh_gradient::launch(&self.client, cubes, dim, size, gradient.arg(), weights.arg(), width, elem);
     }
 }
 
@@ -76,8 +79,7 @@ impl Scan<'_> {
         let hidden = View::of(&self.hidden).rows(tokens.clone());
         // The head's rows, weighted as in `OTHERS`.
         let weighted = self.gradient.as_ref().map(|_| gpu.empty([count, self.head.cols], DType::F32));
-        // Panels do not depend on the number of tokens, so neither do their kernels.
-        let limit = gpu.scratch_bytes() / (TOKEN_BLOCK * (DType::F32.size() + gpu.dtype.size()));
+        let limit = panel_rows(gpu.scratch_bytes(), gpu.dtype.size());
         gpu.for_each_panel(slice::from_ref(self.head), limit, |ids, rows| {
             let logits = gpu.empty([count, ids.len()], DType::F32);
             gpu.product(&hidden, &rows.clone().transposed(), &View::of(&logits), Write::Replace);
@@ -204,7 +206,7 @@ fn total(statistics: &[f32], token: usize) -> f32 {
     statistics[known + OTHERS] + (statistics[known + TARGET_LOGIT] - statistics[known + LARGEST]).exp()
 }
 
-/// Turns the targets' rows in `gradient` into their tokens' gradients.
+/// Turns the targets' rows in `gradient` into the gradients of their tokens' cross entropy.
 #[cube(launch)]
 fn finish<E: Float, N: Size>(
     weighted: &[Vector<f32, N>],
@@ -223,22 +225,25 @@ fn finish<E: Float, N: Size>(
 }
 
 #[cube(launch)]
-fn sum_losses(statistics: &[f32], loss: &mut [f32]) {
-    let mut sum = 0.0f32;
-    for token in range_stepped(UNIT_POS as usize, statistics.len() / STATISTICS, CUBE_DIM as usize) {
-        let margin = statistics[token * STATISTICS + LARGEST] - statistics[token * STATISTICS + TARGET_LOGIT];
-        sum += total(statistics, token).ln() + margin;
-    }
-    sum = cube_sum(sum);
-    if UNIT_POS == 0 {
-        loss[0] = sum;
+fn write_log_probs(statistics: &[f32], log_probs: &mut [f32]) {
+    if ABSOLUTE_POS < log_probs.len() {
+        let known = ABSOLUTE_POS * STATISTICS;
+        let margin = statistics[known + TARGET_LOGIT] - statistics[known + LARGEST];
+        log_probs[ABSOLUTE_POS] = margin - total(statistics, ABSOLUTE_POS).ln();
     }
 }
 
+/// `width` is the vectors in a row of `gradient`.
 #[cube(launch)]
-fn scale<E: Float, N: Size>(values: &mut [Vector<E, N>], factor: &[f32], #[define(E)] _elem: ElemType) {
-    if ABSOLUTE_POS < values.len() {
-        let scaled = Vector::<f32, N>::cast_from(values[ABSOLUTE_POS]) * Vector::new(factor[0]);
-        values[ABSOLUTE_POS] = Vector::cast_from(scaled);
+fn weigh_gradient<E: Float, N: Size>(
+    gradient: &mut [Vector<E, N>],
+    weights: &[f32],
+    width: usize,
+    #[define(E)] _elem: ElemType,
+) {
+    if ABSOLUTE_POS < gradient.len() {
+        let factor = Vector::new(-weights[ABSOLUTE_POS / width]);
+        let weighted = Vector::<f32, N>::cast_from(gradient[ABSOLUTE_POS]) * factor;
+        gradient[ABSOLUTE_POS] = Vector::cast_from(weighted);
     }
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::{Frozen, Lora, Operation};
 
 impl Gpu {
-    pub(super) fn project(&self, input: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
+    pub(super) fn linear(&self, input: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
         let x = self.input(&input);
         let y = self.base_forward(&x, projections);
         let Some(lora) = lora else {
