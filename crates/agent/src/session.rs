@@ -233,13 +233,13 @@ impl Speaker<'_> {
         }
         let answer =
             self.may_use_tags.then(|| ask(&conversation.as_tagged_text())).transpose().map_err(unanswered)?;
-        Ok(answer.map(|answer| Format::Gemma.parse(&answer.text, answer.cut_off, &conversation.tools)))
+        Ok(answer.map(|answer| Answer::from_tagged_text(&answer.text, answer.cut_off, &conversation.tools)))
     }
 }
 
 /// A whole generation also spells its calls.
 fn before_calls(text: &str) -> &str {
-    let marks = Format::FunctionGemma.call_markers().iter().chain(&STRUCTURE[..1]);
+    let marks = Format::ALL.into_iter().flat_map(Format::call_markers).chain(&STRUCTURE[..1]);
     text[..marks.filter_map(|mark| text.find(mark)).min().unwrap_or(text.len())].trim()
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Conversation, Format, Tool};
+use crate::{Call, Conversation};
 
 /// Why the prompt with this index got no answer.
 #[derive(Debug)]
@@ -16,7 +16,7 @@ pub struct AnswerError {
 
 /// A model: in our engine, or behind a server.
 pub trait Answerer {
-    /// Says which model it is.
+    /// The model's name, for reports and errors.
     fn name(&self) -> String;
 
     /// The model's next turn in each conversation. `progress` gets the number that are done.
@@ -35,7 +35,7 @@ pub struct Answer {
     pub text: String,
     pub calls: Vec<Call>,
     pub flaw: Option<Flaw>,
-    /// The limit on tokens ended it.
+    /// Whether the limit on tokens ended the generation.
     pub cut_off: bool,
 }
 
@@ -50,22 +50,6 @@ pub enum Flaw {
     UnparsedCall,
     Empty,
     Loop,
-}
-
-impl Answer {
-    /// An answer in which a server has already looked for calls.
-    pub fn served(text: String, calls: Vec<Call>, cut_off: bool, tools: &[Tool]) -> Self {
-        let is_function_gemma =
-            Format::FunctionGemma.call_markers().iter().any(|marker| text.contains(marker));
-        let read = if is_function_gemma { Format::FunctionGemma } else { Format::Gemma }
-            .parse(&text, cut_off, tools);
-        let flaw = match read.flaw {
-            None if !read.calls.is_empty() => Some(Flaw::UnparsedCall),
-            _ if calls.iter().any(|call| call.name.is_empty()) => Some(Flaw::BadCall),
-            flaw => flaw.filter(|_| calls.is_empty()),
-        };
-        Self { text, calls, flaw, cut_off }
-    }
 }
 
 impl fmt::Display for Flaw {

@@ -28,7 +28,7 @@ pub enum Message {
 pub struct Reply {
     pub text: String,
     pub calls: Vec<Call>,
-    /// False for a reply that is only context.
+    /// The loss mask: whether the reply's tokens are labels. False for a reply that is only context.
     pub learned: bool,
 }
 
@@ -39,7 +39,7 @@ pub struct Call {
 }
 
 impl Message {
-    /// A reply that is learned.
+    /// A labelled reply.
     pub fn assistant(text: impl Into<String>, calls: Vec<Call>) -> Self {
         Self::Assistant(Reply { text: text.into(), calls, learned: true })
     }
@@ -61,15 +61,15 @@ impl Conversation {
         })
     }
 
-    /// Each reply that is learned, with its place among the messages.
-    pub fn learned_replies(&self) -> impl Iterator<Item = (usize, &Reply)> {
+    /// Each labelled reply, with its place among the messages.
+    pub fn labelled_replies(&self) -> impl Iterator<Item = (usize, &Reply)> {
         self.messages.iter().enumerate().filter_map(|(index, message)| match message {
             Message::Assistant(reply) if reply.learned => Some((index, reply)),
             _ => None,
         })
     }
 
-    /// The system message that it opens with. A server adds its default only if there is none.
+    /// The system message that the conversation opens with. A server adds its default only if there is none.
     pub fn system_prompt(&self) -> Option<&str> {
         match self.messages.first()? {
             Message::System(text) => Some(text),
@@ -77,7 +77,7 @@ impl Conversation {
         }
     }
 
-    /// Puts `text` before the system prompt that there is.
+    /// Puts `text` before the system prompt, or makes it the system prompt if there is none.
     pub fn prepend_system(&mut self, text: &str) {
         match self.messages.first_mut() {
             _ if text.is_empty() => {}

@@ -1,22 +1,14 @@
-//! The prompt formats.
+//! The trait that a prompt format implements, and the handle through which all other code uses one.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::turns::Turns;
-use crate::{Answer, Conversation, Tool, function_gemma, parse, template};
+use crate::{Answer, Conversation, Tool};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    Gemma,
-    FunctionGemma,
-    ChatMl,
-}
-
-/// Whose spelling of tools and order of arguments a model learns. FunctionGemma has its own.
+/// The server whose spelling of tools and order of arguments a model learns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Server {
@@ -28,109 +20,176 @@ pub enum Server {
 /// A conversation as the model reads it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rendered {
-    /// Without BOS, which the tokenizer adds.
+    /// The text without BOS, which the tokenizer adds.
     pub text: String,
-    /// The bytes of each learned model turn, from after its header to the end of its closing marker.
-    pub learned: Vec<Range<usize>>,
+    /// The loss mask: the bytes of each labelled model turn, from after its header to the end of its closing marker.
+    pub label_spans: Vec<Range<usize>>,
 }
 
-/// Gemma has no system role: the system prompt and the tools open the first user turn.
-const GEMMA: Turns = Turns { start: "<start_of_turn>", end: "<end_of_turn>", system: "user", model: "model" };
-const CHATML: Turns =
-    Turns { start: "<|im_start|>", end: "<|im_end|>", system: "system", model: "assistant" };
+/// Everything that differs between prompt formats. No method has a default, so a new format must answer each.
+///
+/// Adapters have learned the bytes that `render` gives, so those never change: other wording is another format.
+pub(crate) trait PromptFormat: Sync {
+    /// The value of `model.format`, which is also stored with runs and hashed into fingerprints.
+    fn name(&self) -> &'static str;
+
+    /// The name as prose spells it.
+    fn title(&self) -> &'static str;
+
+    /// How to detect the models that use this format though their family's default is another.
+    fn detection(&self) -> Option<Detection>;
+
+    fn markers(&self) -> Markers;
+
+    /// Whether [`Server`] changes the text.
+    fn varies_by_server(&self) -> bool;
+
+    fn render(&self, conversation: &Conversation, server: Server) -> Rendered;
+
+    /// Reads a generation, less its stop token.
+    fn parse(&self, generation: &str, cut_off: bool, tools: &[Tool]) -> Answer;
+
+    /// The Go template that makes Ollama send what `render` gives.
+    fn ollama_template(&self, default_system: &str) -> String;
+
+    /// The name of Ollama's built-in parser for the calls, where it cannot infer one from the template.
+    fn ollama_parser(&self) -> Option<&'static str>;
+
+    /// The Jinja template that makes transformers and llama-server send what `render` gives.
+    fn jinja_template(&self, server: Server, default_system: &str, bos: bool) -> String;
+}
+
+/// A model whose family defaults to `instead_of` has the detected format if its tokenizer has all of `tokens`.
+pub(crate) struct Detection {
+    pub instead_of: Format,
+    pub tokens: &'static [&'static str],
+}
+
+/// The strings that give a prompt its structure. [`Format`]'s methods of the same names describe them.
+#[derive(Clone, Copy)]
+pub(crate) struct Markers {
+    pub turn_markers: [&'static str; 2],
+    pub call_markers: &'static [&'static str],
+    pub call_opener: Option<&'static str>,
+    pub stop_tokens: &'static [&'static str],
+    pub bos_token: Option<&'static str>,
+    pub eos_token: Option<&'static str>,
+    /// Whether a model whose tokenizer lacks the markers may learn them as plain text.
+    pub may_be_plain_text: bool,
+}
+
+/// A prompt format. Ask it for a property, rather than comparing it with a named format.
+#[derive(Clone, Copy)]
+pub struct Format(pub(crate) &'static dyn PromptFormat);
 
 impl Format {
-    pub const ALL: [Self; 3] = [Self::Gemma, Self::FunctionGemma, Self::ChatMl];
+    /// The value of `model.format`.
+    pub fn name(self) -> &'static str {
+        self.0.name()
+    }
+
+    /// The name as prose spells it.
+    pub fn title(self) -> &'static str {
+        self.0.title()
+    }
+
+    /// Whether the text depends on the [`Server`].
+    pub fn varies_by_server(self) -> bool {
+        self.0.varies_by_server()
+    }
 
     /// The training text if the model speaks last, and otherwise the prompt for its next turn.
     pub fn render(self, conversation: &Conversation) -> Rendered {
         self.render_for(Server::Ollama, conversation)
     }
 
+    /// [`Self::render`], in the spelling of `server`.
     pub fn render_for(self, server: Server, conversation: &Conversation) -> Rendered {
-        match self {
-            Self::FunctionGemma => function_gemma::render(conversation),
-            _ => self.turns().render(conversation, server),
-        }
+        self.0.render(conversation, server)
     }
 
     /// Reads what a model wrote, less its stop token. `cut_off` says that it had not written one yet.
     pub fn parse(self, generation: &str, cut_off: bool, tools: &[Tool]) -> Answer {
-        let read_calls =
-            if self == Self::FunctionGemma { function_gemma::read_calls } else { parse::read_tagged };
-        parse::answer(generation, cut_off, tools, read_calls)
+        self.0.parse(generation, cut_off, tools)
     }
 
-    /// A Modelfile's `TEMPLATE`, with which Ollama sends what [`Format::render`] gives. A chat that opens
+    /// A Modelfile's `TEMPLATE`, with which Ollama sends what [`Self::render`] gives. A chat that opens
     /// with no system message gets `default_system`.
     pub fn ollama_template(self, default_system: &str) -> String {
-        match self {
-            Self::FunctionGemma => template::go(&function_gemma::go_template(), default_system),
-            _ => template::go(&self.turns().go_template(), default_system),
-        }
+        self.0.ollama_template(default_system)
     }
 
     /// A Modelfile's `PARSER`, where Ollama cannot work one out from the template.
     pub fn ollama_parser(self) -> Option<&'static str> {
-        (self == Self::FunctionGemma).then_some("functiongemma")
+        self.0.ollama_parser()
     }
 
-    /// The same for transformers and llama-server, and for [`Format::render_for`]. With `bos` it writes that token too.
+    /// The chat template with which transformers and llama-server send what [`Self::render_for`] gives.
+    /// With `bos` it writes that token too.
     pub fn jinja_template(self, server: Server, default_system: &str, bos: bool) -> String {
-        match self {
-            Self::FunctionGemma => template::jinja(&function_gemma::jinja_template(), default_system, bos),
-            _ => template::jinja(&self.turns().jinja_template(server), default_system, bos),
-        }
-    }
-
-    /// The control tokens within a turn. A server's parser must see them in the output.
-    pub fn call_markers(self) -> &'static [&'static str] {
-        if self == Self::FunctionGemma { &function_gemma::MARKERS } else { &[] }
+        self.0.jinja_template(server, default_system, bos)
     }
 
     /// The markers that open and close a turn.
     pub fn turn_markers(self) -> [&'static str; 2] {
-        [self.turns().start, self.turns().end]
+        self.0.markers().turn_markers
     }
 
-    /// What ends the model's turn.
+    /// The control tokens within a turn. A server's parser must see them in the output.
+    pub fn call_markers(self) -> &'static [&'static str] {
+        self.0.markers().call_markers
+    }
+
+    /// The one of [`Self::call_markers`] that opens a call. `None` if calls stand in plain-text tags.
+    pub fn call_opener(self) -> Option<&'static str> {
+        self.0.markers().call_opener
+    }
+
+    /// The tokens that end the model's turn.
     pub fn stop_tokens(self) -> &'static [&'static str] {
-        match self {
-            Self::Gemma => &[GEMMA.end],
-            Self::FunctionGemma => &[GEMMA.end, function_gemma::RESULT[0]],
-            Self::ChatMl => &[CHATML.end],
-        }
-    }
-
-    /// What no text may spell, since a server reads it as structure wherever it stands.
-    pub fn control_tokens(self) -> impl Iterator<Item = &'static str> {
-        let ends: &[_] = if self == Self::ChatMl { &[] } else { &["<bos>", "<eos>"] };
-        self.turn_markers().into_iter().chain(ends.iter().chain(self.call_markers()).copied())
+        self.0.markers().stop_tokens
     }
 
     /// The token that the tokenizer must put before every prompt. With `None` it is the tokenizer's own
     /// choice: a prompt starts with BOS exactly if the post-processor in `tokenizer.json` adds one.
     pub fn bos_token(self) -> Option<&'static str> {
-        match self {
-            Self::Gemma | Self::FunctionGemma => Some("<bos>"),
-            Self::ChatMl => None,
-        }
+        self.0.markers().bos_token
     }
 
-    fn turns(self) -> &'static Turns {
-        match self {
-            Self::Gemma | Self::FunctionGemma => &GEMMA,
-            Self::ChatMl => &CHATML,
-        }
+    /// The end-of-text token, which ends a generation even if the model's config does not list it.
+    pub fn eos_token(self) -> Option<&'static str> {
+        self.0.markers().eos_token
+    }
+
+    /// The tokens that no text may spell, since a server reads them as structure wherever they stand.
+    pub fn control_tokens(self) -> impl Iterator<Item = &'static str> {
+        let ends = self.bos_token().into_iter().chain(self.eos_token());
+        self.turn_markers().into_iter().chain(ends).chain(self.call_markers().iter().copied())
+    }
+}
+
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Format {}
+
+impl Hash for Format {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+impl fmt::Debug for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.title())
     }
 }
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Gemma => "gemma",
-            Self::FunctionGemma => "functiongemma",
-            Self::ChatMl => "chatml",
-        })
+        f.write_str(self.name())
     }
 }

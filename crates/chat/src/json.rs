@@ -9,7 +9,7 @@ pub(crate) enum Style {
     /// What the model learns to write: spaced, with no needless escapes and whole numbers exact.
     /// Keys are sorted, because that is how Ollama hands a past call to a template.
     Call,
-    /// The same with keys in their order, as llama-server hands them to a template.
+    /// As `Call`, but with keys in their order, as llama-server hands them to a template.
     Declared,
 }
 
@@ -77,7 +77,7 @@ fn write_number(out: &mut String, number: &Number, style: Style) {
     }
 }
 
-/// The digits come from serde_json, which breaks ties between shortest spellings as Go does.
+/// A float as Go prints it. The digits come from serde_json, which breaks ties between shortest spellings as Go does.
 fn go_float(float: f64) -> String {
     let shortest = Value::from(float).to_string();
     match shortest.split_once('e') {

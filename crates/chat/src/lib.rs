@@ -2,23 +2,26 @@
 //!
 //! A model must be served the prompt that it was trained on, so each format renders a
 //! [`Conversation`] three times: here for training, and as a Go and a Jinja template that make servers
-//! write the same bytes.
+//! write the same bytes. A [`Format`] is a handle on one folder of `formats/`.
 
 mod answer;
 mod conversation;
 mod format;
-mod function_gemma;
+mod formats;
 mod json;
+mod lookup;
 mod openai;
 mod parse;
 mod python_client;
 mod schema;
+mod served;
+mod tagged;
 mod template;
-mod turns;
 
 pub use answer::{Answer, AnswerError, Answerer, Flaw};
 pub use conversation::{Call, Conversation, Message, Reply};
 pub use format::{Format, Rendered, Server};
+pub use lookup::{MissingMarker, UnknownFormat};
 pub use openai::Dialect;
 pub use schema::{SchemaError, Tool};
 

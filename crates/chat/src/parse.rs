@@ -1,44 +1,23 @@
-//! Finds the calls in a generation, and the attempts at calls that no client would run.
+//! What the parsers of all formats share: finding the attempts at calls that no client would run.
 
 use std::collections::HashSet;
 
-use serde_json::{Deserializer, Value};
-
 use crate::{Answer, Call, Flaw, Tool};
 
-const OPEN: &str = "<tool_call>";
-const CLOSE: &str = "</tool_call>";
+/// Adds the calls of a generation to the list, up to the first that is malformed.
+type ReadCalls = fn(&str, &mut Vec<Call>) -> Result<(), Flaw>;
 
-pub(crate) fn answer(
-    generation: &str,
-    cut_off: bool,
-    tools: &[Tool],
-    read_calls: fn(&str, &mut Vec<Call>) -> Result<(), Flaw>,
-) -> Answer {
-    let mut calls = Vec::new();
-    let flaw = match read_calls(generation, &mut calls) {
-        Err(flaw) => Some(flaw),
-        Ok(()) if calls.is_empty() => flaw_in_text(generation, cut_off, tools),
-        Ok(()) => None,
-    };
-    Answer { text: generation.to_owned(), calls, flaw, cut_off }
-}
-
-/// Reads JSON calls between `<tool_call>` tags.
-pub(crate) fn read_tagged(mut text: &str, calls: &mut Vec<Call>) -> Result<(), Flaw> {
-    while let Some((_, rest)) = text.split_once(OPEN) {
-        // The JSON says where it ends, since an argument may spell the closing tag.
-        let mut values = Deserializer::from_str(rest).into_iter::<Value>();
-        let value = values.next().and_then(Result::ok);
-        let after = rest[values.byte_offset()..].trim_start().strip_prefix(CLOSE);
-        let call = value.filter(Value::is_object).and_then(|value| serde_json::from_value(value).ok());
-        let Some((call, after)) = call.zip(after) else {
-            return Err(if rest.contains(CLOSE) { Flaw::BadCall } else { Flaw::UnclosedCall });
+impl Answer {
+    /// Reads a generation with a format's own `read_calls`. If it has no call, its text is searched for a failed one.
+    pub(crate) fn read(generation: &str, cut_off: bool, tools: &[Tool], read_calls: ReadCalls) -> Self {
+        let mut calls = Vec::new();
+        let flaw = match read_calls(generation, &mut calls) {
+            Err(flaw) => Some(flaw),
+            Ok(()) if calls.is_empty() => flaw_in_text(generation, cut_off, tools),
+            Ok(()) => None,
         };
-        calls.push(call);
-        text = after;
+        Self { text: generation.to_owned(), calls, flaw, cut_off }
     }
-    Ok(())
 }
 
 fn flaw_in_text(text: &str, cut_off: bool, tools: &[Tool]) -> Option<Flaw> {
@@ -48,7 +27,7 @@ fn flaw_in_text(text: &str, cut_off: bool, tools: &[Tool]) -> Option<Flaw> {
         Some(Flaw::Empty)
     } else if !tools.is_empty() && fenced.any(|block| block.starts_with("tool_") || is_call(block)) {
         Some(Flaw::MarkdownCall)
-    } else if !tools.is_empty() && (text.contains(CLOSE) || is_call(text)) {
+    } else if !tools.is_empty() && (text.contains("</tool_call>") || is_call(text)) {
         Some(Flaw::UntaggedCall)
     } else {
         (cut_off && repeats_itself(text)).then_some(Flaw::Loop)
@@ -73,7 +52,7 @@ fn spells_call(text: &str, name: &str) -> bool {
     })
 }
 
-/// Whether most of the second half has been said before. Prose seldom says any two dozen bytes twice.
+/// Whether most of the second half of `text` has been said before. Prose seldom says any two dozen bytes twice.
 fn repeats_itself(text: &str) -> bool {
     const SPAN: usize = 24;
     let (mut seen, half) = (HashSet::new(), text.len() / 2);

@@ -8,7 +8,7 @@ const ROOT_KEYS: [&str; 5] = ["type", "$defs", "items", "required", "properties"
 const PROPERTY_KEYS: [&str; 4] = ["type", "items", "description", "enum"];
 
 impl Tool {
-    /// As that client sends it.
+    /// The tool as Ollama's Python client sends it.
     pub fn through_python_client(&self) -> Self {
         let mut definition = only(self.definition(), &["name", "description", "parameters"]);
         if let Some(schema) = definition.get_mut("parameters") {
@@ -28,7 +28,7 @@ impl Tool {
         Self::from_json(&definition).unwrap_or_else(|_| self.clone())
     }
 
-    /// Whether the model is shown something else of the tool when that client sends it.
+    /// Whether Ollama's Python client changes what the model is shown of the tool.
     pub fn is_changed_by_python_client(&self) -> bool {
         let schema = self.parameters();
         let loses = |property: &Value| {
@@ -42,7 +42,7 @@ impl Tool {
     }
 }
 
-/// The client also leaves out what is null.
+/// The entries of `object` under `keys`, less the null ones, which the client also leaves out.
 fn only(object: &Value, keys: &[&str]) -> Value {
     let entries = object.as_object().into_iter().flatten();
     Value::Object(

@@ -111,14 +111,14 @@ impl Tool {
         missing(self.parameters(), &served["parameters"], "")
     }
 
-    /// What llama-server hands to a template.
+    /// The tool as llama-server hands it to a template.
     pub(crate) fn as_declared(&self) -> Value {
         let parameters =
             Some(self.parameters().clone()).filter(|schema| !schema.is_null()).unwrap_or(json!({}));
         json!({"name": self.name, "description": self.description(), "parameters": parameters})
     }
 
-    /// The only order that llama-server's grammar lets a model write.
+    /// The arguments in the only order that llama-server's grammar lets a model write.
     pub(crate) fn in_grammar_order(&self, arguments: &Object) -> Value {
         in_grammar_order(&arguments.clone().into(), self.parameters())
     }
@@ -144,7 +144,7 @@ fn missing(given: &Value, kept: &Value, path: &str) -> Vec<String> {
     }
 }
 
-/// At each level the required keys, then the optional ones, each as they are declared; then any others.
+/// Sorts each level of `value`: the required keys, then the optional ones, each as they are declared; then any others.
 fn in_grammar_order(value: &Value, schema: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(|item| in_grammar_order(item, &schema["items"])).collect(),

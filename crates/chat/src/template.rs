@@ -1,7 +1,8 @@
-//! What the templates of all formats share: their opening, and users' text as a literal.
+//! What the templates of all formats share: their prelude, and the default system prompt as a literal.
 
 const JINJA_NUMBERS: &str = include_str!("numbers.jinja");
 
+/// Fills in a Go template's `@DEFAULT@` with the default system prompt.
 pub(crate) fn go(template: &str, default_system: &str) -> String {
     // A Modelfile drops what is not printable, and ends at a line with three quotes.
     let escape = |character: char| match character {
@@ -13,12 +14,12 @@ pub(crate) fn go(template: &str, default_system: &str) -> String {
         .replace("@DEFAULT@", &format!("\"{}\"", String::from_iter(default_system.chars().map(escape))))
 }
 
-/// `template` finds the messages in `chat`, the default system prompt among them.
+/// Puts the prelude before a Jinja template, which finds the messages in `chat`, the default system prompt among them.
 pub(crate) fn jinja(template: &str, default_system: &str, bos: bool) -> String {
     let mut text = String::from(if bos { "{{- bos_token -}}\n" } else { "" });
     text += "{%- set chat = messages -%}\n";
     if !default_system.is_empty() {
-        // Cut after each `<`: Ollama prefers a Jinja template to the Modelfile's if it spells `<think>`.
+        // The literal is cut after each `<`: Ollama prefers a Jinja template to the Modelfile's if it spells `<think>`.
         let escapes = [("\\", r"\\"), ("'", r"\'"), ("\n", r"\n"), ("\r", r"\r"), ("<", "<' '")];
         let literal =
             escapes.iter().fold(default_system.to_owned(), |text, (from, to)| text.replace(from, to));
@@ -27,6 +28,6 @@ pub(crate) fn jinja(template: &str, default_system: &str, bos: bool) -> String {
             &format!("  {{%- set chat = [{{'role': 'system', 'content': '{literal}'}}] + messages -%}}\n");
         text += "{%- endif -%}\n";
     }
-    // llama.cpp's Jinja has no escapes for them.
+    // llama.cpp's Jinja has no escapes for U+2028 and U+2029.
     text + JINJA_NUMBERS + &template.replace("@U2028@", "\u{2028}").replace("@U2029@", "\u{2029}")
 }

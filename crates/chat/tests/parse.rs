@@ -12,7 +12,7 @@ fn tools() -> [Tool; 1] {
 }
 
 fn flaw(text: &str, cut_off: bool) -> Option<Flaw> {
-    Format::Gemma.parse(text, cut_off, &tools()).flaw
+    Format::GEMMA.parse(text, cut_off, &tools()).flaw
 }
 
 #[test]
@@ -75,7 +75,7 @@ proptest! {
         let messages = vec![Message::User("Go.".into()), Message::assistant(text, calls.clone())];
         for format in Format::ALL {
             let rendered = format.render(&Conversation { tools: Vec::new(), messages: messages.clone() });
-            let turn = rendered.text[rendered.learned[0].clone()].strip_suffix(format.stop_tokens().last().unwrap()).unwrap();
+            let turn = rendered.text[rendered.label_spans[0].clone()].strip_suffix(format.stop_tokens().last().unwrap()).unwrap();
             let answer = format.parse(turn, false, &[]);
             prop_assert_eq!((answer.flaw, &answer.calls), (None, &calls));
         }
@@ -85,7 +85,7 @@ proptest! {
     fn an_opened_call_is_never_taken_for_a_reply(
         text in r#"(<tool_call>|</tool_call>|```|look|"name":|"arguments":|[{}(\[" é\n]){0,16}"#, cut_off: bool
     ) {
-        let answer = Format::Gemma.parse(&text, cut_off, &tools());
+        let answer = Format::GEMMA.parse(&text, cut_off, &tools());
         prop_assert!(!text.contains("<tool_call>") || answer.flaw.is_some() || !answer.calls.is_empty());
     }
 }

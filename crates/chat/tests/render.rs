@@ -41,14 +41,14 @@ const RESULTS: &str = "<tool_response>\none\n</tool_response>\n<tool_response>\n
 
 fn learned(format: Format, conversation: &Conversation) -> Vec<String> {
     let rendered = format.render(conversation);
-    rendered.learned.iter().map(|span| rendered.text[span.clone()].to_owned()).collect()
+    rendered.label_spans.iter().map(|span| rendered.text[span.clone()].to_owned()).collect()
 }
 
 /// The text of a call's arguments.
 fn spelled(arguments: Value) -> String {
     let conversation =
         Conversation { tools: vec![], messages: vec![Message::assistant("", vec![call(arguments)])] };
-    let text = learned(Format::Gemma, &conversation).remove(0);
+    let text = learned(Format::GEMMA, &conversation).remove(0);
     let text = text.strip_prefix("<tool_call>\n{\"name\": \"f\", \"arguments\": ").unwrap();
     text.strip_suffix("}\n</tool_call><end_of_turn>").unwrap().to_owned()
 }
@@ -60,9 +60,9 @@ fn gemma_puts_the_system_prompt_and_tools_in_the_first_user_turn() {
         "<start_of_turn>user\nBe brief.\n\n{TOOLS}\n\nGo.<end_of_turn>\n<start_of_turn>model\n{CALLS}<end_of_turn>\n\
          <start_of_turn>user\n{RESULTS}<end_of_turn>\n<start_of_turn>model\nDone.<end_of_turn>"
     );
-    assert_eq!(Format::Gemma.render(&conversation).text, expected);
+    assert_eq!(Format::GEMMA.render(&conversation).text, expected);
     assert_eq!(
-        learned(Format::Gemma, &conversation),
+        learned(Format::GEMMA, &conversation),
         [&format!("{CALLS}<end_of_turn>"), "Done.<end_of_turn>"]
     );
 }
@@ -75,8 +75,8 @@ fn chatml_gives_them_a_system_turn() {
          <|im_start|>assistant\n{CALLS}<|im_end|>\n<|im_start|>user\n{RESULTS}<|im_end|>\n\
          <|im_start|>assistant\nDone.<|im_end|>"
     );
-    assert_eq!(Format::ChatMl.render(&conversation).text, expected);
-    assert_eq!(learned(Format::ChatMl, &conversation), [&format!("{CALLS}<|im_end|>"), "Done.<|im_end|>"]);
+    assert_eq!(Format::CHATML.render(&conversation).text, expected);
+    assert_eq!(learned(Format::CHATML, &conversation), [&format!("{CALLS}<|im_end|>"), "Done.<|im_end|>"]);
 }
 
 #[test]
@@ -144,10 +144,10 @@ proptest! {
             let prompt = |end: usize| {
                 format.render(&Conversation { messages: conversation.messages[..end].to_vec(), ..conversation.clone() }).text
             };
-            let is_learned = |&index: &usize| matches!(&conversation.messages[index], Message::Assistant(reply) if reply.learned);
-            let prompts: Vec<_> = (0..conversation.messages.len()).filter(is_learned).map(prompt).collect();
+            let is_labelled = |&index: &usize| matches!(&conversation.messages[index], Message::Assistant(reply) if reply.learned);
+            let prompts: Vec<_> = (0..conversation.messages.len()).filter(is_labelled).map(prompt).collect();
             let whole = format.render(&conversation);
-            prop_assert_eq!(prompts, whole.learned.iter().map(|span| &whole.text[..span.start]).collect::<Vec<_>>());
+            prop_assert_eq!(prompts, whole.label_spans.iter().map(|span| &whole.text[..span.start]).collect::<Vec<_>>());
         }
     }
 
@@ -163,7 +163,7 @@ fn tagged_text_reaches_a_model_as_its_training_text_did() {
     let conversation = two_calls_and_an_answer();
     let tagged = conversation.as_tagged_text();
     assert!(tagged.tools.is_empty() && tagged.calls().count() == 0);
-    for format in [Format::Gemma, Format::ChatMl] {
+    for format in [Format::GEMMA, Format::CHATML] {
         assert_eq!(format.render(&tagged), format.render(&conversation));
     }
 }

@@ -98,7 +98,7 @@ impl Body {
         let follows_request =
             |index: usize| matches!(conversation.messages[..index].last(), Some(Message::User(_)));
         let turns = || {
-            let replies = conversation.learned_replies().filter(|_| !conversation.tools.is_empty());
+            let replies = conversation.labelled_replies().filter(|_| !conversation.tools.is_empty());
             replies.filter(|&(index, _)| follows_request(index))
         };
         let size = Size {
@@ -109,6 +109,6 @@ impl Body {
             turns_without_call: turns().filter(|(_, reply)| reply.calls.is_empty()).count(),
         };
         let json = Value::from(conversation.to_json(Dialect::OpenAi)).to_string();
-        Ok((Self { json, text: rendered.text, learned_spans: rendered.learned, ids, learned_ids }, size))
+        Ok((Self { json, text: rendered.text, learned_spans: rendered.label_spans, ids, learned_ids }, size))
     }
 }

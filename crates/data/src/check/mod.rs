@@ -37,8 +37,8 @@ pub(crate) fn check(
     }
     let unchecked = calls_and_results(conversation)?;
 
-    let is_learned = |message: &Message| matches!(message, Message::Assistant(reply) if reply.learned);
-    let last = conversation.messages.iter().rposition(is_learned);
+    let is_labelled = |message: &Message| matches!(message, Message::Assistant(reply) if reply.learned);
+    let last = conversation.messages.iter().rposition(is_labelled);
     let last =
         last.ok_or_else(|| Reason::NothingToLearn.because("the model says nothing that is to be learned"))?;
     if conversation.messages.drain(last + 1..).count() > 0 {

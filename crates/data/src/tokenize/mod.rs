@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use tokenizers::{PostProcessorWrapper, Tokenizer};
-use tooltune_chat::{Conversation, Format, Rendered, Server};
+use tooltune_chat::{Conversation, Format, MissingMarker, Rendered, Server};
 
 use crate::check::ControlTokens;
 use crate::report::Fault;
@@ -35,7 +35,9 @@ impl Encoder {
         let mut tokenizer = Tokenizer::from_file(path).map_err(bad)?;
         // A tokenizer.json may have been saved with both on.
         tokenizer.with_padding(None).with_truncation(None).map_err(bad)?;
-        if let Some((marker, instead)) = missing_marker(&tokenizer, format) {
+        if let Some(MissingMarker { marker, instead }) =
+            format.missing_marker(|marker| is_one_token(&tokenizer, marker))
+        {
             return Err(DataError::MissingMarker { path: path.to_owned(), format, marker, instead });
         }
         let bos = match format.bos_token() {
@@ -59,7 +61,7 @@ impl Encoder {
     /// The ids that a server gives the model for its next turn, or why there are none.
     pub fn prompt(&self, conversation: &Conversation) -> Result<Vec<u32>, String> {
         let encoded = self.control_tokens.refuse_in(conversation).and_then(|()| {
-            self.encode(&Rendered { learned: Vec::new(), ..self.render(conversation) }, usize::MAX)
+            self.encode(&Rendered { label_spans: Vec::new(), ..self.render(conversation) }, usize::MAX)
         });
         encoded.map(|(ids, _)| ids).map_err(|fault| fault.detail)
     }
@@ -110,26 +112,7 @@ impl Encoder {
             }
             Ok(shift + first..shift + last)
         };
-        Ok((ids, rendered.learned.iter().map(ids_of).collect::<Result<_, _>>()?))
-    }
-}
-
-/// A marker that the format needs and the tokenizer lacks, and the format to use instead.
-fn missing_marker(tokenizer: &Tokenizer, format: Format) -> Option<(&'static str, Format)> {
-    let lacks = |format: Format| {
-        let mut markers = format
-            .turn_markers()
-            .into_iter()
-            .chain(format.bos_token())
-            .chain(format.call_markers().iter().copied());
-        markers.find(|marker| !is_one_token(tokenizer, marker))
-    };
-    let marker = lacks(format)?;
-    match format {
-        Format::FunctionGemma if lacks(Format::Gemma).is_none() => Some((marker, Format::Gemma)),
-        Format::Gemma | Format::FunctionGemma => Some((marker, Format::ChatMl)),
-        // Llama 3 and TinyLlama have no ChatML tokens, and learn the markers as text.
-        Format::ChatMl => lacks(Format::Gemma).is_none().then_some((marker, Format::Gemma)),
+        Ok((ids, rendered.label_spans.iter().map(ids_of).collect::<Result<_, _>>()?))
     }
 }
 

@@ -60,7 +60,7 @@ impl Bench {
             eval_sources: Vec::new(),
             tools: None,
             ignore_keys: Vec::new(),
-            format: Format::Gemma,
+            format: Format::GEMMA,
             server: tooltune_chat::Server::Ollama,
             tokenizer: dir.path().join("model/tokenizer.json"),
             max_len: 100_000,

@@ -31,7 +31,7 @@ impl Served {
             let text = fs::read_to_string(model_dir.join(name)).unwrap();
             fs::write(model_dir.join(name), text.replace(from, to)).unwrap();
         };
-        for (from, to) in Format::Gemma.turn_markers().into_iter().zip(format.turn_markers()) {
+        for (from, to) in Format::GEMMA.turn_markers().into_iter().zip(format.turn_markers()) {
             edit("tokenizer.json", from, to);
         }
         for (number, marker) in format.call_markers().iter().enumerate() {
@@ -187,7 +187,7 @@ fn tools_reach_the_model_as_in_training_and_not_as_go_struct_text() {
 #[test]
 #[ignore = "needs peers"]
 fn schemas_that_we_refuse_are_refused_by_ollama() {
-    let served = Served::start(Format::Gemma);
+    let served = Served::start(Format::GEMMA);
     let properties = [
         json!(true),
         json!("string"),
@@ -257,7 +257,7 @@ fn past_calls_are_served_as_they_were_learned() {
 #[test]
 #[ignore = "needs peers"]
 fn ollama_rounds_whole_numbers_past_2_to_the_53_which_we_learn_exactly() {
-    let served = Served::start(Format::Gemma);
+    let served = Served::start(Format::GEMMA);
     let row = with_argument(json!(9_007_199_254_740_993_u64));
     let text = served.bench.example(row.clone()).text;
     assert!(text.contains("9007199254740993"));
@@ -349,7 +349,7 @@ fn llama_server_and_javascript_render_the_training_text_in_either_spelling() {
     for (format, server) in Format::ALL
         .map(|format| (format, Server::Ollama))
         .into_iter()
-        .chain([(Format::Gemma, Server::LlamaServer)])
+        .chain([(Format::GEMMA, Server::LlamaServer)])
     {
         Served::start_for(format, server).assert_rows_in_jinja(&rows);
     }

@@ -44,13 +44,13 @@ fn assert_ollama_sends_the_training_text(format: Format) {
 #[test]
 #[ignore = "needs TUNE_TEST_DATA"]
 fn ollama_sends_the_gemma_training_text_at_every_model_turn() {
-    assert_ollama_sends_the_training_text(Format::Gemma);
+    assert_ollama_sends_the_training_text(Format::GEMMA);
 }
 
 #[test]
 #[ignore = "needs TUNE_TEST_DATA"]
 fn ollama_sends_the_chatml_training_text_at_every_model_turn() {
-    assert_ollama_sends_the_training_text(Format::ChatMl);
+    assert_ollama_sends_the_training_text(Format::CHATML);
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn every_row_is_accounted_for() {
 #[ignore = "needs TUNE_TEST_DATA"]
 fn real_tokenizers_give_prompts_that_are_prefixes() {
     for (path, format) in
-        [(gemma_tokenizer(), Format::Gemma), (smollm2().join("tokenizer.json"), Format::ChatMl)]
+        [(gemma_tokenizer(), Format::GEMMA), (smollm2().join("tokenizer.json"), Format::CHATML)]
     {
         let tokenizer = Tokenizer::from_file(&path).unwrap();
         let bench = Bench::with(path, format);

@@ -40,7 +40,7 @@ fn rename_markers(tokenizer: &mut Value, start: &str, end: &str) {
 #[test]
 fn chatml_has_bos_exactly_where_the_tokenizer_adds_one() {
     let mut bench = Bench::new();
-    bench.options.format = Format::ChatMl;
+    bench.options.format = Format::CHATML;
     bench.edit_tokenizer(|tokenizer| rename_markers(tokenizer, "<|im_start|>", "<|im_end|>"));
     assert_eq!(assert_smoke_tokenizes(&bench)[0].ids[..2], [2, 105]);
     bench.edit_tokenizer(|tokenizer| tokenizer["post_processor"] = json!(null));
@@ -57,7 +57,7 @@ fn gemma_has_bos_whatever_the_tokenizer_says() {
 #[test]
 fn a_llama_without_chatml_tokens_learns_the_markers_as_text() {
     let mut bench = Bench::new();
-    bench.options.format = Format::ChatMl;
+    bench.options.format = Format::CHATML;
     bench.edit_tokenizer(|tokenizer| {
         rename_markers(tokenizer, "<|start_header_id|>", "<|eot_id|>");
         // As in Llama 2, where a reply tokenized by itself would gain a space.
@@ -74,11 +74,11 @@ fn a_llama_without_chatml_tokens_learns_the_markers_as_text() {
 #[test]
 fn a_format_that_is_not_the_tokenizers_is_an_error() {
     let mut bench = Bench::new();
-    bench.options.format = Format::ChatMl;
+    bench.options.format = Format::CHATML;
     let message = bench.source("builtin:smoke").unwrap_err().to_string();
     assert!(message.contains("`<|im_start|>`") && message.contains("model.format = \"gemma\""), "{message}");
 
-    bench.options.format = Format::Gemma;
+    bench.options.format = Format::GEMMA;
     bench.edit_tokenizer(|tokenizer| rename_markers(tokenizer, "<start_of_turn>", "<|im_end|>"));
     let message = bench.source("builtin:smoke").unwrap_err().to_string();
     assert!(
@@ -111,9 +111,9 @@ fn a_reply_that_fuses_with_its_prompt_is_dropped() {
 #[test]
 #[ignore = "needs peers"]
 fn real_tokenizers_give_prompts_that_are_prefixes() {
-    let gemma = assert_smoke_tokenizes(&Bench::with(gemma_tokenizer(), Format::Gemma));
+    let gemma = assert_smoke_tokenizes(&Bench::with(gemma_tokenizer(), Format::GEMMA));
     assert_eq!((&gemma[0].ids[..2], gemma[0].ids.last()), (&[2, 105][..], Some(&106)));
-    let smollm2 = assert_smoke_tokenizes(&Bench::with(smollm2().join("tokenizer.json"), Format::ChatMl));
+    let smollm2 = assert_smoke_tokenizes(&Bench::with(smollm2().join("tokenizer.json"), Format::CHATML));
     assert_eq!((smollm2[0].ids[0], smollm2[0].ids.last()), (1, Some(&2)));
 }
 
@@ -126,7 +126,7 @@ fn text_that_is_tokenized_in_remembered_pieces_has_the_tokens_of_the_whole() {
         .map(|(request, reply)| chat(request, &format!("A{reply}")))
         .collect();
     for (path, format) in
-        [(gemma_tokenizer(), Format::Gemma), (smollm2().join("tokenizer.json"), Format::ChatMl)]
+        [(gemma_tokenizer(), Format::GEMMA), (smollm2().join("tokenizer.json"), Format::CHATML)]
     {
         let (tokenizer, made) =
             (Tokenizer::from_file(&path).unwrap(), Bench::with(path, format).rows(&rows).unwrap());

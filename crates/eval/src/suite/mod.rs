@@ -169,7 +169,7 @@ fn turns_of_row(place: &str, row: &Value, reading: Reading) -> Result<Vec<Questi
     conversation.merge_replies();
     let mut questions = turns(place, &conversation, template_phrasing(row));
     conversation.calls().try_for_each(|call| require_offered(call, &conversation.tools))?;
-    let mut expected = conversation.learned_replies().flat_map(|(_, reply)| &reply.calls);
+    let mut expected = conversation.labelled_replies().flat_map(|(_, reply)| &reply.calls);
     if let Some(problem) = expected.find_map(|call| call_problem(call, &conversation.tools)) {
         return Err(format!("no answer could be right, since {problem}"));
     }
@@ -196,7 +196,7 @@ fn turns(place: &str, conversation: &Conversation, template: Option<u64>) -> Vec
             Expectation::Calls(reply.calls.iter().map(|call| (call.clone(), Rule::Exact)).collect());
         Question::new(format!("{place}, turn {turn}"), category, prompt, expected, kinship)
     };
-    (1..).zip(conversation.learned_replies()).map(question).collect()
+    (1..).zip(conversation.labelled_replies()).map(question).collect()
 }
 
 fn default_category(calls: usize) -> &'static str {

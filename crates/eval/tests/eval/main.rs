@@ -31,7 +31,7 @@ impl<F: Fn(&Conversation) -> String> Answerer for Scripted<F> {
 
 /// A long text is taken to have been cut off.
 fn parse(text: &str, prompt: &Conversation) -> Answer {
-    Format::Gemma.parse(text, text.len() > 500, &prompt.tools)
+    Format::GEMMA.parse(text, text.len() > 500, &prompt.tools)
 }
 
 fn call(name: &str, arguments: Value) -> String {

@@ -1,20 +1,15 @@
 //! Finds a call in what is left as prose: one amid other text, or in a syntax that is not read.
 
-use tooltune_chat::Tool;
+use tooltune_chat::{Format, Tool};
 
 use crate::Reason;
 use crate::report::Fault;
 
-const MARKERS: [&str; 8] = [
-    "<｜tool▁call",
-    "<|tool_calls_section_begin|>",
-    "<|action_start|>",
-    "<|channel|>",
-    "<start_function_call>",
-    "<tool_use>",
-    "[TOOL_REQUEST]",
-    "</tool_call>",
-];
+/// Control tokens that open a call in a syntax that no reader takes. Each prompt format adds its own.
+const CALL_TOKENS: [&str; 4] =
+    ["<｜tool▁call", "<|tool_calls_section_begin|>", "<|action_start|>", "<|channel|>"];
+/// Plain-text tags that no reader takes, and a closing tag that nothing opened.
+const CALL_TAGS: [&str; 3] = ["<tool_use>", "[TOOL_REQUEST]", "</tool_call>"];
 /// What stands directly before a tool's name in a call.
 const BEFORE_NAME: [&str; 5] = ["functions.", "call:", "name=\"", "name='", "name>"];
 /// How far after a tool's name the label of its arguments is looked for, in characters.
@@ -22,10 +17,12 @@ const NEAR: usize = 40;
 const NAME_KEYS: [&str; 5] = ["name", "tool", "function", "action", "command"];
 
 pub(super) fn refuse(text: &str, tools: &[Tool]) -> Result<(), Fault> {
-    let marker = || MARKERS.into_iter().find(|marker| text.contains(marker));
+    let of_formats = Format::ALL.into_iter().filter_map(Format::call_opener);
+    let marker =
+        CALL_TOKENS.into_iter().chain(of_formats).chain(CALL_TAGS).find(|marker| text.contains(marker));
     let called =
         tools.iter().find(|tool| text.match_indices(tool.name()).any(|(at, _)| is_call(text, at, tool)));
-    let what = match (called, marker()) {
+    let what = match (called, marker) {
         (Some(tool), _) => format!("a call of `{:.64}`", tool.name()),
         (None, Some(marker)) => format!("`{marker}`"),
         (None, None) => return Ok(()),

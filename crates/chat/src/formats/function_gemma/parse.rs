@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value};
 
-use super::{CALL, ESCAPE};
+use super::syntax::{CALL, ESCAPE};
 use crate::{Call, Flaw};
 
-/// As deep as serde_json reads.
+/// The limit on a value's nesting, which is serde_json's.
 const MAX_DEPTH: usize = 128;
 
-pub(crate) fn read_calls(text: &str, calls: &mut Vec<Call>) -> Result<(), Flaw> {
+pub(super) fn read_calls(text: &str, calls: &mut Vec<Call>) -> Result<(), Flaw> {
     for rest in text.split(CALL[0]).skip(1) {
         let (call, _) = rest.split_once(CALL[1]).ok_or(Flaw::UnclosedCall)?;
         calls.push(Reader(call).call().ok_or(Flaw::BadCall)?);
@@ -16,7 +16,7 @@ pub(crate) fn read_calls(text: &str, calls: &mut Vec<Call>) -> Result<(), Flaw> 
     Ok(())
 }
 
-/// What is left to read.
+/// A cursor: the text that is left to read.
 struct Reader<'a>(&'a str);
 
 impl<'a> Reader<'a> {

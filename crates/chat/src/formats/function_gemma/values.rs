@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::ESCAPE;
+use super::syntax::ESCAPE;
 use crate::Tool;
 use crate::json::{self, Style};
 
-/// The templates cannot change a letter's case, so only these names are raised.
+/// The templates cannot change a letter's case, so only these type names are put in upper case.
 const TYPES: [&str; 7] = ["array", "boolean", "integer", "null", "number", "object", "string"];
 
 fn string(text: &str) -> String {
@@ -37,7 +37,7 @@ fn value(item: &Value) -> String {
     }
 }
 
-/// From what Ollama keeps of the tool.
+/// A tool's declaration, made from the part of its schema that Ollama keeps.
 pub(super) fn declaration(tool: &Tool) -> String {
     let served: Value = tool.ollama_json().parse().unwrap_or_default();
     let schema = &served["parameters"];
@@ -76,7 +76,7 @@ fn property(schema: &Value) -> String {
     braces(entries.into_iter().flatten())
 }
 
-/// Unlike a property, it keeps all its keys.
+/// The schema of an array's items. Unlike a property's, it keeps all its keys.
 fn items(schema: &Value) -> String {
     let entries = schema.as_object().into_iter().flatten().filter(|(_, item)| !item.is_null());
     braces(entries.map(|(key, item)| match key.as_str() {
@@ -90,7 +90,7 @@ fn list(schema: &Value, key: &'static str) -> Option<(&'static str, String)> {
     schema[key].as_array().filter(|items| !items.is_empty()).map(|_| (key, value(&schema[key])))
 }
 
-/// Of several, the first.
+/// A schema's type, or the first of its several.
 fn type_of(schema: &Value) -> String {
     let name = schema["type"].as_str().or(schema["type"][0].as_str()).unwrap_or_default();
     string(&if TYPES.contains(&name) { name.to_uppercase() } else { name.to_owned() })
