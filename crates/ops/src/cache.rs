@@ -1,4 +1,4 @@
-//! What generation keeps of the tokens so far.
+//! The KV cache: what generation keeps of the tokens so far.
 
 use burn::tensor::Tensor;
 
@@ -6,7 +6,7 @@ use crate::{Engine, Heads, Layout};
 
 /// One layer's keys and values: a row for each token, in the order in which they came.
 pub struct KvCache {
-    /// A vector, since burn may pad the rows of a matrix. `None` only while an engine writes to it.
+    /// Stored as a vector, since burn may pad the rows of a matrix. `None` only while an engine writes to it.
     pub(crate) values: Option<Tensor<1>>,
     pub(crate) heads: Heads,
     capacity: usize,
@@ -20,7 +20,7 @@ impl KvCache {
         Self { values: Some(values), heads, capacity, len: 0 }
     }
 
-    /// The key heads of a token, and then its value heads.
+    /// The width of a token's row: its key heads, and then its value heads.
     pub(crate) fn width(&self) -> usize {
         2 * self.heads.key_value * self.heads.size
     }
@@ -47,7 +47,7 @@ impl KvCache {
 
 /// The forest of the cached tokens. Unlike a [`Layout`], it can grow at any token.
 pub struct Lineage {
-    /// A root stands for itself.
+    /// Each token's parent. A root stands for itself.
     pub(crate) parents: Vec<u32>,
     positions: Vec<u32>,
 }
@@ -68,12 +68,12 @@ impl Lineage {
         self.positions[token as usize]
     }
 
-    /// How many tokens this one sees, itself included.
+    /// How many tokens `token` sees, itself included.
     pub(crate) fn reach(&self, token: usize, window: Option<usize>) -> usize {
         (self.positions[token] as usize + 1).min(window.unwrap_or(usize::MAX))
     }
 
-    /// The tokens that this one sees, from itself backwards.
+    /// The tokens that `token` sees, from itself backwards.
     pub(crate) fn seen_by(&self, token: usize, window: Option<usize>) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(token), |&token| Some(self.parents[token] as usize))
             .take(self.reach(token, window))

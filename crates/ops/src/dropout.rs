@@ -29,7 +29,7 @@ impl Dropout {
         (f64::from(self.probability) * 2f64.powi(32)) as u32
     }
 
-    /// What the other inputs are multiplied by, to keep the mean unchanged.
+    /// What the kept inputs are multiplied by, to keep the mean unchanged.
     pub(crate) fn kept(&self) -> f32 {
         1.0 / (1.0 - self.probability)
     }
@@ -51,7 +51,7 @@ impl Mask {
     }
 }
 
-/// MurmurHash3's.
+/// The factors of MurmurHash3's finalizer.
 pub(crate) const MIX_FACTORS: [u32; 2] = [0x85eb_ca6b, 0xc2b2_ae35];
 
 /// A bijection in which every input bit moves every output bit.

@@ -5,9 +5,9 @@ use std::ops::Range;
 use burn::tensor::{DType, Device, Element, Int, Tensor, TensorData, kind::Basic};
 use half::bf16;
 
-/// Weights that share one scale.
+/// The weights that share one NF4 scale.
 pub(crate) const BLOCK: usize = 64;
-/// Scales that share one scale of their own.
+/// The scales that share one scale of their own, under double quantization.
 pub(crate) const GROUP: usize = 256;
 
 /// A row-major matrix in NF4 with double quantization.
@@ -15,7 +15,7 @@ pub(crate) const GROUP: usize = 256;
 /// Weight `i` is `levels[code i] * (scale_levels[scale_codes[i / 64]] * group_scales[i / 64 / 256] +
 /// scale_offset)`. Blocks run on across the ends of rows.
 pub struct Nf4 {
-    /// Two a byte, the high half first.
+    /// Two codes a byte, the high half first.
     pub codes: Vec<u8>,
     pub levels: [f32; 16],
     pub scale_codes: Vec<u8>,
@@ -44,7 +44,7 @@ pub(crate) enum Storage {
     Nf4(Box<Nf4Tensors>),
 }
 
-/// [`Nf4`], field for field.
+/// An [`Nf4`] on a device, field for field.
 #[derive(Clone)]
 pub(crate) struct Nf4Tensors {
     pub codes: Tensor<1, Int>,
@@ -60,7 +60,7 @@ impl Frozen {
         Self::bf16_by(shape, values, |data| upload(data, device))
     }
 
-    /// For a matrix that is soon dropped, which goes in the pool of activations. A GPU would hold a weight's
+    /// A matrix that is soon dropped, and so goes in the pool of activations. A GPU would hold a weight's
     /// buffer for another of exactly its size.
     pub fn transient_bf16(shape: [usize; 2], values: Vec<bf16>, device: &Device) -> Self {
         Self::bf16_by(shape, values, |data| Tensor::from_data(data, (device, DType::BF16)))
@@ -102,7 +102,7 @@ pub(crate) fn stacked(matrices: &[Frozen]) -> impl Iterator<Item = (Range<usize>
     })
 }
 
-/// Padded, since GPU kernels read 32 bits at a time.
+/// `values` padded to whole words, since GPU kernels read 32 bits at a time.
 fn whole_words<E: Element + Default>(mut values: Vec<E>) -> TensorData {
     let len = values.len().next_multiple_of(4 / size_of::<E>());
     values.resize(len, E::default());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 /// A forest of tokens in depth-first order. Each token sees itself and its ancestors.
 ///
-/// Packed examples are trees without branches; examples that begin alike share a trunk.
+/// Packed examples are trees without branches; examples with a common prefix share it.
 #[derive(Clone, Debug)]
 pub struct Layout {
     position: Arc<[u32]>,

@@ -2,6 +2,7 @@
 //!
 //! Each is differentiable under burn's autodiff, and exists once for each [`Engine`]. Activations are
 //! `[tokens, width]` tensors: a row of the batch is a forest of tokens, described by a [`Layout`].
+//! [`memory`] gives what each operation takes, and [`checks`] holds an engine to the reference.
 
 mod autodiff;
 mod cache;
@@ -57,7 +58,7 @@ pub trait Ops: Send + Sync {
         DType::F32
     }
 
-    /// The NVIDIA card that it runs on, with the memory that is free right now.
+    /// The NVIDIA card that the engine runs on, with the memory that is free right now.
     fn card(&self) -> Option<Card> {
         None
     }
@@ -81,11 +82,11 @@ pub trait Ops: Send + Sync {
 
     fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2>;
 
-    /// Rotates each query and key head of `qkv`, after its norm if there are any. Values pass through.
+    /// Rotates each query and key head of `qkv`, after its QK norm if `norms` are given. Values pass through.
     fn rope(&self, qkv: Tensor<2>, heads: Heads, norms: Option<&[Norm; 2]>, rotation: &Rotation)
     -> Tensor<2>;
 
-    /// Each query's weighted sum over the values that `layout` and `window` let it see.
+    /// Flash attention: each query's weighted sum over the values that `layout` and `window` let it see.
     fn attention(
         &self,
         qkv: Tensor<2>,
@@ -95,7 +96,7 @@ pub trait Ops: Send + Sync {
         scale: f32,
     ) -> Recomputable;
 
-    /// Appends the keys and values of `qkv` to `cache`.
+    /// Appends the keys and values of `qkv` to the KV cache.
     fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache);
 
     /// [`Self::attention`] for the newest tokens of `cache`, whose queries are in `qkv`. It has no gradient.
@@ -148,7 +149,7 @@ impl Engine {
         Self(Arc::new(cpu::Cpu::new(cpu::Isa::best(), precision)))
     }
 
-    /// The same in the named instruction set, or else the names of those that this processor has.
+    /// [`Self::cpu`] in the named instruction set. The error names the sets that this processor has.
     pub fn cpu_in(instructions: &str, precision: Precision) -> Result<Self, Vec<String>> {
         let available = cpu::Isa::available();
         let isa = available.iter().find(|isa| isa.key().eq_ignore_ascii_case(instructions));

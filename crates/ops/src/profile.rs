@@ -20,11 +20,11 @@ static WATCH: Mutex<Option<Watch>> = Mutex::new(None);
 #[derive(Debug, Serialize)]
 pub struct Profile {
     pub operations: Vec<Spent>,
-    /// On a GPU, of all tensors. On the CPU, of those that operations made, so not of the frozen weights.
+    /// The peak of all tensors on a GPU. On the CPU it counts what operations made, so no frozen weights.
     pub peak_tensor_bytes: u64,
 }
 
-/// In seconds. Recomputation counts as forward.
+/// The seconds that one operation took. Activation checkpointing's second pass counts as forward.
 #[derive(Debug, Serialize)]
 pub struct Spent {
     pub operation: &'static str,
@@ -86,7 +86,7 @@ pub(crate) fn lap(operation: Operation, direction: Direction) {
     });
 }
 
-/// Called after an allocation, with a way to ask for the bytes in use.
+/// Updates the peak after an allocation. `in_use` gives the bytes in use.
 pub(crate) fn allocated(in_use: impl FnOnce(&Device) -> u64) {
     watching(|Watch { device, profile, .. }| {
         profile.peak_tensor_bytes = profile.peak_tensor_bytes.max(in_use(device))

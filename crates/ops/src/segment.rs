@@ -1,4 +1,4 @@
-//! Runs the backward pass of one piece of a model, so that the pieces need not be in memory together.
+//! Runs the backward pass of one piece of a model, as activation checkpointing needs.
 
 use burn::{
     backend::{Autodiff, Backend, DispatchKindConversion, DispatchTensor, Flex},

@@ -21,7 +21,7 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// Both are `g sigmoid(c₁ g + c₃ g³)`, since `(1 + tanh z) / 2 = sigmoid 2z`.
+    /// `c₁` and `c₃`: both activations are `g sigmoid(c₁ g + c₃ g³)`, since `(1 + tanh z) / 2 = sigmoid 2z`.
     pub(crate) fn coefficients(self) -> [f32; 2] {
         match self {
             Self::Silu => [1.0, 0.0],
@@ -88,11 +88,11 @@ impl Rotation {
 /// One update of AdamW, as PyTorch defines it.
 #[derive(Clone, Copy, Debug)]
 pub struct AdamW {
-    /// Counted from 1.
+    /// The number of this update, counted from 1.
     pub step: usize,
     pub lr: f64,
     pub weight_decay: f64,
-    /// Multiplies every gradient first; this is how they are clipped.
+    /// A factor on every gradient, which is how gradients are clipped.
     pub gradient_scale: f32,
 }
 

@@ -31,6 +31,8 @@ extern std::recursive_mutex driver_lock;
 // After a kernel's fault, every call that needs the context gives that error.
 extern Result sticky_error;
 Result context_state();
+// Once set, the card acts as if another program had taken all of its free memory.
+extern bool memory_is_taken;
 
 #define API extern "C" Result
 #define IN_CONTEXT                    \

@@ -93,6 +93,7 @@ API cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigne
     launches++;
     record(std::string("launch ") + kernel.name + " " + std::to_string(threads) + " " +
            std::to_string(shared_bytes) + " " + function->source);
+    if (fails("full", kernel.name, launches)) memory_is_taken = true;
     if (fails("refuse", kernel.name, launches)) return LAUNCH_OUT_OF_RESOURCES;
     if (fails("fault", kernel.name, launches)) {
         enqueue(stream, [] { sticky_error = ILLEGAL_ADDRESS; });

@@ -32,10 +32,13 @@ static std::map<DevicePointer, Allocation> allocations;
 static std::map<const char*, size_t> pinned;
 static std::vector<Window> windows;
 static size_t allocated = 0;
+bool memory_is_taken = false;
 
 static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 static size_t total_memory() { return std::stoull(setting("CARD_MEMORY", "25769803776")); }
-static size_t free_memory() { return total_memory() - std::min(total_memory(), CONTEXT_BYTES + allocated); }
+static size_t free_memory() {
+    return memory_is_taken ? 0 : total_memory() - std::min(total_memory(), CONTEXT_BYTES + allocated);
+}
 
 static char* map(void* at, size_t size, int protection, int flags, int file = -1, size_t offset = 0) {
     void* start = mmap(at, size, protection, flags | MAP_NORESERVE, file, offset);

@@ -8,17 +8,17 @@ use super::{
 use crate::{Heads, KvCache, Layout, Lineage};
 
 pub(super) fn attention(comparison: &mut Comparison) {
-    let trunk = Layout::from_positions((0..230).chain(200..241).collect());
+    let shared_prefix = Layout::from_positions((0..230).chain(200..241).collect());
     let forest = Random::new(7).forest(150);
     let long = Layout::from_positions((0..1300).chain(1100..1500).chain(0..351).collect());
     let heads = |query, key_value, size| Heads { query, key_value, size };
     for (layout, heads, window) in comparison.within([
         (Quick, (&forest, heads(3, 1, 64), None)),
-        (Quick, (&trunk, heads(2, 1, 128), Some(170))),
+        (Quick, (&shared_prefix, heads(2, 1, 128), Some(170))),
         (Quick, (&forest, heads(2, 1, 256), Some(33))),
-        (Full, (&trunk, heads(2, 2, 64), Some(100))),
+        (Full, (&shared_prefix, heads(2, 2, 64), Some(100))),
         (Full, (&forest, heads(4, 2, 128), None)),
-        (Full, (&trunk, heads(2, 1, 256), None)),
+        (Full, (&shared_prefix, heads(2, 1, 256), None)),
         (Large, (&long, heads(16, 8, 256), Some(1024))),
     ]) {
         compare(comparison, layout, heads, window);

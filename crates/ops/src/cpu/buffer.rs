@@ -23,7 +23,7 @@ pub(crate) fn slack(peak: usize) -> usize {
 }
 
 struct Pool {
-    /// Longest idle first.
+    /// The idle buffers, longest idle first.
     idle: VecDeque<MmapMut>,
     held: usize,
     in_use: usize,
@@ -38,7 +38,7 @@ impl Pool {
     }
 
     fn take(&mut self, bytes: usize) -> MmapMut {
-        // The last returned is the likeliest to be in a cache.
+        // The buffer returned last is the likeliest to be in a cache.
         let last_up_to = |most| self.idle.iter().rposition(|map| (bytes..=most).contains(&map.len()));
         let best = last_up_to(bytes).or_else(|| last_up_to(bytes + bytes / 4));
         let map = best.and_then(|index| self.idle.remove(index)).unwrap_or_else(|| self.grow(bytes));
@@ -74,7 +74,7 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    /// Holds whatever its last user left in it.
+    /// A buffer that holds whatever its last user left in it.
     pub(super) fn dirty(len: usize) -> Self {
         let bytes = (len.max(1) * size_of::<f32>()).next_multiple_of(PAGE);
         Self { map: Some(Pool::lock().take(bytes)), len }

@@ -1,4 +1,4 @@
-//! Attention of single new tokens over a cache. A task is one key head of one token, with its query heads.
+//! Attention of single new tokens over the KV cache. A task is one key head of one token, with its query heads.
 
 use burn::{backend::Flex, tensor::Tensor};
 use rayon::prelude::*;

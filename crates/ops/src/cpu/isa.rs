@@ -23,7 +23,7 @@ pub(crate) enum Level {
 }
 
 impl Isa {
-    /// Slowest first.
+    /// This processor's instruction sets, slowest first.
     pub(crate) fn available() -> Vec<Self> {
         let levels = [
             #[cfg(test)]
@@ -46,7 +46,7 @@ impl Isa {
         Self::available().pop().unwrap_or(Self(Level::Portable))
     }
 
-    /// What a user types to choose it, such as `avx512-vnni`.
+    /// What a user types to choose this set, such as `avx512-vnni`.
     pub(crate) fn key(self) -> String {
         self.name().replace('-', "").replace(' ', "-").to_lowercase()
     }

@@ -50,9 +50,9 @@ pub(crate) fn memory(HeadShape { tokens, width, vocabulary }: HeadShape) -> Kern
 /// What one part of the vocabulary adds, for each token of a block.
 struct Part {
     largest: Vec<f32>,
-    /// Of `exp(logit - largest)`.
+    /// The sum of `exp(logit - largest)`.
     sum: Vec<f32>,
-    /// Zero where the target is in another part.
+    /// The target's logit, or zero where the target is in another part.
     target_logit: Vec<f32>,
     /// The head's rows weighted as in `sum`, if a gradient is wanted.
     weighted: Option<Buffer>,

@@ -8,8 +8,8 @@ const LANES: usize = 32;
 /// Adding this leaves the nearest integer in the low bits.
 pub(super) const ROUND: f32 = 1.5 * (1 << 23) as f32;
 
-/// Within two units in the last place. Under e⁻⁴⁰ it is zero, which keeps denormals, and their cost,
-/// out of the products that follow. NaN stays NaN.
+/// `eˣ` within two units in the last place. Under e⁻⁴⁰ it is zero, which keeps denormals, and their
+/// cost, out of the products that follow. NaN stays NaN.
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
     // ln 2 in two parts, the first short enough that its multiples are exact.

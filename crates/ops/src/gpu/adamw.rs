@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 use super::{Gpu, launch::cube_sum, tensor::Matrix};
 use crate::{AdamW, Moments};
 
-/// A layer's adapters.
+/// A launch takes as many tensors as a layer's adapters have.
 const TENSORS_A_LAUNCH: usize = 8;
 const CUBES_A_TENSOR: usize = 64;
 /// An update reads a gradient, a weight and two moments, and writes the last three anew.

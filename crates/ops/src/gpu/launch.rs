@@ -15,14 +15,14 @@ pub(super) const UNITS: u32 = 256;
 const MAX_PLANES: usize = 64;
 
 impl Gpu {
-    /// At least `cubes` cubes, numbered by `CUBE_POS`. A kernel must ignore those beyond.
+    /// A grid of at least `cubes` cubes, numbered by `CUBE_POS`. A kernel must ignore those beyond.
     pub(super) fn grid(&self, cubes: usize) -> CubeCount {
         let widest = self.client.properties().hardware.max_cube_count.0 as usize;
         let rows = cubes.div_ceil(widest).max(1);
         CubeCount::Static(cubes.div_ceil(rows) as u32, rows as u32, 1)
     }
 
-    /// At least `units` units, numbered by `ABSOLUTE_POS`. A kernel must ignore those beyond.
+    /// A launch of at least `units` units, numbered by `ABSOLUTE_POS`. A kernel must ignore those beyond.
     pub(super) fn spread(&self, units: usize) -> (CubeCount, CubeDim) {
         (self.grid(units.div_ceil(UNITS as usize)), CubeDim::new_1d(UNITS))
     }

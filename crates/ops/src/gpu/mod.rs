@@ -44,7 +44,7 @@ pub(crate) enum Kernels {
 pub(crate) struct Gpu {
     device: cubecl::Device,
     client: Client,
-    /// The type of activations.
+    /// The type of the activations.
     dtype: DType,
     kernels: Kernels,
     #[cfg(feature = "cuda")]

@@ -164,7 +164,7 @@ impl<N: Size> HeadNorms<N> {
 /// This unit's head. Indices count vectors.
 #[derive(CubeType)]
 struct Place {
-    /// Of the head, and of its token's angles.
+    /// Where the head starts, and where its token's angles do.
     start: usize,
     angles: usize,
     /// The pairs that the unit takes are `first..end` in steps of `lanes`; none beyond the last token.

@@ -68,7 +68,7 @@ impl Matrix {
         self.tensor.dtype
     }
 
-    /// For a kernel's `#[define(E)]` argument.
+    /// The element type, for a kernel's `#[define(E)]` argument.
     pub(super) fn elem(&self) -> ElemType {
         dtype_to_elem_type(self.tensor.dtype)
     }
@@ -77,7 +77,7 @@ impl Matrix {
         &self.tensor.handle
     }
 
-    /// For a kernel's `&[E]` or `&mut [Vector<E, N>]` argument.
+    /// The buffer, for a kernel's `&[E]` or `&mut [Vector<E, N>]` argument.
     pub(super) fn arg(&self) -> BufferArg {
         // SAFETY: the tensor is contiguous, so its buffer holds this many elements.
         unsafe { BufferArg::from_raw_parts(self.tensor.handle.clone(), self.len()) }
@@ -91,7 +91,7 @@ impl Gpu {
         Matrix::of(tensor)
     }
 
-    /// Holds whatever its memory held before.
+    /// An uninitialized matrix, which holds whatever its memory held before.
     pub(super) fn empty(&self, shape: [usize; 2], dtype: DType) -> Matrix {
         let len = shape[0] * shape[1];
         // Kernels index with 32 bits, and would wrap around without a word.

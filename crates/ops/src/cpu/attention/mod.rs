@@ -1,4 +1,4 @@
-//! Attention over a forest, a tile of scores at a time.
+//! Flash attention over a forest, a tile of scores at a time.
 //!
 //! Tiles are held transposed, `[keys, queries]`: keys and values are then left factors, which are
 //! put into the kernel's words once for all queries.
@@ -127,7 +127,7 @@ impl Attention {
         })
     }
 
-    /// For each of `kinds`, by head.
+    /// The factor of each of `kinds`, for each key head.
     fn shared(&self, kinds: &[Shared]) -> Vec<Vec<ShortRows>> {
         let heads = || (0..self.heads.key_value).into_par_iter();
         kinds.par_iter().map(|&kind| heads().map(|head| self.shared_head(kind, head)).collect()).collect()

@@ -19,7 +19,7 @@ struct Sight {
     layout: Layout,
     window: i32,
     first_query: usize,
-    /// Of each query; lanes past the last repeat it.
+    /// The position of each query; lanes past the last repeat it.
     positions: [i32; QUERIES],
 }
 

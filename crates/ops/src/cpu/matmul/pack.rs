@@ -51,7 +51,7 @@ pub(in crate::cpu) struct Packed {
     values: Buffer,
     width: usize,
     depth: usize,
-    /// Of each column, if the words hold integers.
+    /// The step of each column, if the words hold integers.
     steps: Vec<f32>,
 }
 
@@ -109,7 +109,7 @@ impl Kernel {
         Left { floats, pairs }
     }
 
-    /// Returns the step.
+    /// Packs neighbouring `values` two to a word, and returns their step.
     fn pair_neighbours(self, values: &[f32], words: &mut [f32]) -> f32 {
         let words = &mut words[..values.len().div_ceil(2)];
         let (halves, padding) = bytemuck::cast_slice_mut(words).split_at_mut(values.len());

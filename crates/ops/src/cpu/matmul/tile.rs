@@ -26,7 +26,7 @@ pub(in crate::cpu) struct Panels<'a> {
     pub(super) values: &'a [f32],
     pub(super) row_stride: usize,
     pub(super) panel_stride: usize,
-    /// Of each column, if the words hold integers.
+    /// The step of each column, if the words hold integers.
     pub(super) steps: &'a [f32],
 }
 
@@ -56,7 +56,7 @@ impl Kernel {
         Self { isa, words }
     }
 
-    /// The fastest that rounds each value by itself.
+    /// The fastest kernel that rounds each value by itself.
     pub fn unscaled(self) -> Self {
         if self.words == Words::I16Pairs { Self::f32(self.isa) } else { self }
     }

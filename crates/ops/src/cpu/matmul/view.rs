@@ -13,7 +13,7 @@ pub(in crate::cpu) struct View<'a> {
 impl<'a> View<'a> {
     pub(super) const NONE: Self = Self { values: &[], shape: [0, 0], strides: [0, 0] };
 
-    /// Rows that start `stride` apart.
+    /// A view whose rows start `stride` apart.
     pub fn new(values: &'a [f32], shape: [usize; 2], stride: usize) -> Self {
         Self { values, shape, strides: [stride, 1] }
     }
@@ -55,7 +55,7 @@ pub(in crate::cpu) struct ViewMut<'a> {
 unsafe impl Send for ViewMut<'_> {}
 
 impl<'a> ViewMut<'a> {
-    /// Rows that start `stride` apart.
+    /// A view whose rows start `stride` apart.
     pub fn new(values: &'a mut [f32], [rows, cols]: [usize; 2], stride: usize) -> Self {
         assert!(cols <= stride && (rows == 0 || (rows - 1) * stride + cols <= values.len()));
         Self { start: values.as_mut_ptr(), shape: [rows, cols], stride, borrow: PhantomData }

@@ -13,9 +13,9 @@ const LENGTH: f32 = i16::MAX as f32 - 1.0;
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::cpu) enum Words {
     F32,
-    /// Two values, neighbours along the summed axis.
+    /// Two bf16 values, neighbours along the summed axis.
     Bf16Pairs,
-    /// The same, with a scale for each piece.
+    /// Two neighbouring 16-bit integers, with a scale for each piece.
     I16Pairs,
 }
 
@@ -58,7 +58,7 @@ vectorized! {
         }
     }
 
-    /// The same, with a factor for each column.
+    /// As [`pair_bf16`] for integers, with a factor for each column.
     pub(super) fn pair_i16(low: &mut [f32], high: &[f32], factors: &[f32]) {
         for ((low, high), factor) in low.iter_mut().zip(high).zip(factors) {
             *low = word(to_i16(*low * factor), to_i16(high * factor));

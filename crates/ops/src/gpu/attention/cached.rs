@@ -1,4 +1,4 @@
-//! Attention of single new tokens over a cache. A cube is one plane, and takes one head of one token.
+//! Attention of single new tokens over the KV cache. A cube is one plane, and takes one head of one token.
 
 use burn::tensor::Tensor;
 use cubecl::prelude::*;

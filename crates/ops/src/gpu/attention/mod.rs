@@ -1,4 +1,4 @@
-//! Attention over a forest, with no matrix of scores.
+//! Flash attention over a forest, with no matrix of scores.
 //!
 //! The forward pass keeps the log of each query's softmax sum, from which the backward pass rebuilds the
 //! weights. One kernel then writes the queries' gradients and another the keys' and values', so no sum
@@ -27,9 +27,9 @@ struct Attention {
     scale: f32,
     qkv: Matrix,
     positions: Matrix,
-    /// Zero in the padding, which therefore nothing sees.
+    /// Each token's end. It is zero in the padding, which therefore nothing sees.
     ends: Matrix,
-    /// `[query heads, padded tokens]`
+    /// The log of each softmax's sum, `[query heads, padded tokens]`.
     log_sums: Matrix,
 }
 

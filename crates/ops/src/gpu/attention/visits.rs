@@ -31,7 +31,7 @@ impl Runs {
         }
     }
 
-    /// Never wrongly false. Without a window it is never wrongly true either.
+    /// Whether run `queries` sees run `keys`. Never wrongly false, and without a window never wrongly true.
     fn sees(&self, queries: usize, keys: usize) -> bool {
         let (first, reach) = (queries * self.size, self.reach[keys]);
         if keys >= queries || reach <= first {

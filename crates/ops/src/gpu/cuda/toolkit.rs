@@ -18,7 +18,7 @@ use super::{
 };
 
 const NVRTC_NAMES: [&str; 3] = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11"];
-/// One from each package that our kernels' headers come from.
+/// One header from each package that our kernels' headers come from.
 const HEADERS: [&str; 2] = ["cuda_bf16.h", "crt/mma.h"];
 const PIP_12_PARTS: [&str; 5] = ["cuda_nvrtc", "cuda_runtime", "cuda_nvcc", "cuda_cccl", "cublas"];
 
@@ -42,7 +42,7 @@ pub(super) fn load(card: &Found) -> Result<Version, GpuError> {
     check(nvrtc.ok_or_else(|| no_nvrtc(card))?, card)
 }
 
-/// Only once [`load`] has succeeded.
+/// NVRTC's version. It may be asked only once [`load`] has succeeded.
 pub(super) fn nvrtc_version() -> Option<Version> {
     // SAFETY: as in `load`.
     version_of(unsafe { sys::culib() })

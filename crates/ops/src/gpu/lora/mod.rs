@@ -30,7 +30,7 @@ struct Side<'a> {
     factor: &'a Matrix,
     ranks: Range<usize>,
     cols: Range<usize>,
-    /// With the projection whose masks apply.
+    /// The dropout masks, and the projection whose masks apply.
     masks: Option<(&'a Masks, usize)>,
 }
 
@@ -52,7 +52,7 @@ pub(super) struct Adapters {
     gpu: Gpu,
     a: Matrix,
     b: Matrix,
-    /// The adapters' own, times what keeps the mean under dropout: the kernels' masks are zero or one.
+    /// The adapters' scale, times what keeps the mean under dropout: the kernels' masks are zero or one.
     scale: f32,
     masks: Option<Masks>,
     slices: Vec<Slice>,
@@ -116,7 +116,7 @@ impl Adapters {
         }
     }
 
-    /// With a row for each rank, as A has.
+    /// Bᵀ, which has a row for each rank, as A has.
     fn transposed_b(&self) -> Matrix {
         let transposed = self.gpu.empty([self.b.cols, self.b.rows], DType::F32);
         self.gpu.sum_parts(&self.b, 1.0, &View::of(&transposed).transposed());

@@ -18,7 +18,7 @@ const CUBE_TOKENS: usize = UNITS / LANES * UNIT_TOKENS;
 const STAGE: usize = 64;
 /// The columns are summed in at most this many parts, so that a row of tokens makes enough cubes.
 const PARTS: usize = 8;
-/// One more than the units, which spreads a column of the lanes' sums over the memory's banks.
+/// The stride of the lanes' sums: one more than the units, which spreads a column over the memory's banks.
 const PADDED: usize = UNITS + 1;
 
 impl Gpu {

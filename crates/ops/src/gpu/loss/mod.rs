@@ -36,7 +36,7 @@ struct Scan<'a> {
     targets: Matrix,
     /// `[tokens, STATISTICS]`
     statistics: Matrix,
-    /// Holds each target's row of the head, until its token's block is done.
+    /// Each token's gradient. Until its block is done, a row holds the target's row of the head.
     gradient: Option<Matrix>,
 }
 

@@ -22,7 +22,7 @@ pub(super) enum Write {
 }
 
 impl Write {
-    /// For a sum whose first term starts at zero.
+    /// How to write the term at `start` of a sum whose first term is at zero.
     pub(super) fn term_at(start: usize) -> Self {
         if start == 0 { Self::Replace } else { Self::Add }
     }

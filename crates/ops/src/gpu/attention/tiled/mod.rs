@@ -1,4 +1,4 @@
-//! Attention on tensor cores.
+//! Flash attention on tensor cores.
 //!
 //! A cube owns a block of tokens of one head, and visits the runs of other tokens that they meet. Each plane
 //! holds its rows of the block in registers, both as a factor and as the sums. Only the visited run passes
@@ -18,16 +18,16 @@ const PLANES: usize = 4;
 /// Elements after each row in shared memory, which spread a column over the banks.
 const SKEW: usize = 8;
 
-/// Widths and strides count vectors, and all else elements.
+/// The sizes of a kernel's tiles. Widths and strides count vectors, and all else elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Tiling {
-    /// Of a tensor core's square tile.
+    /// The side of a tensor core's square tile.
     side: usize,
     plane: usize,
     vector: usize,
     /// Tokens that a cube owns.
     block: usize,
-    /// Tokens that it visits at a time.
+    /// Tokens that a cube visits at a time.
     run: usize,
     /// Tiles across a head.
     tiles: usize,
@@ -155,7 +155,7 @@ impl Attention {
 struct Forest<N: Size> {
     positions: Box<[Vector<u32, N>]>,
     ends: Box<[Vector<u32, N>]>,
-    /// See [`Runs`].
+    /// The runs that each block visits, as [`Runs`] lists them.
     visits: Box<[u32]>,
 }
 

@@ -23,7 +23,7 @@ pub(super) struct Column {
 pub(super) struct Workspace<E: Float, N: Size> {
     /// Two runs of heads.
     runs: Shared<[Vector<E, N>]>,
-    /// For each team, `[block, run]`.
+    /// Each team's scores, `[block, run]`.
     pub scores: Shared<[Vector<f32, N>]>,
     pub weights: Shared<[Vector<E, N>]>,
     pub team: usize,

@@ -19,7 +19,7 @@ const GEMM_DEFAULT: c_int = -1;
 
 #[derive(Clone, Copy)]
 pub(super) struct Operand {
-    /// Of the buffer, not of the window.
+    /// The address of the buffer, not of the window.
     pub address: u64,
     pub dtype: DType,
     pub window: Window,

@@ -53,7 +53,7 @@ pub(super) struct Library {
 }
 
 impl Library {
-    /// From the CUDA installation that compiles the kernels, or else from wherever the system finds one.
+    /// Loads cuBLAS from the installation that compiles the kernels, or else from wherever the system finds it.
     pub(super) fn get() -> Result<&'static Self, String> {
         static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
             let root = cubecl::cuda::install::cuda_path();
