@@ -130,6 +130,40 @@ fn a_wrong_tuned_kernel_gives_way_to_a_safe_one_and_any_other_stops_the_run() {
 
 #[test]
 #[ignore = "needs peers"]
+fn a_fault_or_a_full_card_in_mid_run_is_an_error_that_keeps_the_last_checkpoint() {
+    let sandbox = Sandbox::with_small_run();
+    let train = |steps: usize, out: &str| {
+        let small = "--set train.examples_per_step=1 --set train.save_every=1 --set data.holdout=0";
+        format!("train {small} --set train.max_steps={steps} --set train.out={out}")
+    };
+    let losses = |run| Vec::from_iter(sandbox.metrics(run).iter().map(|line| line["loss"].as_f64().unwrap()));
+    // The first run checks the kernels, so the launches of later ones are those of their steps.
+    on_card(&sandbox, &[CUBLAS], &train(1, "first"), 0);
+    let whole = on_card(&sandbox, &[CUBLAS], &train(3, "whole"), 0);
+    let in_second_step = whole.events("launch").count() / 2;
+
+    let stops = |failure: &str, phrases: &[&str]| {
+        let settings = [CUBLAS, "RUST_BACKTRACE=1", "RUST_LIB_BACKTRACE=0", &format!("CARD_FAIL={failure}")];
+        let stderr = on_card(&sandbox, &settings, &train(3, "failing"), 1).printed.stderr;
+        println!("{failure}: {stderr}");
+        assert_says(&stderr, phrases);
+        assert_says(&stderr, &["step-1"]);
+        assert!(!stderr.contains("panicked") && !stderr.to_lowercase().contains("backtrace"));
+        assert_eq!(losses("failing"), losses("whole")[..1]);
+        sandbox.read("failing/step-1/adapter/adapter_model.safetensors")
+    };
+    let kept = stops(&format!("fault:#{in_second_step}"), &["cuBLAS) failed: ", "tune doctor"]);
+    // These runs resume. A pool grows only in a process's first step, so that is when a card can be full.
+    assert!(stops("full:expand_nf4", &["ran out of memory", "train.memory_limit"]) == kept);
+    assert!(stops("refuse:adamw", &["cuBLAS) failed: ", "tune doctor"]) == kept);
+
+    let resumed = on_card(&sandbox, &[CUBLAS], &train(3, "failing"), 0);
+    assert!(resumed.events("launch").count() < whole.events("launch").count());
+    assert_eq!(losses("failing"), losses("whole"));
+}
+
+#[test]
+#[ignore = "needs peers"]
 fn whatever_is_missing_is_named_with_its_remedy() {
     let sandbox = Sandbox::with_small_run();
     let bare = sandbox.path("bare");
