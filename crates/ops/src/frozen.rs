@@ -56,6 +56,11 @@ pub(crate) struct Nf4Tensors {
 }
 
 impl Frozen {
+    /// The bytes of this many weights in bf16.
+    pub fn bf16_bytes(weights: usize) -> usize {
+        weights * size_of::<bf16>()
+    }
+
     pub fn bf16(shape: [usize; 2], values: Vec<bf16>, device: &Device) -> Self {
         Self::bf16_by(shape, values, |data| upload(data, device))
     }

@@ -36,8 +36,6 @@ pub use dropout::{Dropout, mix};
 pub use fault::DeviceFault;
 pub use frozen::{Frozen, Nf4};
 pub use layout::Layout;
-// TEMPORARY: use memory::MemoryModel
-pub use memory::gpu::SCRATCH_BYTES;
 pub use operation::Operation;
 pub use profile::{Profile, Spent};
 pub use recomputable::Recomputable;

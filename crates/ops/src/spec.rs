@@ -51,6 +51,11 @@ pub struct Norm {
 }
 
 impl Norm {
+    /// The bytes of a norm's weight on the device.
+    pub fn bytes(width: usize) -> usize {
+        width * size_of::<f32>()
+    }
+
     pub fn new(weight: Vec<f32>, epsilon: f32, device: &Device) -> Self {
         let shape = [1, weight.len()];
         Self { weight: upload(TensorData::new(weight, shape), device), epsilon }

@@ -1,11 +1,12 @@
 //! Picks the cheapest way to train that fits in memory, from the shapes alone.
 
-mod operations;
+mod layers;
 mod parts;
 mod work;
 
 use serde::Serialize;
-use tooltune_ops::Precision;
+pub use tooltune_ops::Backend;
+use tooltune_ops::{Precision, memory::MemoryModel};
 use tooltune_weights::{Architecture, Base};
 
 use crate::RowSize;
@@ -15,20 +16,12 @@ pub use work::Work;
 /// Each chunk expands the MLP's weights again, which starts to show below the last of these.
 const MLP_CHUNKS: [usize; 4] = [8192, 4096, 2048, 1024];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Backend {
-    Cpu,
-    Cuda,
-    Vulkan,
-}
-
 /// All that the memory of a run depends on.
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub config: Architecture,
     pub base: Base,
-    /// Of the adapters.
+    /// The rank of the adapters.
     pub rank: usize,
     pub backend: Backend,
     pub precision: Precision,
@@ -39,13 +32,13 @@ pub struct Workload {
 /// How a row is run. It changes time and memory, and the gradient only by the order of its sums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Strategy {
-    /// The first this many layers keep only their inputs, and are run again in the backward pass.
+    /// Activation checkpointing: the first this many layers keep only their inputs, and are run again in the backward pass.
     pub recomputed: usize,
-    /// Those layers run their MLP on this many tokens at a time.
+    /// The checkpointed layers run their MLP on this many tokens at a time.
     pub mlp_chunk: Option<usize>,
-    /// The first this many of their inputs wait in host memory.
+    /// The first this many checkpointed layers' inputs are offloaded to host memory.
     pub parked: usize,
-    /// The embedding table stays in host memory. Of no effect where it is the head too.
+    /// The embedding table stays in host memory. This has no effect where the table is the head too.
     pub host_embedding: bool,
 }
 
@@ -53,22 +46,22 @@ impl Strategy {
     pub const KEEP_ALL: Self = Self { recomputed: 0, mlp_chunk: None, parked: 0, host_embedding: false };
 }
 
-/// In bytes.
+/// The bytes that a run may take.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub device: u64,
-    /// For what a plan moves off a GPU.
+    /// The limit on what a plan offloads from a GPU.
     pub host: u64,
 }
 
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub workload: Workload,
-    /// For the largest row.
+    /// The strategy for the largest row.
     pub strategy: Strategy,
     pub parts: Parts,
     pub fits: bool,
-    /// Smaller rows may take cheaper strategies.
+    /// Whether smaller rows may take cheaper strategies.
     adapts: bool,
 }
 
@@ -105,6 +98,10 @@ impl Workload {
         (fitting > 0).then_some(fitting)
     }
 
+    fn memory(&self) -> MemoryModel {
+        MemoryModel::new(self.backend, self.precision)
+    }
+
     /// A tied table is the head, all of which every row reads.
     fn can_move_embedding(&self) -> bool {
         self.backend != Backend::Cpu && !self.config.tie_word_embeddings
@@ -124,17 +121,18 @@ impl Workload {
         fitting.or_else(|| options.min_by_key(|(_, parts)| size(parts))).expect("there are strategies")
     }
 
-    /// Recomputing a layer frees some twenty times what parking its input does, in no more time, and chunks
-    /// free about one layer's worth in all. So each measure begins only when the one before is used up.
+    /// The strategies from the fastest to the leanest. Checkpointing a layer frees some twenty times what
+    /// offloading its input does, in no more time, and chunks free about one layer's worth in all. So each
+    /// measure begins only when the one before is used up.
     fn by_cost(&self, row: RowSize, host_embedding: bool) -> impl Iterator<Item = Strategy> + Clone {
         let layers = self.config.layers.len();
-        let recomputing = move |recomputed| Strategy { recomputed, host_embedding, ..Strategy::KEEP_ALL };
+        let checkpointing = move |count| Strategy { recomputed: count, host_embedding, ..Strategy::KEEP_ALL };
         let chunks = MLP_CHUNKS.into_iter().filter(move |&chunk| chunk < row.tokens);
-        let chunking = chunks.map(move |chunk| Strategy { mlp_chunk: Some(chunk), ..recomputing(layers) });
-        let leanest = chunking.clone().next_back().unwrap_or(recomputing(layers));
-        let parkable = if self.backend == Backend::Cpu { 0 } else { layers };
-        let parking = (1..=parkable).map(move |parked| Strategy { parked, ..leanest });
-        (0..=layers).map(recomputing).chain(chunking).chain(parking)
+        let chunking = chunks.map(move |chunk| Strategy { mlp_chunk: Some(chunk), ..checkpointing(layers) });
+        let leanest = chunking.clone().next_back().unwrap_or(checkpointing(layers));
+        let offloadable = if self.backend == Backend::Cpu { 0 } else { layers };
+        let offloading = (1..=offloadable).map(move |count| Strategy { parked: count, ..leanest });
+        (0..=layers).map(checkpointing).chain(chunking).chain(offloading)
     }
 }
 

@@ -1,37 +1,25 @@
 //! The memory that a strategy needs: the most over the moments of a step at which it could peak.
 
 use serde::Serialize;
-use tooltune_ops::Nf4;
+use tooltune_ops::{Frozen, Nf4, Norm, memory::Footprint};
 use tooltune_weights::{Base, Weight};
 
-use super::{
-    Backend, Strategy, Workload,
-    operations::{Piece, Sizes},
-};
+use super::{Strategy, Workload, layers::Sizes};
 use crate::RowSize;
 
-const MIB: u64 = 1 << 20;
-/// The context with our kernels loaded, at the upper end of what cards take.
-const CUDA_CONTEXT: u64 = 576 * MIB;
-/// Its workspace and its kernels.
-const CUBLAS: u64 = 192 * MIB;
-/// The CUDA driver rounds an allocation of more than half of this up to a multiple of it.
-const CUDA_GRANULE: u64 = 2 * MIB;
-/// The program, its threads and the tokenizer, or a Vulkan driver.
-const OTHER_RUNTIME: u64 = 128 * MIB;
 /// The adapters, AdamW's two moments and the gradient.
 const ADAPTER_COPIES: u64 = 4;
 
-/// In bytes, at the peak. All but `host` are on the device.
+/// The bytes of each part of a run at its peak. All but `host` are on the device.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Parts {
     /// The frozen projections and the norms.
     pub weights: u64,
-    /// With the head.
+    /// The embedding table and the head.
     pub embedding: u64,
-    /// With their gradient and AdamW's moments.
+    /// The adapters, their gradient and AdamW's moments.
     pub adapters: u64,
-    /// What waits for the backward pass: kept layers, and the inputs of recomputed ones.
+    /// What waits for the backward pass: kept layers, and the inputs of checkpointed ones.
     pub activations: u64,
     /// What the layer, the loss or the update in progress takes, its scratch included.
     pub working: u64,
@@ -39,7 +27,7 @@ pub struct Parts {
     pub slack: u64,
     /// The CUDA context and cuBLAS, or the program itself.
     pub runtime: u64,
-    /// Parked inputs and the embedding table.
+    /// Offloaded layer inputs and the embedding table.
     pub host: u64,
 }
 
@@ -55,70 +43,64 @@ impl Parts {
 
 impl Workload {
     pub(super) fn predict(&self, row: RowSize, strategy: Strategy) -> Parts {
-        let table = (2 * self.config.vocab_size * self.config.hidden_size) as u64;
+        let table = Frozen::bf16_bytes(self.config.vocab_size * self.config.hidden_size) as u64;
         let tables = if self.config.tie_word_embeddings { 1 } else { 2 };
         let on_host = u64::from(strategy.host_embedding && tables == 2);
         let adapters = ADAPTER_COPIES * self.adapter_bytes();
         let (activations, working) = self.worst_moment(row, strategy);
         let pooled = adapters + activations + working;
-        let (slack, runtime) = match self.backend {
-            // What its pool allows itself.
-            Backend::Cpu => (pooled / 8, OTHER_RUNTIME),
-            // CubeCL fills pages of one size by first fit: gaps remain, and the last page may be all but empty.
-            Backend::Vulkan => (pooled / 12 + self.largest_tensor(row, strategy), OTHER_RUNTIME),
-            Backend::Cuda => {
-                let rounding = self.frozen_bytes(cuda_allocation) - self.frozen_bytes(|bytes| bytes);
-                (pooled / 12 + self.largest_tensor(row, strategy) + rounding, CUDA_CONTEXT + CUBLAS)
-            }
-        };
+        let memory = self.memory();
+        let weights = self.frozen_bytes(|bytes| bytes);
+        let rounding = self.frozen_bytes(|bytes| memory.allocation(bytes)) - weights;
+        let slack = memory.pool_slack(pooled, self.largest_tensor(row, strategy)) + rounding;
         Parts {
-            weights: self.frozen_bytes(|bytes| bytes),
+            weights,
             embedding: (tables - on_host) * table,
             adapters,
             activations,
             working,
             slack,
-            runtime,
+            runtime: memory.runtime(),
             host: on_host * table + strategy.parked as u64 * Sizes::new(self, row.tokens).residual(),
         }
     }
 
-    /// Of one copy of the adapters.
+    /// The bytes of one copy of the adapters.
     pub fn adapter_bytes(&self) -> u64 {
         (0..self.config.layers.len()).map(|layer| Sizes::new(self, 0).of_layer(layer).layer_adapters()).sum()
     }
 
-    /// What waits and what is at work, when their sum is largest.
+    /// The bytes that wait for the backward pass and those at work, when their sum is largest.
     fn worst_moment(&self, row: RowSize, strategy: Strategy) -> (u64, u64) {
-        let Strategy { recomputed, mlp_chunk, parked, .. } = strategy;
+        let Strategy { recomputed: checkpointed, mlp_chunk, parked: offloaded, .. } = strategy;
         let sizes = Sizes::new(self, row.tokens);
         let (predicting, residual) = (row.labels.min(row.tokens), sizes.residual());
         let few = Sizes::new(self, predicting);
         let layers = self.config.layers.len();
         let loss = few.loss(row.labels);
         // The last layer finishes only the tokens that predict a label.
-        let piece = |layer: usize, mlp_chunk| match layer + 1 == layers {
+        let footprint = |layer: usize, mlp_chunk| match layer + 1 == layers {
             true => sizes
                 .of_layer(layer)
                 .last_attention(few.of_layer(layer))
                 .then(self.mlp(layer, predicting, mlp_chunk)),
             false => sizes.of_layer(layer).attention().then(self.mlp(layer, row.tokens, mlp_chunk)),
         };
-        let inputs_before = |layer: usize| layer.saturating_sub(parked) as u64 * residual;
+        let inputs_before = |layer: usize| layer.saturating_sub(offloaded) as u64 * residual;
         // A graph's first input is held whole, beside any rounded copy that its first norm keeps.
-        let graph_input = if recomputed > 0 { sizes.unshared_input() } else { 0 };
+        let graph_input = if checkpointed > 0 { sizes.unshared_input() } else { 0 };
 
         let mut moments = Vec::new();
         let mut waiting =
-            inputs_before(recomputed) + if recomputed == layers { few.residual() } else { graph_input };
-        for layer in recomputed..layers {
-            let kept = piece(layer, None);
+            inputs_before(checkpointed) + if checkpointed == layers { few.residual() } else { graph_input };
+        for layer in checkpointed..layers {
+            let kept = footprint(layer, None);
             moments.push((waiting, kept.backward));
             waiting += kept.kept;
         }
         moments.push((waiting, loss.backward));
-        for layer in 0..recomputed {
-            let rerun = piece(layer, mlp_chunk);
+        for layer in 0..checkpointed {
+            let rerun = footprint(layer, mlp_chunk);
             moments
                 .push((inputs_before(layer), graph_input + rerun.backward.max(residual + rerun.recording)));
         }
@@ -126,20 +108,20 @@ impl Workload {
         let copy = self.adapter_bytes();
         let untracked =
             |layer| sizes.of_layer(layer).attention().then(self.mlp(layer, row.tokens, mlp_chunk));
-        let held_out = (0..layers).map(untracked).fold(loss, Piece::then).forward;
+        let held_out = (0..layers).map(untracked).fold(loss, Footprint::then).forward;
         moments.extend([(0, 3 * copy), (0, 2 * copy + held_out)]);
 
         let worst = moments.into_iter().max_by_key(|(waiting, working)| waiting + working);
         let (waiting, working) = worst.expect("there are moments");
-        (waiting, working + sizes.throughout())
+        (waiting, working + sizes.rotations())
     }
 
     /// A layer's MLP on `tokens`, which it takes `mlp_chunk` at a time.
-    fn mlp(&self, layer: usize, tokens: usize, mlp_chunk: Option<usize>) -> Piece {
-        let sizes = |tokens| Sizes::new(self, tokens).of_layer(layer);
+    fn mlp(&self, layer: usize, tokens: usize, mlp_chunk: Option<usize>) -> Footprint {
+        let sizes = Sizes::new(self, tokens).of_layer(layer);
         match mlp_chunk.filter(|&chunk| chunk < tokens) {
-            None => sizes(tokens).mlp(),
-            Some(chunk) => sizes(chunk).mlp().in_chunks_of(sizes(tokens).residual()),
+            None => sizes.mlp(),
+            Some(chunk) => sizes.chunked_mlp(chunk),
         }
     }
 
@@ -147,11 +129,11 @@ impl Workload {
         let chunk = strategy.mlp_chunk.filter(|_| strategy.recomputed == self.config.layers.len());
         let sizes = Sizes::new(self, row.tokens);
         let mlp_sizes = Sizes::new(self, chunk.unwrap_or(row.tokens).min(row.tokens));
-        let piece = |layer| sizes.of_layer(layer).attention().then(mlp_sizes.of_layer(layer).mlp());
-        (0..self.config.layers.len()).map(piece).fold(sizes.loss(row.labels), Piece::then).largest
+        let footprint = |layer| sizes.of_layer(layer).attention().then(mlp_sizes.of_layer(layer).mlp());
+        (0..self.config.layers.len()).map(footprint).fold(sizes.loss(row.labels), Footprint::then).largest
     }
 
-    /// Of the projections and norms, if an allocation takes what `allocated` says.
+    /// The bytes of the projections and norms, if an allocation takes what `allocated` says.
     fn frozen_bytes(&self, allocated: impl Fn(u64) -> u64) -> u64 {
         let bytes = |weight: Weight| {
             let (rows, cols) = weight.shape(&self.config);
@@ -160,17 +142,13 @@ impl Workload {
                 Weight::Projection(layer, projection) => {
                     match self.config.base_of(layer, projection, self.base) {
                         Base::Nf4 => Nf4::bytes(rows * cols),
-                        Base::Bf16 => [2 * rows * cols, 0, 0],
+                        Base::Bf16 => [Frozen::bf16_bytes(rows * cols), 0, 0],
                     }
                 }
-                _ => [4 * cols, 0, 0],
+                _ => [Norm::bytes(cols), 0, 0],
             };
             buffers.into_iter().map(|bytes| allocated(bytes as u64)).sum::<u64>()
         };
         Weight::all(&self.config).into_iter().map(bytes).sum()
     }
-}
-
-fn cuda_allocation(bytes: u64) -> u64 {
-    if bytes > CUDA_GRANULE / 2 { bytes.next_multiple_of(CUDA_GRANULE) } else { bytes }
 }

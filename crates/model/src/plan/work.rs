@@ -7,9 +7,9 @@ use super::Plan;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
-    /// With every layer run once on every token.
+    /// The FLOPs with every layer run once on every token.
     pub flops: f64,
-    /// What running layers again adds.
+    /// The FLOPs that activation checkpointing adds.
     pub recomputed_flops: f64,
 }
 
@@ -19,7 +19,7 @@ impl Work {
         rank: usize,
         layout: &Layout,
         labels: usize,
-        recomputed: usize,
+        checkpointed: usize,
     ) -> Self {
         let tokens = layout.tokens() as f64;
         let head = 4.0 * labels as f64 * (architecture.vocab_size * architecture.hidden_size) as f64;
@@ -34,7 +34,7 @@ impl Work {
             let attention =
                 layout.visible_pairs(layer.attention.window) as f64 * layer.attention.query_width() as f64;
             work.flops += 4.0 * frozen + 6.0 * lora + 12.0 * attention;
-            if index < recomputed {
+            if index < checkpointed {
                 work.recomputed_flops += 2.0 * (frozen + lora) + 4.0 * attention;
             }
         }
@@ -43,7 +43,7 @@ impl Work {
 }
 
 impl Plan {
-    /// Of the largest row, if it is one example.
+    /// The work of the largest row, if it is one example.
     pub fn work(&self) -> Work {
         let (workload, row) = (&self.workload, self.workload.row);
         let layout = Layout::from_positions((0..row.tokens as u32).collect());

@@ -13,7 +13,7 @@ pub(crate) mod loss;
 use super::MIB;
 
 /// The most that an operation takes for expanded weights, and again for a chunk of logits.
-pub const SCRATCH_BYTES: usize = 256 * MIB;
+pub(crate) const SCRATCH_BYTES: usize = 256 * MIB;
 /// The CUDA context with our kernels loaded, at the upper end of what cards take.
 pub(super) const CUDA_CONTEXT_BYTES: usize = 576 * MIB;
 /// cuBLAS's workspace and its kernels.

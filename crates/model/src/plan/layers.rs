@@ -1,0 +1,140 @@
+//! The footprints of a layer's halves and of the loss, chained from those of their operations.
+
+use tooltune_ops::memory::{Footprint, HeadShape, LinearShape, MemoryModel};
+use tooltune_weights::{Layer, Norm};
+
+use super::Workload;
+use crate::{adapters::Group, layer::heads};
+
+/// One layer of a workload, at one number of tokens.
+#[derive(Clone, Copy)]
+pub(super) struct Sizes<'a> {
+    workload: &'a Workload,
+    memory: MemoryModel,
+    layer: usize,
+    tokens: usize,
+}
+
+impl<'a> Sizes<'a> {
+    /// The sizes of the first layer.
+    pub(super) fn new(workload: &'a Workload, tokens: usize) -> Self {
+        Self { workload, memory: workload.memory(), layer: 0, tokens }
+    }
+
+    pub(super) fn of_layer(self, layer: usize) -> Self {
+        Self { layer, ..self }
+    }
+
+    /// The bytes of the residual stream.
+    pub(super) fn residual(self) -> u64 {
+        self.memory.activation(self.tokens, self.hidden())
+    }
+
+    /// What holding a layer's input adds to what the layer keeps.
+    pub(super) fn unshared_input(self) -> u64 {
+        if self.memory.saves_copies() { self.residual() } else { 0 }
+    }
+
+    /// The bytes of the RoPE tables, which last for the whole row.
+    pub(super) fn rotations(self) -> u64 {
+        let config = &self.workload.config;
+        let distinct = (0..config.layers.len()).filter(|&layer| config.first_with_rope_of(layer) == layer);
+        distinct.map(|layer| self.memory.rotation(self.tokens, config.layers[layer].attention.head_dim)).sum()
+    }
+
+    /// The bytes of one copy of the layer's adapters.
+    pub(super) fn layer_adapters(self) -> u64 {
+        Group::ALL.into_iter().map(|group| self.shape(group).adapter_bytes() as u64).sum()
+    }
+
+    pub(super) fn attention(self) -> Footprint {
+        self.branch(self.attend(), Group::Output, Norm::PostAttention)
+    }
+
+    /// The last layer's attention, which goes on with only the tokens of `few`.
+    pub(super) fn last_attention(self, few: Self) -> Footprint {
+        let select = self.memory.select_attended(self.tokens, few.tokens, self.shape(Group::Output).inputs);
+        let attend = self.beside_stream(self.norm().then(self.attend()).then(select));
+        attend.then(few.branch_end(Group::Output, Norm::PostAttention).beside(few.residual()))
+    }
+
+    /// From the projection of queries, keys and values to attention's output.
+    fn attend(self) -> Footprint {
+        let heads = heads(&self.layer().attention);
+        let rope = self.memory.rope(self.tokens, heads, self.layer().qk_norm());
+        self.linear(Group::Qkv).then(rope).then(self.memory.attention(self.tokens, heads))
+    }
+
+    pub(super) fn mlp(self) -> Footprint {
+        let gated = self.memory.gated(self.tokens, self.shape(Group::GateUp).outputs);
+        self.branch(self.linear(Group::GateUp).then(gated), Group::Down, Norm::PostMlp)
+    }
+
+    /// The MLP on `chunk` tokens at a time, with the row's input, output and gradient held whole.
+    pub(super) fn chunked_mlp(self, chunk: usize) -> Footprint {
+        let one = Self { tokens: chunk, ..self }.mlp();
+        let residual = self.residual();
+        Footprint {
+            kept: 0,
+            forward: 2 * residual + one.forward.max(residual),
+            recording: 0,
+            backward: 3 * residual + one.backward,
+            largest: one.largest.max(residual),
+        }
+    }
+
+    /// From the last layer's output to the log-probabilities of `labels`.
+    pub(super) fn loss(self, labels: usize) -> Footprint {
+        let width = self.hidden();
+        let head = HeadShape { tokens: labels, width, vocabulary: self.workload.config.vocab_size };
+        let select = self.memory.select(self.tokens, labels, width);
+        let loss = select.then(self.memory.rms_norm(labels, width)).then(self.memory.log_probs(head));
+        Footprint { backward: loss.backward.max(loss.recording), ..loss }
+    }
+
+    /// A norm, `middle`, a projection, and the `sandwich` norm if the layer has it.
+    fn branch(self, middle: Footprint, last: Group, sandwich: Norm) -> Footprint {
+        self.beside_stream(self.norm().then(middle).then(self.branch_end(last, sandwich)))
+    }
+
+    fn branch_end(self, last: Group, sandwich: Norm) -> Footprint {
+        if self.layer().has(sandwich) { self.linear(last).then(self.norm()) } else { self.linear(last) }
+    }
+
+    /// `branch`, while the residual stream or its gradient is held.
+    fn beside_stream(self, branch: Footprint) -> Footprint {
+        let branch = branch.beside(self.residual());
+        // Without copies, the stream is what the first norm keeps.
+        let recording = branch.recording - if self.memory.saves_copies() { 0 } else { self.residual() };
+        Footprint { recording, ..branch }
+    }
+
+    fn norm(self) -> Footprint {
+        self.memory.rms_norm(self.tokens, self.hidden())
+    }
+
+    fn linear(self, group: Group) -> Footprint {
+        self.memory.linear(self.shape(group))
+    }
+
+    /// The group's projections, stacked.
+    fn shape(self, group: Group) -> LinearShape {
+        let projections = group.projections();
+        let shape = |&which| self.workload.config.projection_shape(self.layer, which);
+        LinearShape {
+            tokens: self.tokens,
+            inputs: shape(&projections[0]).1,
+            outputs: projections.iter().map(|which| shape(which).0).sum(),
+            projections: projections.len(),
+            rank: self.workload.rank,
+        }
+    }
+
+    fn hidden(self) -> usize {
+        self.workload.config.hidden_size
+    }
+
+    fn layer(self) -> &'a Layer {
+        &self.workload.config.layers[self.layer]
+    }
+}
