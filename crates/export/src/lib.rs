@@ -41,14 +41,14 @@ pub struct Options<'a> {
     pub model_dir: &'a Path,
     /// What the licence notice calls the base model. Of an absolute path it gives only the last part.
     pub model_id: &'a str,
-    /// `None` exports the base model as it was published.
+    /// The adapter to merge. `None` exports the base model as it was published.
     pub tuning: Option<Tuning<'a>>,
     pub prompting: Prompting<'a>,
-    /// At least one. The Modelfile names the first.
+    /// The types to write; at least one. The Modelfile names the first.
     pub quants: &'a [Quant],
     /// The context that Ollama allots. It is cut to the model's own limit.
     pub num_ctx: usize,
-    /// For a client that names none. At 0 the likeliest token is taken.
+    /// The temperature for a client that names none. At 0 the likeliest token is taken.
     pub temperature: f32,
 }
 
@@ -68,9 +68,9 @@ pub struct Tuning<'a> {
     pub adapter_dir: &'a Path,
     /// What the adapter is merged into.
     pub base: Base,
-    /// `None` unless it is a checkpoint's.
+    /// The step, if the adapter is a checkpoint's.
     pub step: Option<usize>,
-    /// Tells the adapter from others. The GGUF file has it under [`ADAPTER_KEY`], which Ollama shows.
+    /// An id that tells the adapter from others. The GGUF file has it under [`ADAPTER_KEY`], which Ollama shows.
     pub id: &'a str,
 }
 
@@ -78,7 +78,7 @@ pub struct Tuning<'a> {
 pub struct Prompting<'a> {
     pub format: Format,
     pub server: Server,
-    /// For chats that bring no system prompt. It may be empty.
+    /// The system prompt for chats that bring none. It may be empty.
     pub system: &'a str,
 }
 

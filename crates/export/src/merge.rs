@@ -63,7 +63,7 @@ impl Merge {
             None => self.checkpoint.read_rows(weight, rows.start, &mut values)?,
         }
         let Some((adapter, _)) = &self.tuning else { return Ok(values) };
-        // As training held them.
+        // Round the matrices to bf16, as training held them.
         if nf4.is_none() && !weight.is_norm() {
             values.iter_mut().for_each(|value| *value = bf16::from_f32(*value).to_f32());
         }

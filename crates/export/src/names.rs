@@ -11,7 +11,7 @@ pub enum Variant {
 }
 
 impl Variant {
-    /// What sets its names apart from the final model's.
+    /// The part that sets this model's file names apart from the final model's.
     pub fn tag(self) -> Option<String> {
         match self {
             Self::Final => None,

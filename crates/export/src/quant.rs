@@ -26,7 +26,7 @@ impl Quant {
     pub const ALL: [Self; 7] =
         [Self::F32, Self::F16, Self::Bf16, Self::Q8_0, Self::Q6K, Self::Q4KM, Self::Q4_0];
 
-    /// Its name, llama.cpp's number for it, and the encoding of most matrices.
+    /// The type's name, llama.cpp's number for it, and the encoding of most matrices.
     fn facts(self) -> (&'static str, u32, Encoding) {
         match self {
             Self::F32 => ("f32", 0, Encoding::F32),
@@ -43,7 +43,7 @@ impl Quant {
         self.facts().1
     }
 
-    /// What a tensor would get if its rows held whole blocks.
+    /// The encoding that a tensor would get if its rows held whole blocks.
     pub(crate) fn wanted(self, weight: Weight, architecture: &Architecture) -> Encoding {
         let layers = architecture.layers.len();
         let is_favoured =
@@ -66,7 +66,7 @@ impl Quant {
         self.wanted(weight, architecture).for_width(weight.shape(architecture).1)
     }
 
-    /// Of a model's tensors.
+    /// The size of a model's tensors in this type.
     pub fn bytes(self, architecture: &Architecture) -> u64 {
         let bytes = |weight: Weight| {
             let (rows, cols) = weight.shape(architecture);
@@ -82,7 +82,7 @@ impl fmt::Display for Quant {
     }
 }
 
-/// In either letter case, since llama.cpp and Ollama write `Q8_0`.
+/// Names are read in either letter case, since llama.cpp and Ollama write `Q8_0`.
 impl FromStr for Quant {
     type Err = ExportError;
 

@@ -29,7 +29,7 @@ pub struct Serving {
 }
 
 impl Serving {
-    /// With Ollama's plainest settings.
+    /// The estimate with Ollama's plainest settings.
     pub fn plain(architecture: &Architecture, file_bytes: u64, context: usize) -> Self {
         Self::new(architecture, file_bytes, context, false, CacheType::F16)
     }

@@ -16,9 +16,9 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Exported {
-    /// In the order of [`Options::quants`].
+    /// The GGUF files, in the order of [`Options::quants`].
     pub files: Vec<ExportedFile>,
-    /// `None` for a model that learned llama-server's prompt, which Ollama cannot send.
+    /// The Modelfile's path; `None` for a model that learned llama-server's prompt, which Ollama cannot send.
     pub modelfile: Option<PathBuf>,
     pub recipe: Modelfile,
     /// The marker that ends a turn, if it is no token of its own. A GGUF file cannot say to stop there.

@@ -11,7 +11,7 @@ use crate::merge::Merge;
 use crate::vocabulary::Specials;
 use crate::{ExportError, Options, Prompting, Quant, Result, describe, require_room};
 
-/// In the order in which they are written. Without the last, the folder does not load.
+/// The merged folder's files, in the order in which they are written. Without the last, the folder does not load.
 pub const MERGED_FILES: [&str; 7] = [
     "model.safetensors",
     "tokenizer.json",
@@ -82,7 +82,7 @@ fn generation_config(
 ) -> Value {
     let mut json = json!({
         "eos_token_id": ends, "pad_token_id": ends[0], "do_sample": options.temperature > 0.0,
-        // Without it, `generate` stops after 20 tokens.
+        // Without `max_length`, `generate` stops after 20 tokens.
         "max_length": options.num_ctx.min(architecture.max_position_embeddings),
     });
     if options.temperature > 0.0 {

@@ -66,7 +66,7 @@ fn peak_memory_is_bounded_by_the_largest_projection_however_large_the_embedding(
             model_dir,
             model_id: "base",
             tuning: Some(Tuning { adapter_dir: model_dir, base, step: None, id: "0123" }),
-            prompting: Format::Gemma.into(),
+            prompting: Format::GEMMA.into(),
             quants: &[quant],
             num_ctx: 4096,
             temperature: 0.0,

@@ -32,7 +32,7 @@ impl Group {
         }
     }
 
-    /// Where its A is among [`Adapters::tensors`]. B follows.
+    /// The index of the group's A among [`Adapters::tensors`]. B follows.
     pub(crate) fn first_tensor(self, layer: usize) -> usize {
         2 * (layer * Self::ALL.len() + self as usize)
     }
@@ -48,17 +48,17 @@ pub struct LoraSettings {
 #[derive(Clone)]
 pub struct Adapters {
     settings: LoraSettings,
-    /// By layer and then by group, A before B.
+    /// The matrices, by layer and then by group, A before B.
     tensors: Vec<Tensor<2>>,
 }
 
 impl Adapters {
-    /// Starts as PEFT does: A is uniform within `1 / sqrt(inputs)` and B is zero, so nothing changes yet.
+    /// Initializes the adapters as PEFT does: A is uniform within `1 / sqrt(inputs)` and B is zero, so nothing changes yet.
     pub fn new(settings: LoraSettings, seed: u64, model: &Model) -> Self {
         Self::from_stored(&Self::fresh(settings, seed, model), model)
     }
 
-    /// Starts by computing what `earlier`, of the same rank, does.
+    /// Adapters that start out equal in effect to `earlier`, which has the same rank.
     pub fn continuing(earlier: Adapter, settings: LoraSettings, seed: u64, model: &Model) -> Self {
         let (mut start, factor) = (Self::fresh(settings, seed, model), earlier.alpha / settings.alpha);
         for (pair, LoraPair { a, b }) in
@@ -137,13 +137,13 @@ impl Adapters {
         &mut self.tensors
     }
 
-    /// Something of the same shapes, such as a gradient: `each` maps a tensor's index and value.
+    /// Tensors of the same shapes, such as a gradient: `each` maps a tensor's index and value.
     pub fn map(&self, mut each: impl FnMut(usize, &Tensor<2>) -> Tensor<2>) -> Self {
         let tensors = self.tensors.iter().enumerate().map(|(index, tensor)| each(index, tensor)).collect();
         Self { settings: self.settings, tensors }
     }
 
-    /// Without a `dropout_key`, nothing is dropped.
+    /// A group's adapters as the engine takes them. Without a `dropout_key`, nothing is dropped.
     pub(crate) fn lora(
         &self,
         layer: usize,

@@ -1,7 +1,7 @@
 //! The gradient of a row, by the strategy that the memory plan picks for it.
 //!
-//! The last layers and the loss are one graph. Each layer before them keeps only its input, and is run
-//! again, as a graph of its own, when the backward pass reaches it.
+//! The last layers and the head are one autodiff graph. The layers before them use activation checkpointing:
+//! each keeps only its input, and runs again, as a graph of its own, when the backward pass reaches it.
 
 use std::ops::Range;
 
@@ -9,66 +9,78 @@ use burn::tensor::{DType, Gradients, Tensor, TensorData};
 use tooltune_ops::{Engine, backward_from};
 
 use crate::{
-    Adapters, Model, Row, Strategy,
+    Adapters, LogProbs, Model, Row, Strategy,
     pass::{Leaves, Pass, track},
 };
 
 const REACHES_LOSS: &str = "whatever is tracked reaches the loss";
 
-/// The gradient of a step's loss, gathered row by row.
+/// The gradient of a step's loss, accumulated row by row.
 pub struct GradientSum<'a> {
     model: &'a Model,
     adapters: &'a Adapters,
     dropout_key: Option<u32>,
-    /// What each row's loss is divided by.
-    divisor: f64,
     sums: Vec<Option<Tensor<2>>>,
 }
 
 impl<'a> GradientSum<'a> {
     /// Training passes a `dropout_key`: a hash of the seed and the step.
-    pub fn new(model: &'a Model, adapters: &'a Adapters, dropout_key: Option<u32>, divisor: f64) -> Self {
-        // Made amid a row's activations, the sums would split up the free pages of a GPU's pool.
+    pub fn new(model: &'a Model, adapters: &'a Adapters, dropout_key: Option<u32>) -> Self {
+        // If they were allocated amid a row's activations, the sums would split up the free pages of a GPU's pool.
         let start = |like: &Tensor<2>| model.engine.is_gpu().then(|| like.zeros_like());
-        Self { model, adapters, dropout_key, divisor, sums: adapters.tensors().iter().map(start).collect() }
+        Self { model, adapters, dropout_key, sums: adapters.tensors().iter().map(start).collect() }
     }
 
-    /// Returns the row's summed cross entropy, as `[1, 1]` and not divided.
-    pub fn add(&mut self, row: &Row) -> Tensor<2> {
+    /// Runs the row forward and backward, and returns its labels' log-probabilities.
+    ///
+    /// In between, `weights` gives the derivative of the loss by each of those log-probabilities.
+    pub fn add(&mut self, row: &Row, weights: impl FnOnce(&LogProbs) -> Vec<f32>) -> LogProbs {
         let Strategy { recomputed, mlp_chunk, parked, .. } = self.model.strategy(row);
         let pass = Pass::new(self.model, row, Some(self.adapters), self.dropout_key);
         let (mut x, mut inputs) = (pass.embed(), Vec::new());
         for layer in 0..recomputed {
-            inputs.push(if layer < parked { Input::park(&x) } else { Input::Device(x.clone()) });
+            inputs.push(if layer < parked { Input::offload(&x) } else { Input::Device(x.clone()) });
             x = pass.untracked_layer(layer, x, mlp_chunk);
         }
-        let (loss, mut dy) = self.kept_layers(&pass, recomputed, x);
+        let (log_probs, mut dy) = self.kept_layers(&pass, recomputed, x, weights);
         for (layer, input) in inputs.into_iter().enumerate().rev() {
             let input = input.fetch(&self.model.engine);
-            dy = self.recomputed_layer(&pass, layer, input, dy.expect(REACHES_LOSS), mlp_chunk);
+            dy = self.checkpointed_layer(&pass, layer, input, dy.expect(REACHES_LOSS), mlp_chunk);
         }
-        loss
+        log_probs
     }
 
-    /// At least one row must have been added.
+    /// Returns the sum. At least one row must have been added.
     pub fn finish(mut self) -> Adapters {
         self.adapters.map(|index, _| self.sums[index].take().expect("a row was added"))
     }
 
-    /// Runs the layers from `first` on. Returns the loss, and the gradient of `x` if layers precede it.
-    fn kept_layers(&mut self, pass: &Pass, first: usize, x: Tensor<2>) -> (Tensor<2>, Option<Tensor<2>>) {
+    /// Runs the layers from `first` on, and the head. Returns the labels' log-probabilities, and the gradient of
+    /// `x` if layers precede it.
+    fn kept_layers(
+        &mut self,
+        pass: &Pass,
+        first: usize,
+        x: Tensor<2>,
+        weights: impl FnOnce(&LogProbs) -> Vec<f32>,
+    ) -> (LogProbs, Option<Tensor<2>>) {
         let (mut x, input) = start_graph(first, x);
         let mut leaves = Leaves::new();
         for layer in first..self.model.layers.len() {
             x = pass.attention(layer, x, Some(&mut leaves));
             x = pass.mlp(layer, x, 0, Some(&mut leaves));
         }
-        let loss = pass.loss(x);
-        (loss.clone().inner(), self.gather(leaves, (loss / self.divisor).backward(), input))
+        let output = pass.log_probs(x);
+        let log_probs = LogProbs::new(output.clone().inner());
+        let weights = weights(&log_probs);
+        let [labels, _] = output.dims();
+        assert_eq!(weights.len(), labels, "each label takes one weight");
+        let weights = upload(TensorData::new(weights, [labels]), [labels, 1], &self.model.engine);
+        (log_probs, self.gather(leaves, backward_from(output, weights), input))
     }
 
-    /// Returns the gradient of `x` if layers precede it.
-    fn recomputed_layer(
+    /// Runs a layer again from its input, and then backward. Returns the gradient of `x` if layers precede it.
+    fn checkpointed_layer(
         &mut self,
         pass: &Pass,
         layer: usize,
@@ -136,7 +148,7 @@ fn start_graph(layer: usize, x: Tensor<2>) -> (Tensor<2>, Option<Tensor<2>>) {
     (x.clone(), Some(x))
 }
 
-/// What a recomputed layer keeps.
+/// The input that a checkpointed layer keeps: on the device, or offloaded to host memory.
 #[allow(clippy::large_enum_variant, reason = "there is one for each layer")]
 enum Input {
     Device(Tensor<2>),
@@ -144,7 +156,7 @@ enum Input {
 }
 
 impl Input {
-    fn park(x: &Tensor<2>) -> Self {
+    fn offload(x: &Tensor<2>) -> Self {
         // The copy matters: burn reads lazily, and its data holds on to the device's buffer.
         Self::Host { bytes: x.to_data().as_bytes().to_vec(), shape: x.dims(), dtype: x.dtype() }
     }
@@ -153,10 +165,14 @@ impl Input {
         match self {
             Self::Device(x) => x,
             Self::Host { bytes, shape, dtype } => {
-                // As a vector, since burn may pad the rows of a matrix.
-                let data = TensorData::from_bytes_vec(bytes, [shape[0] * shape[1]], dtype);
-                Tensor::<1>::from_data(data, (&engine.device(), dtype)).reshape(shape)
+                upload(TensorData::from_bytes_vec(bytes, [shape[0] * shape[1]], dtype), shape, engine)
             }
         }
     }
+}
+
+/// Uploads a matrix as a vector, since burn may pad the rows of a matrix.
+fn upload(vector: TensorData, shape: [usize; 2], engine: &Engine) -> Tensor<2> {
+    let dtype = vector.dtype();
+    Tensor::<1>::from_data(vector, (&engine.device(), dtype)).reshape(shape)
 }

@@ -1,4 +1,4 @@
-//! Continues many prompts at once. Their shared openings are computed, and cached, once for each batch.
+//! Continues many prompts at once. Their shared prefixes are computed, and cached, once for each batch.
 
 use burn::tensor::Tensor;
 use rand::{RngExt, SeedableRng};
@@ -9,15 +9,15 @@ use tooltune_weights::{Architecture, Attention, Layer};
 
 use crate::{Adapters, Model, Row, layer::heads, pass::Pass};
 
-/// More would not make a step's products any more efficient, and each has a row of logits.
+/// More sequences would not make a decoding step's products more efficient, and each has a row of logits.
 const MOST_SEQUENCES: usize = 128;
-/// The prompts' MLP runs on this many tokens at a time.
+/// In the prefill, the MLP runs on this many tokens at a time.
 const MLP_CHUNK: usize = 2048;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sampling {
     pub max_tokens: usize,
-    /// Zero takes the likeliest token.
+    /// A temperature of zero is greedy decoding.
     pub temperature: f32,
     pub seed: u64,
     /// The most tokens that a batch may cache, its answers included. A longer prompt runs alone.
@@ -25,14 +25,14 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    /// What a batch takes however few its tokens: a chunk of the MLP, or a step's logits twice.
+    /// The bytes that a batch takes however few its tokens: a chunk of the MLP, or a step's logits twice.
     pub fn working_bytes(architecture: &Architecture, value_bytes: usize) -> u64 {
         let widest = architecture.layers.iter().map(|layer| layer.mlp.size).fold(0, usize::max);
         let mlp = MLP_CHUNK * 4 * widest * value_bytes;
         mlp.max(2 * MOST_SEQUENCES * architecture.vocab_size * size_of::<f32>()) as u64
     }
 
-    /// What each of `batch_tokens` takes: its keys and values, and its activations in one layer.
+    /// The bytes that each of `batch_tokens` takes: its keys and values, and its activations in one layer.
     pub fn bytes_per_token(architecture: &Architecture, value_bytes: usize) -> u64 {
         let attentions = || architecture.layers.iter().map(|layer| &layer.attention);
         let cached: usize = attentions().map(|attention| 2 * attention.key_width()).sum();
@@ -45,14 +45,14 @@ impl Sampling {
 /// A prompt that is still being continued.
 struct Running {
     prompt: usize,
-    /// Its last token's row in the cache.
+    /// The row of the sequence's last token in the KV cache.
     tip: u32,
     random: ChaCha8Rng,
 }
 
 impl Model {
     /// The tokens that follow each prompt, until `has_ended` says so of them or there are `max_tokens`.
-    /// No prompt may be empty. `progress` gets the number of those that are done.
+    /// No prompt may be empty. `progress` gets the number of prompts that are done.
     pub fn generate(
         &self,
         prompts: &[Vec<u32>],
@@ -65,9 +65,9 @@ impl Model {
         for members in batches(prompts, sampling) {
             let row = Row::of_prompts(members.iter().map(|&index| &prompts[index][..]));
             let mut batch = Batch::new(self, adapters, &row, members.len() * sampling.max_tokens);
-            let mut hidden = batch.read_prompts(&row);
+            let mut hidden = batch.prefill(&row);
             let start = |(prompt, tip)| {
-                // A stream for each prompt, so that its draws do not depend on its company.
+                // A stream for each prompt, so that its draws do not depend on the rest of the batch.
                 let mut random = ChaCha8Rng::seed_from_u64(sampling.seed);
                 random.set_stream(prompt as u64);
                 Running { prompt, tip, random }
@@ -94,14 +94,14 @@ impl Model {
                 if running.is_empty() {
                     break;
                 }
-                hidden = batch.read_next(&next, &mut running);
+                hidden = batch.decode(&next, &mut running);
             }
         }
         answers
     }
 }
 
-/// Indices of prompts. Sorted by their tokens, neighbours share the most.
+/// The indices of the prompts in each batch. They are sorted by their tokens, so that neighbours share the longest prefixes.
 fn batches(prompts: &[Vec<u32>], sampling: Sampling) -> Vec<Vec<usize>> {
     let mut order = Vec::from_iter(0..prompts.len());
     order.sort_by_key(|&index| &prompts[index]);
@@ -129,7 +129,6 @@ struct Batch<'a> {
     lineage: Lineage,
 }
 
-/// Both readers return what the last layer leaves of each sequence's last token.
 impl<'a> Batch<'a> {
     fn new(model: &'a Model, adapters: Option<&'a Adapters>, prompts: &Row, new_tokens: usize) -> Self {
         let cache = |layer: &Layer| {
@@ -139,19 +138,20 @@ impl<'a> Batch<'a> {
         Self { model, adapters, caches, lineage: Lineage::of(&prompts.layout) }
     }
 
-    fn read_prompts(&mut self, row: &Row) -> Tensor<2> {
+    /// Runs the prompts and fills the KV caches. Returns the last layer's output for each prompt's last token.
+    fn prefill(&mut self, row: &Row) -> Tensor<2> {
         let (engine, pass) = (&self.model.engine, Pass::new(self.model, row, self.adapters, None));
         pass.predictors(self.caches.iter_mut().enumerate().fold(pass.embed(), |x, (layer, cache)| {
             let x = pass.attention_by(layer, x, None, |qkv| {
-                engine.remember(&qkv, cache);
+                engine.append_kv(&qkv, cache);
                 pass.attend(layer, qkv)
             });
             pass.untracked_mlp(layer, x, Some(MLP_CHUNK))
         }))
     }
 
-    /// Appends one of `ids` to each of `running`.
-    fn read_next(&mut self, ids: &[u32], running: &mut [Running]) -> Tensor<2> {
+    /// Appends one of `ids` to each of `running`, and returns the last layer's output for those tokens.
+    fn decode(&mut self, ids: &[u32], running: &mut [Running]) -> Tensor<2> {
         let (Model { architecture, engine, .. }, lineage) = (self.model, &mut self.lineage);
         running.iter_mut().for_each(|one| one.tip = lineage.grow(one.tip));
         let positions: Vec<_> = running.iter().map(|one| lineage.position(one.tip)).collect();
@@ -159,16 +159,16 @@ impl<'a> Batch<'a> {
         let pass = Pass::new(self.model, &row, self.adapters, None).at(&positions);
         self.caches.iter_mut().enumerate().fold(pass.embed(), |x, (layer, cache)| {
             let x = pass.attention_by(layer, x, None, |qkv| {
-                engine.remember(&qkv, cache);
+                engine.append_kv(&qkv, cache);
                 let Attention { window, scale, .. } = architecture.layers[layer].attention;
-                engine.cached_attention(&qkv, cache, lineage, window, scale)
+                engine.cached_attention(&qkv, cache, lineage, window, scale).into()
             });
             pass.mlp(layer, x, 0, None)
         })
     }
 }
 
-/// The largest logit after Gumbel noise is a draw from the softmax. Of equal ones, the first.
+/// The largest logit after Gumbel noise is a draw from the softmax. A tie goes to the lowest id.
 fn draw(logits: &[f32], temperature: f32, random: &mut ChaCha8Rng) -> u32 {
     let mut best = (0, f32::NEG_INFINITY);
     for (id, &logit) in (0..).zip(logits) {

@@ -1,7 +1,7 @@
 //! One decoder layer on the device, built as the architecture describes it.
 
 use burn::tensor::{Device, Tensor};
-use tooltune_ops::{Activation, Engine, Frozen, Heads, Lora, Nf4, Norm, Rotation};
+use tooltune_ops::{Activation, Engine, Frozen, Heads, Lora, Nf4, Norm, Recomputable, Rotation};
 use tooltune_weights::{
     Attention, Base, Bf16Matrix, Checkpoint, Matrix, NF4_LEVELS, Norm as Role, Result, nested_levels,
 };
@@ -9,7 +9,7 @@ use tooltune_weights::{
 use crate::adapters::Group;
 
 pub(crate) struct Layer {
-    /// In the order of [`Group::ALL`].
+    /// Each group's frozen matrices, in the order of [`Group::ALL`].
     projections: Vec<Vec<Frozen>>,
     heads: Heads,
     activation: Activation,
@@ -53,30 +53,37 @@ impl Layer {
         ops: &Engine,
         x: Tensor<2>,
         rotation: &Rotation,
-        attend: impl FnOnce(Tensor<2>) -> Tensor<2>,
+        attend: impl FnOnce(Tensor<2>) -> Recomputable,
         wanted: Option<&[u32]>,
         mut lora: impl FnMut(Group) -> Option<Lora>,
     ) -> Tensor<2> {
-        let mut project = |x, group: Group| ops.linear(x, &self.projections[group as usize], lora(group));
-        let narrow = |x| match wanted {
-            Some(rows) => ops.select(x, rows),
-            None => x,
+        let mut project =
+            |x, group: Group| ops.ops().linear(x, &self.projections[group as usize], lora(group));
+        let qkv = project(ops.ops().rms_norm(x.clone(), &self.before_attention), Group::Qkv);
+        let attended = attend(ops.rope(qkv, self.heads, self.query_and_key.as_ref(), rotation));
+        let (attended, x) = match wanted {
+            Some(rows) => (ops.select(attended.into_tensor(), rows).into(), ops.select(x, rows)),
+            None => (attended, x),
         };
-        let qkv = project(ops.rms_norm(x.clone(), &self.before_attention), Group::Qkv);
-        let attended = narrow(attend(ops.rope(qkv, self.heads, self.query_and_key.as_ref(), rotation)));
-        join(ops, narrow(x), project(attended, Group::Output), self.after_attention.as_ref())
+        add_residual(ops, x, project(attended, Group::Output), self.after_attention.as_ref())
     }
 
-    /// The second half, which treats each token alone.
+    /// The second half of the layer, which treats each token alone.
     pub(crate) fn mlp(
         &self,
         ops: &Engine,
         x: Tensor<2>,
         mut lora: impl FnMut(Group) -> Option<Lora>,
     ) -> Tensor<2> {
-        let mut project = |x, group: Group| ops.linear(x, &self.projections[group as usize], lora(group));
-        let gate_up = project(ops.rms_norm(x.clone(), &self.before_mlp), Group::GateUp);
-        join(ops, x, project(ops.gated(gate_up, self.activation), Group::Down), self.after_mlp.as_ref())
+        let mut project =
+            |x, group: Group| ops.ops().linear(x, &self.projections[group as usize], lora(group));
+        let gate_up = project(ops.ops().rms_norm(x.clone(), &self.before_mlp), Group::GateUp);
+        add_residual(
+            ops,
+            x,
+            project(ops.ops().gated(gate_up, self.activation), Group::Down),
+            self.after_mlp.as_ref(),
+        )
     }
 }
 
@@ -84,9 +91,9 @@ pub(crate) fn heads(attention: &Attention) -> Heads {
     Heads { query: attention.heads, key_value: attention.key_value_heads, size: attention.head_dim }
 }
 
-fn join(ops: &Engine, x: Tensor<2>, branch: Tensor<2>, norm: Option<&Norm>) -> Tensor<2> {
+fn add_residual(ops: &Engine, x: Tensor<2>, branch: Tensor<2>, norm: Option<&Norm>) -> Tensor<2> {
     match norm {
-        Some(norm) => ops.add(x, ops.rms_norm(branch, norm)),
+        Some(norm) => ops.add(x, ops.ops().rms_norm(branch, norm).into_tensor()),
         None => ops.add(x, branch),
     }
 }

@@ -7,7 +7,7 @@ use tooltune_ops::{Engine, Frozen, Norm};
 use tooltune_weights::{Architecture, Base, Checkpoint, Matrix, Result};
 
 use crate::{
-    Adapters, Plan, Row, Strategy, Work,
+    Adapters, LogProbs, Plan, Row, Strategy, Work,
     embedding::Embedding,
     layer::{Layer, freeze},
     pass::Pass,
@@ -17,7 +17,7 @@ pub struct Model {
     pub(crate) architecture: Architecture,
     pub(crate) engine: Engine,
     pub(crate) embed_tokens: Embedding,
-    /// By their number. All are there, except while [`crate::Predictions`] are made.
+    /// The layers by their number. All are loaded, except while [`crate::Predictions`] are made.
     pub(crate) layers: BTreeMap<usize, Layer>,
     pub(crate) norm: Norm,
     pub(crate) lm_head: Frozen,
@@ -108,26 +108,26 @@ impl Model {
         self.plan.as_ref().map_or(Strategy::KEEP_ALL, |plan| plan.strategy_for(row.size()))
     }
 
-    /// The cross entropy summed over the row's labels, as `[1, 1]`. [`crate::GradientSum`] has its gradient.
-    pub fn loss(&self, row: &Row, adapters: Option<&Adapters>, dropout_key: Option<u32>) -> Tensor<2> {
+    /// The log-probability of each of the row's labels. [`crate::GradientSum`] also runs the backward pass.
+    pub fn log_probs(&self, row: &Row, adapters: Option<&Adapters>, dropout_key: Option<u32>) -> LogProbs {
         let pass = Pass::new(self, row, adapters, dropout_key);
-        pass.loss(self.residual(&pass, row))
+        LogProbs::new(pass.log_probs(self.residual(&pass, row)))
     }
 
-    /// `[ids, vocabulary]`, row-major, for one example of at least one token.
+    /// The logits, `[ids, vocabulary]` and row-major, of one example of at least one token.
     pub fn logits(&self, ids: &[u32], adapters: Option<&Adapters>) -> Vec<f32> {
         let row = Row::of_text(ids);
         self.head(self.residual(&Pass::new(self, &row, adapters, None), &row))
     }
 
-    /// The logits of each token, given what the last layer leaves.
+    /// The logits of each token, given the last layer's output.
     pub(crate) fn head(&self, residual: Tensor<2>) -> Vec<f32> {
-        let hidden = self.engine.rms_norm(residual, &self.norm);
-        let logits = self.engine.linear(hidden, std::slice::from_ref(&self.lm_head), None).into_data();
+        let hidden = self.engine.ops().rms_norm(residual, &self.norm);
+        let logits = self.engine.ops().linear(hidden, std::slice::from_ref(&self.lm_head), None).into_data();
         logits.try_to_vec_as().expect("logits are floats")
     }
 
-    /// What the last layer leaves, `[tokens that predict, hidden]`.
+    /// The last layer's output, `[tokens that predict, hidden]`.
     fn residual(&self, pass: &Pass, row: &Row) -> Tensor<2> {
         let mlp_chunk = self.strategy(row).mlp_chunk;
         (0..self.layers.len()).fold(pass.embed(), |x, layer| pass.untracked_layer(layer, x, mlp_chunk))

@@ -6,7 +6,7 @@
 use std::{cell::OnceCell, ops::Range, sync::Arc};
 
 use burn::tensor::Tensor;
-use tooltune_ops::{Lora, Rotation};
+use tooltune_ops::{Lora, Recomputable, Rotation};
 
 use crate::{Adapters, Model, Row, adapters::Group, layer::heads};
 
@@ -17,7 +17,7 @@ pub(crate) fn track(tensor: Tensor<2>) -> Tensor<2> {
     tensor.autodiff().require_grad()
 }
 
-/// A piece that is given [`Leaves`] tracks its adapters, and notes them there.
+/// One row's forward pass. A method that is given [`Leaves`] tracks its adapters for autodiff, and lists them there.
 pub(crate) struct Pass<'a> {
     pub model: &'a Model,
     row: &'a Row,
@@ -40,7 +40,7 @@ impl<'a> Pass<'a> {
         Self { model, row, positions, adapters, dropout_key, rotations }
     }
 
-    /// For tokens whose ancestors are in a cache, and not in the row.
+    /// Sets the tokens' positions, for decoding: their ancestors are in the KV cache, and not in the row.
     pub(crate) fn at(self, positions: &'a [u32]) -> Self {
         Self { positions, ..self }
     }
@@ -60,7 +60,7 @@ impl<'a> Pass<'a> {
         layer: usize,
         x: Tensor<2>,
         mut leaves: Option<&mut Leaves>,
-        attend: impl FnOnce(Tensor<2>) -> Tensor<2>,
+        attend: impl FnOnce(Tensor<2>) -> Recomputable,
     ) -> Tensor<2> {
         let Model { architecture, engine, layers, .. } = self.model;
         let rotation = self.rotations[architecture.first_with_rope_of(layer)].get_or_init(|| {
@@ -78,13 +78,13 @@ impl<'a> Pass<'a> {
     }
 
     /// Attention within the row.
-    pub(crate) fn attend(&self, layer: usize, qkv: Tensor<2>) -> Tensor<2> {
+    pub(crate) fn attend(&self, layer: usize, qkv: Tensor<2>) -> Recomputable {
         let Model { architecture, engine, .. } = self.model;
         let attention = &architecture.layers[layer].attention;
-        engine.attention(qkv, heads(attention), &self.row.layout, attention.window, attention.scale)
+        engine.ops().attention(qkv, heads(attention), &self.row.layout, attention.window, attention.scale)
     }
 
-    /// `x` holds the tokens that the layer finishes, from number `first` on, and perhaps not all of them.
+    /// The second half of a layer. `x` holds the tokens that the layer finishes, from number `first` on, and perhaps not all of them.
     pub(crate) fn mlp(
         &self,
         layer: usize,
@@ -112,18 +112,19 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// A row for each prediction, given what the last layer leaves.
+    /// A row for each prediction, given the last layer's output.
     pub(crate) fn predictors(&self, x: Tensor<2>) -> Tensor<2> {
         self.model.engine.select(x, &self.row.predictors)
     }
 
-    /// The cross entropy summed over the row's labels, given what the last layer leaves.
-    pub(crate) fn loss(&self, x: Tensor<2>) -> Tensor<2> {
+    /// Each label's log-probability, `[labels, 1]`, given the last layer's output.
+    pub(crate) fn log_probs(&self, x: Tensor<2>) -> Tensor<2> {
         let Model { engine, norm, lm_head, .. } = self.model;
-        engine.cross_entropy(engine.rms_norm(self.predictors(x), norm), lm_head, &self.row.targets)
+        let hidden = engine.ops().rms_norm(self.predictors(x), norm);
+        engine.log_probs(hidden.into_tensor(), lm_head, &self.row.targets)
     }
 
-    /// `None` if the layer's MLP is run whole.
+    /// The ranges of tokens on which the layer's MLP runs, or `None` if it runs on all at once.
     pub(crate) fn chunks(
         &self,
         layer: usize,
@@ -138,7 +139,7 @@ impl<'a> Pass<'a> {
         self.model.engine.select(x.clone(), &Vec::from_iter(tokens.start as u32..tokens.end as u32))
     }
 
-    /// `None` if the layer must finish every token.
+    /// The tokens whose output the layer must compute, or `None` for all.
     fn wanted(&self, layer: usize) -> Option<&[u32]> {
         (layer + 1 == self.model.architecture.layers.len()).then_some(&self.row.predicting)
     }
@@ -148,7 +149,7 @@ impl<'a> Pass<'a> {
         self.wanted(layer).map_or(self.row.ids.len(), <[u32]>::len)
     }
 
-    /// The dropout keys of some of those.
+    /// The dropout keys of a range of the tokens that the layer finishes.
     fn keys(&self, layer: usize, tokens: Range<usize>) -> Arc<[u32]> {
         let keys = &self.row.prefix_keys;
         match self.wanted(layer) {

@@ -8,23 +8,23 @@ use tooltune_weights::{Adapter, Base, Checkpoint, Result};
 
 use crate::{Adapters, Model, Row, layer::Layer, pass::Pass};
 
-/// Tokens whose logits exist at once.
+/// The number of tokens whose logits are in memory at once.
 const HEAD_CHUNK: usize = 64;
 const MLP_CHUNK: usize = 2048;
 
 pub struct Predictions {
-    /// Only its head is still needed.
+    /// The model, of which only the head is still needed.
     model: Model,
-    /// For each row, what the last layer leaves of each token that predicts a label.
+    /// For each row, the last layer's output for each token that predicts a label.
     residuals: Vec<Tensor<2>>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Agreement {
     pub tokens: usize,
-    /// The mean, in nats.
+    /// The mean over the tokens, in nats.
     pub kl_divergence: f64,
-    /// The share of the tokens for which both find the same one likeliest.
+    /// The share of the tokens at which both models have the same top prediction.
     pub same_top_token: f64,
 }
 
@@ -58,7 +58,7 @@ impl Predictions {
         Ok(Self { model, residuals })
     }
 
-    /// How closely `other`, which read the same rows, follows these.
+    /// How closely `other`, which ran on the same rows, follows these predictions.
     pub fn agreement(&self, other: &Self) -> Agreement {
         let (vocabulary, mut each) = (self.model.architecture.vocab_size, Vec::new());
         for (ours, theirs) in self.residuals.iter().zip(&other.residuals) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::peers::{gemma_tokenizer, peers_root, python, repository, smollm2};
 
-/// Each has bf16 weights, random norms, grouped KV heads, RoPE scaling and a `tokenizer.json`.
+/// The tiny models. Each has bf16 weights, random norms, grouped KV heads, RoPE scaling and a `tokenizer.json`.
 /// The sizes are in `scripts/peers/tiny_models.py`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tiny {
@@ -47,11 +47,11 @@ pub fn add_token(model: &Path, unused: &str, token: &str) {
 
 fn all_tiny_models() -> PathBuf {
     let (gemma, chatml) = (gemma_tokenizer(), smollm2().join("tokenizer.json"));
-    let mut recipe = DefaultHasher::new();
+    let mut inputs = DefaultHasher::new();
     for name in ["tiny_models.py", "requirements.txt"] {
-        fs::read(repository().join("scripts/peers").join(name)).unwrap().hash(&mut recipe);
+        fs::read(repository().join("scripts/peers").join(name)).unwrap().hash(&mut inputs);
     }
-    let folder = peers_root().join(format!("tiny-{:016x}", recipe.finish()));
+    let folder = peers_root().join(format!("tiny-{:016x}", inputs.finish()));
 
     // A file lock, since tests in other processes may want the models at the same moment.
     let lock = File::create(peers_root().join("tiny.lock")).unwrap();

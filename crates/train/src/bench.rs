@@ -7,7 +7,7 @@ use serde::Serialize;
 use tooltune_model::{Adapters, Engine, Model, RowSize};
 use tooltune_ops::{Frozen, Profile, mix};
 
-use crate::{LoraSettings, Result, Rows, Sequence, State, TrainError, gradient};
+use crate::{Batch, LoraSettings, Result, Rows, Sequence, State, Supervised, TrainError};
 
 /// The side of the plain matmul doubles up to the last of these, or until it takes [`LONG_PRODUCT`].
 const MATMUL_SIDES: [usize; 6] = [256, 512, 1024, 2048, 4096, 8192];
@@ -16,9 +16,9 @@ const LONG_PRODUCT: f64 = 0.03;
 #[derive(Debug, Serialize)]
 pub struct Benchmark {
     pub tokens_per_s: f64,
-    /// What the card's driver counts as used, or on the CPU the process's peak resident size.
+    /// The memory that the card's driver counts as used, or on the CPU the process's peak resident size.
     pub peak_bytes: Option<u64>,
-    /// Shows that the step did its work.
+    /// The gradient's norm, which shows that the step did its work.
     pub grad_norm: f32,
     pub model_flops_per_s: f64,
     pub matmul_flops_per_s: f64,
@@ -28,11 +28,11 @@ pub struct Benchmark {
 
 #[derive(Clone, Copy)]
 pub struct Trial {
-    /// Random tokens in the one row, the last quarter of them labelled.
+    /// The number of random tokens in the one row, the last quarter of them labelled.
     pub len: usize,
-    /// Timed after one that warms up. The best counts.
+    /// The steps that are timed, after one warm-up step. The fastest counts.
     pub steps: usize,
-    /// Run one more step, an operation at a time.
+    /// Whether to run one more step and time each operation.
     pub profile: bool,
 }
 
@@ -43,6 +43,10 @@ impl Trial {
 }
 
 pub fn bench(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmark> {
+    model.engine().guard(|| measure(model, lora, trial)).map_err(TrainError::Benchmark)?
+}
+
+fn measure(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmark> {
     let (len, engine) = (trial.len, model.engine());
     // The token after the row is its last target, so that the row stores exactly `len`.
     let example = Sequence {
@@ -53,10 +57,11 @@ pub fn bench(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmar
     let flops =
         model.training_flops(rows.build([&example]).first().ok_or(TrainError::NothingToLearn)?, lora.r);
 
-    let (mut state, mut grad_norm, never) =
-        (State::new(Adapters::new(lora, 0, model)), 0.0, AtomicBool::new(false));
+    let batch = Batch { model, objective: &Supervised, examples: &[&example], rows };
+    let mut state = State::new(Adapters::new(lora, 0, model));
+    let mut grad_norm = 0.0;
     let mut step = || {
-        let gradient = gradient(model, &state.adapters, &[&example], rows, Some(state.step as u32), &never);
+        let gradient = batch.gradient(&state.adapters, Some(state.step as u32), &AtomicBool::new(false));
         let gradient = gradient.expect("the row has labels");
         state.update(model, &gradient, 1e-4, 0.0, 1.0);
         grad_norm = gradient.norm;
@@ -77,7 +82,7 @@ pub fn bench(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmar
     })
 }
 
-/// After one run to warm up.
+/// The shortest time of `runs` runs, after one to warm up.
 fn best_seconds(engine: &Engine, runs: usize, mut run: impl FnMut()) -> f64 {
     let times = (0..=runs).map(|_| {
         let start = Instant::now();
@@ -94,7 +99,7 @@ fn matmul_rate(engine: &Engine) -> f64 {
             (0..side * side).map(|index| bf16::from_f32(mix(index as u32) as f32 / u32::MAX as f32 - 0.5));
         let weight = [Frozen::bf16([side; 2], values.collect(), &engine.device())];
         let x: Tensor<2> = engine.embed(&weight[0], &Vec::from_iter(0..side as u32), 1.0);
-        let seconds = best_seconds(engine, 4, || drop(engine.linear(x.clone(), &weight, None)));
+        let seconds = best_seconds(engine, 4, || drop(engine.ops().linear(x.clone().into(), &weight, None)));
         best = f64::max(best, 2.0 * side.pow(3) as f64 / seconds);
         if seconds > LONG_PRODUCT {
             break;

@@ -7,7 +7,8 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, ErrorKind},
-    path::Path,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use digest_io::IoWrapper;
@@ -33,30 +34,56 @@ struct Versioned {
 struct Manifest {
     format_version: u32,
     step: usize,
-    /// Of each part's weights.
+    /// The hash of each part's weights.
     sha256: BTreeMap<String, String>,
 }
 
 pub(crate) struct Checkpoints<'a> {
-    pub output: Output<'a>,
-    pub model: &'a Model,
-    pub base_model: &'a str,
+    output: Output<'a>,
+    model: &'a Model,
+    base_model: &'a str,
+    /// The step of the checkpoint that was last loaded or saved; zero for none.
+    latest: usize,
+    latest_at: Instant,
 }
 
-impl Checkpoints<'_> {
-    /// The newest checkpoint that is whole. `skipped` hears of each that is not.
-    pub(crate) fn newest(&self, mut skipped: impl FnMut(&TrainError)) -> Result<Option<State>> {
+impl<'a> Checkpoints<'a> {
+    pub(crate) fn new(output: Output<'a>, model: &'a Model, base_model: &'a str) -> Self {
+        Self { output, model, base_model, latest: 0, latest_at: Instant::now() }
+    }
+
+    /// The checkpoint that a run would resume from if it failed now.
+    pub(crate) fn kept(&self) -> Option<PathBuf> {
+        (self.latest > 0).then(|| self.output.checkpoint(self.latest))
+    }
+
+    /// The time since the last checkpoint, or since the run began or resumed.
+    pub(crate) fn age(&self) -> Duration {
+        self.latest_at.elapsed()
+    }
+
+    /// Runs `work`, and turns a device fault or a full card into an error that names the checkpoint that is kept.
+    pub(crate) fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.model.engine().guard(work).map_err(|fault| TrainError::Device { fault, kept: self.kept() })?
+    }
+
+    /// Loads the newest checkpoint that is whole. `skipped` gets the error of each newer one.
+    pub(crate) fn resume(&mut self, mut skipped: impl FnMut(&TrainError)) -> Result<Option<State>> {
         for step in self.output.steps().into_iter().rev() {
-            match self.load(step) {
+            self.latest = step;
+            match self.guard(|| self.load(step)) {
                 Ok(state) => return Ok(Some(state)),
-                Err(error @ TrainError::NewerFormat { .. }) => return Err(error),
-                // It may well be whole, and to pass it over would be to train its steps again.
+                Err(error @ (TrainError::NewerFormat { .. } | TrainError::Device { .. })) => {
+                    return Err(error);
+                }
+                // An unreadable checkpoint may well be whole, and skipping it would train its steps again.
                 Err(TrainError::Io { action, path, error }) if error.kind() != ErrorKind::NotFound => {
                     return Err(TrainError::Io { action, path, error });
                 }
                 Err(error) => skipped(&error),
             }
         }
+        self.latest = 0;
         Ok(None)
     }
 
@@ -94,7 +121,11 @@ impl Checkpoints<'_> {
         })
     }
 
-    pub(crate) fn save(&self, state: &State) -> Result<()> {
+    /// Writes a checkpoint of `state`, unless its step has one.
+    pub(crate) fn save(&mut self, state: &State) -> Result<()> {
+        if state.step == self.latest {
+            return Ok(());
+        }
         let first = state.adapters.map(|index, _| state.moments[index].first.clone());
         let second = state.adapters.map(|index, _| state.moments[index].second.clone());
         self.output.publish(&self.output.checkpoint(state.step), |dir| {
@@ -106,7 +137,10 @@ impl Checkpoints<'_> {
             let manifest = Manifest { format_version: FORMAT, step: state.step, sha256 };
             let json = serde_json::to_vec_pretty(&manifest).expect("numbers and strings are JSON");
             Ok(write_file(&dir.join(MANIFEST), &json)?)
-        })
+        })?;
+        self.latest = state.step;
+        self.latest_at = Instant::now();
+        Ok(())
     }
 
     /// Writes the run's result.
@@ -116,7 +150,8 @@ impl Checkpoints<'_> {
 
     fn write(&self, values: &Adapters, dir: &Path) -> Result<()> {
         let architecture = self.model.architecture();
-        Ok(values.to_stored(architecture).save(dir, architecture, self.base_model)?)
+        let stored = self.guard(|| Ok(values.to_stored(architecture)))?;
+        Ok(stored.save(dir, architecture, self.base_model)?)
     }
 }
 

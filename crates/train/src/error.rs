@@ -3,6 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use tooltune_ops::DeviceFault;
 use tooltune_weights::WeightsError;
 
 pub type Result<T, E = TrainError> = std::result::Result<T, E>;
@@ -15,11 +16,14 @@ pub enum TrainError {
     #[error("no training example has a token to learn")]
     NothingToLearn,
 
-    #[error(
-        "the {what} is not finite at step {step}; {}. A lower train.lr usually helps",
-        kept.as_ref().map_or("no checkpoint had been saved".into(), |path| format!("{} is kept", path.display()))
-    )]
+    #[error("the {what} is not finite at step {step}; {}. A lower train.lr usually helps", describe(kept))]
     NotFinite { what: &'static str, step: usize, kept: Option<PathBuf> },
+
+    #[error("training stopped, and {}: {fault}", describe(kept))]
+    Device { fault: DeviceFault, kept: Option<PathBuf> },
+
+    #[error(transparent)]
+    Benchmark(DeviceFault),
 
     #[error("{} has checkpoint format {found}, and this tune reads up to {known}; upgrade tune", path.display())]
     NewerFormat { path: PathBuf, found: u32, known: u32 },
@@ -41,4 +45,8 @@ impl TrainError {
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::Io { action, path: path.to_owned(), error }
     }
+}
+
+fn describe(kept: &Option<PathBuf>) -> String {
+    kept.as_ref().map_or("no checkpoint had been saved".into(), |path| format!("{} is kept", path.display()))
 }

@@ -1,26 +1,30 @@
-//! Trains adapters: which examples make a step, its gradient, the update, and what is kept on disk.
+//! Trains adapters: which examples make a step, the objective and its gradient, the update, and what is kept on disk.
 
+mod batch;
 mod bench;
 mod checkpoint;
 mod error;
 mod metrics;
+mod objective;
 mod output;
 mod schedule;
-mod step;
+mod state;
 mod training;
 
+pub use batch::{Batch, Gradient};
 pub use bench::{Benchmark, Trial, bench};
 pub use error::{Result, TrainError};
 pub use metrics::Metrics;
+pub use objective::*;
 pub use output::Output;
 pub use schedule::{Batching, Dataset, Length, Schedule};
-pub use step::{Gradient, State, gradient};
-pub use tooltune_model::{LoraSettings, Rows, Sequence};
-pub use training::{Event, Outcome, initial_adapter, train};
+pub use state::State;
+pub use tooltune_model::{Label, LogProbs, LoraSettings, Rows, Sequence};
+pub use training::{Ending, Event, Trainer, initial_adapter};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Recorded in the adapter, for PEFT to find its base.
+    /// The base model's id, which the adapter records for PEFT.
     pub base_model: String,
     pub lora: LoraSettings,
     /// The folder of an adapter to start from.
@@ -37,8 +41,35 @@ pub struct Settings {
     pub rows: Rows,
     /// Steps between measurements of the held-out loss, at least 1. The last step has one too.
     pub eval_every: usize,
-    /// In steps, at least 1.
+    /// Steps between checkpoints, at least 1.
     pub save_every: usize,
     /// Checkpoints to keep, at least 1.
     pub keep_last: usize,
+}
+
+// TEMPORARY: use Ending
+pub use Ending as Outcome;
+
+// TEMPORARY: use Trainer::train
+pub fn train(
+    model: &tooltune_model::Model,
+    data: &Dataset,
+    settings: &Settings,
+    run_dir: &std::path::Path,
+    stop: &std::sync::atomic::AtomicBool,
+    on_event: impl FnMut(Event),
+) -> Result<Ending> {
+    Trainer { model, objective: &Supervised, data, settings }.train(run_dir, stop, on_event)
+}
+
+// TEMPORARY: use Batch::gradient
+pub fn gradient(
+    model: &tooltune_model::Model,
+    adapters: &tooltune_model::Adapters,
+    examples: &[&Sequence],
+    rows: Rows,
+    dropout_key: Option<u32>,
+    stop: &std::sync::atomic::AtomicBool,
+) -> Option<Gradient> {
+    Batch { model, objective: &Supervised, examples, rows }.gradient(adapters, dropout_key, stop)
 }

@@ -15,11 +15,11 @@ pub struct Metrics {
     pub step: usize,
     pub loss: f64,
     pub lr: f64,
-    /// Before clipping.
+    /// The gradient's norm before clipping.
     pub grad_norm: f32,
-    /// Of the step's examples, as if nothing were shared.
+    /// The tokens of the step's examples, as if nothing were shared.
     pub tokens: usize,
-    /// Of the step alone, without the held-out loss or saving.
+    /// The time of the step alone, without the held-out loss or saving.
     pub seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eval_loss: Option<f64>,

@@ -14,10 +14,10 @@ const ADAPTER: &str = "adapter";
 /// A checkpoint's manifest, and its folders.
 pub(crate) const MANIFEST: &str = "checkpoint.json";
 pub(crate) const PARTS: [&str; 3] = [ADAPTER, "first-moment", "second-moment"];
-/// The Finder leaves one in every folder that it shows.
+/// macOS's Finder leaves this file in every folder that it shows.
 const FINDER_FILE: &str = ".DS_Store";
 
-/// The training loop's files in the run folder that this names.
+/// The training loop's files within a run's folder.
 #[derive(Clone, Copy)]
 pub struct Output<'a>(pub &'a Path);
 
@@ -35,7 +35,7 @@ impl Output<'_> {
         self.0.join(format!("step-{step}"))
     }
 
-    /// Those that have a checkpoint, oldest first.
+    /// The steps that have a checkpoint, oldest first.
     pub fn steps(self) -> Vec<usize> {
         let entries = fs::read_dir(self.0).into_iter().flatten().flatten();
         let step = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("step-")?.parse().ok();
@@ -51,7 +51,7 @@ impl Output<'_> {
         checkpoints.chain([self.adapter(None)]).find_map(|dir| foreign_entry(&dir))
     }
 
-    /// Deletes it all, later results first, so that a kill leaves an earlier state of the same run.
+    /// Deletes all of training's files, later results first, so that a kill leaves an earlier state of the same run.
     pub fn clear(self, run: &Folder) -> Result<()> {
         run.remove_folder(&self.adapter(None))?;
         self.steps().into_iter().rev().try_for_each(|step| run.remove_folder(&self.checkpoint(step)))?;
@@ -70,7 +70,7 @@ impl Output<'_> {
         Ok(ours.try_for_each(|dir| Folder::lock(self.0)?.remove_folder(&dir))?)
     }
 
-    /// Only a damaged checkpoint can be in the way.
+    /// Writes the folder `dir` whole or not at all. What it replaces can only be a damaged checkpoint.
     pub(crate) fn publish(self, dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         match foreign_entry(dir) {
             Some(path) => Err(FileError::Foreign(path).into()),

@@ -10,7 +10,7 @@ use crate::{Result, Rows, Sequence, Settings, TrainError};
 
 pub struct Dataset {
     pub examples: Vec<Sequence>,
-    /// Indices into `examples`. An example in no pack is not trained on.
+    /// The packs, as indices into `examples`. An example in no pack is not trained on.
     pub packs: Vec<Vec<usize>>,
     pub holdout: Vec<Sequence>,
 }
@@ -21,7 +21,7 @@ pub enum Length {
     Steps(usize),
 }
 
-/// How much a step holds; at least 1. The last of an epoch holds what is left.
+/// How much a step holds; at least 1. The last step of an epoch holds what is left.
 #[derive(Clone, Copy, Debug)]
 pub enum Batching {
     Packs(usize),
@@ -29,9 +29,10 @@ pub enum Batching {
 }
 
 pub struct Schedule {
-    /// What is shuffled: packs, or single examples.
+    /// The units that are shuffled: packs, or single groups of examples.
     units: Vec<Vec<usize>>,
     units_per_step: usize,
+    group_size: usize,
     steps: usize,
     warmup_steps: usize,
     lr: f64,
@@ -40,21 +41,43 @@ pub struct Schedule {
 
 /// Steps are counted from 1.
 impl Schedule {
+    /// The schedule for an objective that takes each example alone.
     pub fn new(data: &Dataset, settings: &Settings) -> Result<Self> {
-        let teaches = |index: &usize| data.examples[*index].labelled_tokens() > 0;
-        let packs = data.packs.iter().map(|pack| pack.iter().copied().filter(teaches).collect());
-        Self::of_packs(packs, settings)
+        Self::in_groups(data, settings, 1)
     }
 
-    /// For examples that are known to have labels.
+    /// The schedule for an objective with this [`crate::Objective::group_size`]. The examples must be whole groups.
+    /// A group goes into the pack that lists its first example.
+    pub fn in_groups(data: &Dataset, settings: &Settings, group_size: usize) -> Result<Self> {
+        let group = |first: usize| first..first + group_size;
+        let starts_labelled_group = |first: &usize| {
+            first.is_multiple_of(group_size)
+                && data.examples[group(*first)].iter().any(|example| example.labelled_tokens() > 0)
+        };
+        let packs = data
+            .packs
+            .iter()
+            .map(|pack| pack.iter().copied().filter(starts_labelled_group).flat_map(group).collect());
+        Self::build(packs, settings, group_size)
+    }
+
+    /// As [`Self::new`], for examples that are known to have labels.
     pub fn of_packs(packs: impl Iterator<Item = Vec<usize>>, settings: &Settings) -> Result<Self> {
+        Self::build(packs, settings, 1)
+    }
+
+    fn build(
+        packs: impl Iterator<Item = Vec<usize>>,
+        settings: &Settings,
+        group_size: usize,
+    ) -> Result<Self> {
         let (units, units_per_step): (Vec<_>, _) = match settings.batching {
             Batching::Packs(count) => (packs.filter(|pack| !pack.is_empty()).collect(), count),
             Batching::Examples(count) => {
-                // Sorted, so that the length of a pack has no say in the steps.
-                let mut examples: Vec<_> = packs.flatten().map(|index| vec![index]).collect();
+                // The examples are sorted, so that the length of a pack has no effect on the steps.
+                let mut examples = Vec::from_iter(packs.flatten());
                 examples.sort_unstable();
-                (examples, count)
+                (examples.chunks(group_size).map(<[usize]>::to_vec).collect(), count.div_ceil(group_size))
             }
         };
         if units.is_empty() {
@@ -66,7 +89,15 @@ impl Schedule {
         };
         // A warm-up starts from zero, so with one a single step would change nothing.
         let warmup_steps = if steps == 1 { 0 } else { (settings.warmup * steps as f64).ceil() as usize };
-        Ok(Self { units, units_per_step, steps, warmup_steps, lr: settings.lr, seed: settings.seed })
+        Ok(Self {
+            units,
+            units_per_step,
+            group_size,
+            steps,
+            warmup_steps,
+            lr: settings.lr,
+            seed: settings.seed,
+        })
     }
 
     pub fn steps(&self) -> usize {
@@ -77,7 +108,7 @@ impl Schedule {
         self.units.len().div_ceil(self.units_per_step)
     }
 
-    /// Indices into the data set's examples.
+    /// A step's examples, as indices into the data set's.
     pub fn examples(&self, step: usize) -> Vec<usize> {
         let steps_per_epoch = self.steps_per_epoch();
         let (epoch, within) = ((step - 1) / steps_per_epoch, (step - 1) % steps_per_epoch);
@@ -98,7 +129,8 @@ impl Schedule {
         let step: usize = units.into_iter().rev().take(self.units_per_step).sum();
         let held_out = data.holdout.iter().map(|example| example.ids.len()).sum();
         let stretched = if rows.share_prefixes { rows.max_shared_len } else { 0 };
-        let alone = data.examples.iter().chain(&data.holdout).map(|example| example.ids.len());
+        let groups = data.examples.chunks(self.group_size).chain(data.holdout.chunks(self.group_size));
+        let alone = groups.map(|group| group.iter().map(|example| example.ids.len()).sum());
         step.max(held_out).min(alone.fold(rows.max_len.max(stretched), usize::max))
     }
 
@@ -108,7 +140,7 @@ impl Schedule {
         epoch as f64 * self.steps as f64 / self.steps_per_epoch() as f64
     }
 
-    /// A line up from zero and then a cosine down to it, step for step as in transformers.
+    /// The learning rate: a linear warm-up from zero and a cosine decay to zero, step for step as in transformers.
     pub(crate) fn lr(&self, step: usize) -> f64 {
         let (done, warmup) = ((step - 1) as f64, self.warmup_steps as f64);
         if done < warmup {

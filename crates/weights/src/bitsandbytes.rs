@@ -10,7 +10,7 @@ use crate::shards::Shards;
 use crate::{NF4_BLOCK, NF4_LEVELS, Nf4Matrix, Result, WeightsError, nested_levels};
 
 pub(crate) const STATE: &str = ".quant_state.bitsandbytes__nf4";
-/// Weights under one second-level scale.
+/// The number of weights under one second-level scale.
 const GROUP: usize = NF4_BLOCK * NF4_NESTED_BLOCK;
 const MAX_STATE_BYTES: usize = 1 << 12;
 
@@ -61,7 +61,7 @@ impl Packed {
             let ((file, part), mut theirs) = (part(suffix)?, vec![0.0; ours.len()]);
             file.check(&part, &[ours.len()])?;
             file.read(&part, 0, &mut theirs)?;
-            // Its releases differ in the last bit.
+            // The levels differ in the last bit between releases of bitsandbytes.
             if ours.iter().zip(theirs).any(|(ours, theirs)| (ours - theirs).abs() > 1e-6) {
                 return Err(invalid(format!("has other levels in {part} than NF4's")));
             }

@@ -24,7 +24,7 @@ pub enum Base {
     Bf16,
 }
 
-/// Row-major.
+/// A row-major matrix.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bf16Matrix {
     pub rows: usize,
@@ -80,7 +80,7 @@ impl Checkpoint {
         &self.architecture
     }
 
-    /// The stored layers past those that the config counts. As in transformers, they are left out.
+    /// The number of stored layers past those that the config counts. As in transformers, they are left out.
     pub fn unused_layers(&self) -> usize {
         (self.architecture.layers.len()..).take_while(|&layer| self.tensors.has_layer(layer)).count()
     }
@@ -94,12 +94,12 @@ impl Checkpoint {
         self.gain(Weight::FinalNorm)
     }
 
-    /// `[vocab_size, hidden_size]`, without [`Architecture::embedding_scale`].
+    /// The embedding table, `[vocab_size, hidden_size]`, without [`Architecture::embedding_scale`].
     pub fn embedding(&self) -> Result<Bf16Matrix> {
         self.bf16_matrix(Weight::Embedding)
     }
 
-    /// `None` when the embedding serves as the head.
+    /// The output head, or `None` when the embedding serves as the head.
     pub fn head(&self) -> Result<Option<Bf16Matrix>> {
         (!self.architecture.tie_word_embeddings).then(|| self.bf16_matrix(Weight::Head)).transpose()
     }

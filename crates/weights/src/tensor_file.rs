@@ -19,7 +19,7 @@ use tooltune_files::PendingFile;
 
 use crate::{Result, WeightsError};
 
-/// The format's own limit.
+/// The largest header that safetensors allows.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 pub(crate) struct TensorFile {
@@ -66,7 +66,7 @@ impl TensorFile {
         Ok(self.info(name)?.dtype)
     }
 
-    /// In bytes.
+    /// A tensor's size in bytes.
     pub fn len(&self, name: &str) -> Result<usize> {
         self.info(name).map(|info| info.data_offsets.1 - info.data_offsets.0)
     }
@@ -159,7 +159,7 @@ pub(crate) fn write_tensors(path: &Path, metadata: &[(&str, &str)], tensors: &[S
     Ok(file.commit()?)
 }
 
-/// All that comes before the data of tensors with these names, shapes and types.
+/// The header of a file of tensors with these names, shapes and types.
 pub(crate) fn header(
     metadata: &[(&str, &str)],
     tensors: impl Iterator<Item = (String, Vec<usize>, Dtype)>,

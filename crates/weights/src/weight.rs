@@ -29,7 +29,7 @@ impl Weight {
         matches!(self, Self::Norm(..) | Self::FinalNorm)
     }
 
-    /// Rows and columns. A norm is one row.
+    /// The tensor's rows and columns. A norm is one row.
     pub fn shape(self, architecture: &Architecture) -> (usize, usize) {
         match self {
             Self::Embedding | Self::Head => (architecture.vocab_size, architecture.hidden_size),

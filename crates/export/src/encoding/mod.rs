@@ -10,7 +10,7 @@ use half::{bf16, f16};
 /// ggml's revision of its block layouts.
 pub(crate) const VERSION: u32 = 2;
 
-/// Numbered as in ggml.
+/// A tensor type, numbered as in ggml.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Encoding {
     F32 = 0,
@@ -56,7 +56,7 @@ impl Encoding {
         values / self.block().0 * self.block().1
     }
 
-    /// `None` if a value would become infinite, which a server would answer with noise.
+    /// The encoded bytes, or `None` if a value would become infinite, which a server would answer with noise.
     pub fn encode(self, values: &[f32]) -> Option<Vec<u8>> {
         (largest_magnitude(values) <= self.block().2).then(|| match self {
             Self::F32 => bytemuck::cast_slice(values).to_vec(),
@@ -70,7 +70,7 @@ impl Encoding {
         })
     }
 
-    /// Of whole blocks.
+    /// The values in `bytes`, which must be whole blocks.
     pub fn decode(self, bytes: &[u8]) -> Vec<f32> {
         match self {
             Self::F32 => bytemuck::pod_collect_to_vec(bytes),

@@ -8,7 +8,7 @@ pub(crate) use read::GgufFile;
 pub(crate) use write::GgufWriter;
 
 const MAGIC: &[u8; 8] = b"GGUF\x03\0\0\0";
-/// The format's default, so no key states it.
+/// The alignment of tensor data. It is the format's default, so no key states it.
 const ALIGNMENT: usize = 32;
 /// The CRC-32 of all that follows its value. It is the first key, so that little comes before.
 const CHECKSUM_KEY: &str = "tooltune.crc32";
@@ -77,7 +77,7 @@ impl Metadata {
 
 pub(crate) struct TensorInfo {
     pub name: String,
-    /// Outermost first, as in the checkpoint.
+    /// The dimensions, outermost first, as in the checkpoint.
     pub shape: Vec<usize>,
     pub encoding: Encoding,
 }

@@ -10,18 +10,18 @@ use std::sync::{Mutex, PoisonError};
 use super::{ALIGNMENT, CHECKSUM_KEY, MAGIC, TensorInfo};
 use crate::encoding::Encoding;
 
-/// Of a key or a tensor's name.
+/// The longest key or tensor name that is accepted.
 const LONGEST_NAME: u64 = 1 << 16;
 
 pub(crate) struct GgufFile {
     file: Mutex<File>,
     data_start: u64,
-    /// Each with the place of its data.
+    /// Each tensor, with the offset of its data.
     tensors: HashMap<String, (TensorInfo, u64)>,
 }
 
 impl GgufFile {
-    /// Reads all of it once, to compare its checksum.
+    /// Reads the whole file once, to compare its checksum.
     pub fn open(path: &Path) -> io::Result<Self> {
         let mut input = Input(BufReader::with_capacity(1 << 20, File::open(path)?));
         require(&input.array()? == MAGIC, "it is no GGUF file of version 3")?;

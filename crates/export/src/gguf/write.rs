@@ -10,7 +10,7 @@ pub(crate) struct GgufWriter {
     checksum: Hasher,
     checksum_at: usize,
     written: usize,
-    /// Of the file when it is whole.
+    /// The size of the finished file.
     pub bytes: u64,
 }
 

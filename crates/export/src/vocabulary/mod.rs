@@ -13,7 +13,7 @@ use self::file::{AddedToken, TokenizerFile};
 use crate::gguf::Metadata;
 use crate::{ExportError, Prompting, Result};
 
-/// For a piece that no merge makes: below minus any merge's rank.
+/// The score of a piece that no merge makes: below minus any merge's rank.
 const UNMERGED_SCORE: f32 = -1e9;
 
 /// llama.cpp's token types.
@@ -31,10 +31,10 @@ enum Kind {
 
 /// The tokens that open and end a model's text.
 pub(crate) struct Specials {
-    /// If the tokenizer adds one.
+    /// The BOS token, if the tokenizer adds one.
     pub bos: Option<String>,
     pub eos: String,
-    /// At least one.
+    /// The ids that end a reply; at least one.
     pub ends: Vec<u32>,
     /// The marker that ends a turn, if it is no token of its own.
     pub stop_text: Option<&'static str>,
@@ -65,7 +65,7 @@ struct Vocabulary<'a> {
     format: Format,
     scheme: Scheme,
     added: HashMap<&'a str, &'a AddedToken>,
-    /// One for each row of the embedding, as llama.cpp demands; `None` where the tokenizer has no such id.
+    /// A token for each row of the embedding, as llama.cpp demands; `None` where the tokenizer has no such id.
     tokens: Vec<Option<&'a str>>,
 }
 

@@ -22,7 +22,7 @@ fn the_modelfile_has_the_template_the_parameters_and_gemmas_notice() {
         "\nPARAMETER num_ctx 2048\n",
         "\nPARAMETER repeat_penalty 1\n",
         "\nPARAMETER temperature 0\nPARAMETER top_k 1\n",
-        &Format::Gemma.ollama_template(""),
+        &Format::GEMMA.ollama_template(""),
         "owner/base, modified by fine-tuning",
         "subject to the Gemma Terms of Use found at ai.google.dev/gemma/terms",
     ] {

@@ -50,7 +50,7 @@ impl Fixture {
     }
 
     pub fn format(&self) -> Format {
-        if self.architecture().prompt_format == "gemma" { Format::Gemma } else { Format::ChatMl }
+        self.architecture().prompt_format.parse().unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -1,38 +1,15 @@
 use std::sync::atomic::AtomicBool;
 
-use tooltune_model::Adapters;
-use tooltune_train::{Gradient, Trial, bench, gradient};
+use tooltune_train::{Batch, Supervised, Trial, bench};
+use tooltune_weights::Attention;
 
 use super::*;
 
-/// With B no longer zero, so that A has a gradient too.
-fn adapters(model: &Model) -> Adapters {
-    let mut random = ChaCha8Rng::seed_from_u64(0);
-    let mut stored = Adapters::new(LORA, 0, model).to_stored(model.architecture());
-    let values = stored.layers.iter_mut().flatten().flat_map(|pair| &mut pair.b);
-    values.for_each(|value| *value = random.random_range(-0.2..0.2));
-    Adapters::from_stored(&stored, model)
-}
-
 fn gradient_of(model: &Model, examples: &[Sequence], rows: Rows, dropout_key: Option<u32>) -> Gradient {
     let examples: Vec<_> = examples.iter().collect();
-    gradient(model, &adapters(model), &examples, rows, dropout_key, &AtomicBool::new(false)).unwrap()
-}
-
-#[track_caller]
-fn assert_same(actual: &Gradient, expected: &Gradient, tolerance: f32) {
-    assert!(
-        (actual.loss / expected.loss - 1.0).abs() < f64::from(tolerance),
-        "{} is not {}",
-        actual.loss,
-        expected.loss
-    );
-    assert!(expected.norm > 0.0);
-    for (actual, expected) in actual.values.tensors().iter().zip(expected.values.tensors()) {
-        let [error, largest] =
-            [actual.clone() - expected.clone(), expected.clone()].map(|x| x.abs().max().into_scalar::<f32>());
-        assert!(error <= tolerance * largest, "off by {error} where the largest value is {largest}");
-    }
+    Batch { model, objective: &Supervised, examples: &examples, rows }
+        .gradient(&random_adapters(model, 0), dropout_key, &AtomicBool::new(false))
+        .unwrap()
 }
 
 #[test]
@@ -98,10 +75,10 @@ fn each_kind_of_forest_is_stored_once_and_gives_the_gradient_of_its_examples_apa
 #[test]
 fn changing_one_packed_example_leaves_the_others_losses_alone() {
     let (model, mut examples) = (cpu_model(), examples(3, 3));
-    let adapters = adapters(&model);
+    let adapters = random_adapters(&model, 0);
     let loss = |examples: &[Sequence]| {
         let [row] = &rows(4096, false).build(examples)[..] else { panic!("more than one row") };
-        model.loss(row, Some(&adapters), None).into_scalar::<f32>()
+        -model.log_probs(row, Some(&adapters), None).read().iter().sum::<f32>()
     };
     let others = loss(&examples[..1]) + loss(&examples[2..]);
     for filler in [0, 50] {
@@ -123,6 +100,22 @@ fn rows_of_one_token_and_of_prime_lengths_agree_with_the_reference() {
             [&cpu, &reference].map(|model| gradient_of(model, &example, rows(4096, true), Some(1)));
         assert_same(&actual, &expected, 1e-4);
     }
+}
+
+#[test]
+fn layers_of_different_shapes_agree_with_the_reference() {
+    let mut architecture = architecture();
+    let second = &mut architecture.layers[1];
+    second.attention = Attention { heads: 3, key_value_heads: 1, head_dim: 20, ..second.attention };
+    second.mlp.size = 56;
+    second.norms = &second.norms[..3];
+    let checkpoint = Checkpoint::random(architecture, 0);
+    let [actual, expected] = [Engine::cpu(Precision::F32), Engine::reference()].map(|engine| {
+        let model = Model::load(&checkpoint, Base::Nf4, engine, |_, _| ()).unwrap();
+        gradient_of(&model, &examples(0, 4), rows(4096, true), Some(1))
+    });
+    assert_same(&actual, &expected, 1e-4);
+    actual.values.to_stored(checkpoint.architecture()).check(checkpoint.architecture()).unwrap();
 }
 
 #[test]

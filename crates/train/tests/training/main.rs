@@ -1,6 +1,7 @@
 //! Training on small random models.
 
 mod gradients;
+mod objective;
 mod resume;
 mod schedule;
 
@@ -9,22 +10,25 @@ use std::path::Path;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
-use tooltune_model::{Engine, Model, Precision};
-use tooltune_train::{Batching, Dataset, Length, LoraSettings, Rows, Sequence, Settings};
+use tooltune_model::{Adapters, Engine, Model, Precision};
+use tooltune_train::{Batching, Dataset, Gradient, Length, LoraSettings, Rows, Sequence, Settings};
 use tooltune_weights::{Architecture, Base, Checkpoint};
 
 const VOCABULARY: u32 = 97;
 const LORA: LoraSettings = LoraSettings { r: 4, alpha: 8.0, dropout: 0.2 };
 
 /// A Gemma 3 with one windowed layer and one global.
-fn model(engine: Engine) -> Model {
+fn architecture() -> Architecture {
     let config = json!({
         "model_type": "gemma3_text", "vocab_size": VOCABULARY, "hidden_size": 40, "intermediate_size": 72,
         "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 12,
         "query_pre_attn_scalar": 12, "sliding_window": 9, "sliding_window_pattern": 2,
     });
-    let config = Architecture::from_json(&config, Path::new("test")).unwrap();
-    Model::load(&Checkpoint::random(config, 0), Base::Nf4, engine, |_, _| ()).unwrap()
+    Architecture::from_json(&config, Path::new("test")).unwrap()
+}
+
+fn model(engine: Engine) -> Model {
+    Model::load(&Checkpoint::random(architecture(), 0), Base::Nf4, engine, |_, _| ()).unwrap()
 }
 
 fn cpu_model() -> Model {
@@ -73,5 +77,30 @@ fn settings() -> Settings {
         eval_every: 2,
         save_every: 2,
         keep_last: 2,
+    }
+}
+
+/// Adapters whose B is not zero, so that A has a gradient too.
+fn random_adapters(model: &Model, seed: u64) -> Adapters {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let mut stored = Adapters::new(LORA, 0, model).to_stored(model.architecture());
+    let values = stored.layers.iter_mut().flatten().flat_map(|pair| &mut pair.b);
+    values.for_each(|value| *value = random.random_range(-0.2..0.2));
+    Adapters::from_stored(&stored, model)
+}
+
+#[track_caller]
+fn assert_same(actual: &Gradient, expected: &Gradient, tolerance: f32) {
+    assert!(
+        (actual.loss / expected.loss - 1.0).abs() < f64::from(tolerance),
+        "{} is not {}",
+        actual.loss,
+        expected.loss
+    );
+    assert!(expected.norm > 0.0);
+    for (actual, expected) in actual.values.tensors().iter().zip(expected.values.tensors()) {
+        let [error, largest] =
+            [actual.clone() - expected.clone(), expected.clone()].map(|x| x.abs().max().into_scalar::<f32>());
+        assert!(error <= tolerance * largest, "off by {error} where the largest value is {largest}");
     }
 }

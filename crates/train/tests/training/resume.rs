@@ -4,15 +4,16 @@ use std::{
 };
 
 use tempfile::{TempDir, tempdir};
-use tooltune_train::{Event, Metrics, Outcome, Result, TrainError, train};
+use tooltune_train::{Ending, Event, Metrics, Result, Supervised, TrainError, Trainer};
 use tooltune_weights::Adapter;
 
 use super::*;
 
 /// Returns the outcome, and the steps that were done at the start.
-fn run(dir: &TempDir, settings: &Settings, stop_after: usize) -> Result<(Outcome, usize)> {
+fn run(dir: &TempDir, settings: &Settings, stop_after: usize) -> Result<(Ending, usize)> {
     let (stop, mut resumed) = (AtomicBool::new(false), 0);
-    let outcome = train(&cpu_model(), &dataset(), settings, dir.path(), &stop, |event| match event {
+    let trainer = Trainer { model: &cpu_model(), objective: &Supervised, data: &dataset(), settings };
+    let outcome = trainer.train(dir.path(), &stop, |event| match event {
         Event::Started { done, .. } => resumed = done,
         Event::Step(metrics) => stop.store(metrics.step == stop_after, Ordering::Relaxed),
         Event::Skipped(_) => {}
@@ -28,7 +29,7 @@ fn result(dir: &TempDir) -> (Vec<u8>, Vec<Metrics>) {
 
 fn unbroken() -> TempDir {
     let dir = tempdir().unwrap();
-    assert_eq!(run(&dir, &settings(), 0).unwrap(), (Outcome::Finished, 0));
+    assert_eq!(run(&dir, &settings(), 0).unwrap(), (Ending::Finished, 0));
     dir
 }
 
@@ -55,8 +56,8 @@ fn stopped_after_any_step_a_run_ends_as_an_unbroken_one() {
     let expected = result(&unbroken());
     for done in 1..9 {
         let dir = tempdir().unwrap();
-        assert_eq!(run(&dir, &settings(), done).unwrap().0, Outcome::Stopped { done });
-        assert_eq!(run(&dir, &settings(), 0).unwrap(), (Outcome::Finished, done));
+        assert_eq!(run(&dir, &settings(), done).unwrap().0, Ending::Stopped { done });
+        assert_eq!(run(&dir, &settings(), 0).unwrap(), (Ending::Finished, done));
         assert!(result(&dir) == expected, "stopped after step {done}");
     }
 }
@@ -78,7 +79,7 @@ fn a_damaged_checkpoint_gives_way_to_the_last_whole_one() {
         let dir = tempdir().unwrap();
         run(&dir, &settings(), 6).unwrap();
         damage(&dir.path().join("step-6"));
-        assert_eq!(run(&dir, &settings(), 0).unwrap(), (Outcome::Finished, 4));
+        assert_eq!(run(&dir, &settings(), 0).unwrap(), (Ending::Finished, 4));
         assert!(result(&dir) == expected);
     }
 }

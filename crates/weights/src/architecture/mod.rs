@@ -26,7 +26,7 @@ pub struct Architecture {
     pub rms_norm_eps: f32,
     /// An RMSNorm scales by its stored weight plus this offset.
     pub norm_offset: f32,
-    /// At least one.
+    /// The decoder layers; at least one.
     pub layers: Vec<Layer>,
 
     pub bos_token_id: Option<u32>,
@@ -81,7 +81,7 @@ impl Architecture {
         shapes.map(|(rows, cols)| (rows * cols) as u64).sum()
     }
 
-    /// `(out, in)`.
+    /// A projection's `(out, in)`.
     pub fn projection_shape(&self, layer: usize, projection: Projection) -> (usize, usize) {
         let Layer { attention, mlp, .. } = &self.layers[layer];
         match projection {
