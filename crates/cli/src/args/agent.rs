@@ -1,14 +1,9 @@
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use tooltune_agent::Kind;
 
-use super::ServerArgs;
-use super::eval::{share, temperature};
-
-fn count(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
-}
+use super::parsers::{count, one_of, share, temperature};
+use super::server::ServerArgs;
 
 #[derive(clap::Subcommand)]
 pub enum ToolsCommand {
@@ -94,7 +89,7 @@ pub struct SynthArgs {
     pub seed: u64,
     /// The kinds that a teacher writes [default: all]
     #[arg(long, value_delimiter = ',', requires = "server")]
-    #[arg(value_parser = PossibleValuesParser::new(Kind::ALL.map(Kind::name)).map(kind))]
+    #[arg(value_parser = one_of(Kind::ALL, Kind::name))]
     pub kind: Vec<Kind>,
     /// Requests to the teacher at a time
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = count(256))]
@@ -107,10 +102,6 @@ pub struct SynthArgs {
     pub max_tokens: usize,
     #[command(flatten)]
     pub connection: ServerArgs,
-}
-
-fn kind(name: String) -> Kind {
-    Kind::ALL.into_iter().find(|kind| kind.name() == name).expect("clap has checked it")
 }
 
 #[derive(clap::Args)]

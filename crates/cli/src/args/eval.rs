@@ -1,7 +1,9 @@
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use tooltune_eval::Role;
+use tooltune_run::Role;
+
+use super::parsers::{one_of, share, temperature};
+use super::server::ServerArgs;
 
 const SERVER_HEADING: &str = "Asking a server, in place of the built-in engine";
 
@@ -27,7 +29,7 @@ pub struct EvalArgs {
     pub step: Option<usize>,
     /// Ask only one of the two models; the base needs no run
     #[arg(long, conflicts_with = "server")]
-    #[arg(value_parser = PossibleValuesParser::new(Role::ALL.map(Role::name)).map(role))]
+    #[arg(value_parser = one_of(Role::ALL, Role::name))]
     pub only: Option<Role>,
     /// The longest answer [default: eval.max_tokens]
     #[arg(long, value_name = "N")]
@@ -61,27 +63,5 @@ pub struct EvalArgs {
     #[arg(long, requires = "server", help_heading = SERVER_HEADING)]
     pub stream: bool,
     #[command(flatten)]
-    pub connection: super::ServerArgs,
-}
-
-fn role(name: String) -> Role {
-    if name == Role::Base.name() { Role::Base } else { Role::Tuned }
-}
-
-pub(super) fn temperature(typed: &str) -> Result<f32, &'static str> {
-    typed
-        .parse()
-        .ok()
-        .filter(|value| (0.0..=100.0).contains(value))
-        .ok_or("it must be a number from 0 to 100")
-}
-
-/// A number over 1 can only be a percentage.
-pub(super) fn share(typed: &str) -> Result<f64, &'static str> {
-    let number = typed.trim_end_matches('%').parse::<f64>().ok();
-    let share =
-        number.map(|number| if typed.ends_with('%') || number > 1.0 { number / 100.0 } else { number });
-    share
-        .filter(|share| (0.0..=1.0).contains(share))
-        .ok_or("it must be a share such as 0.8, or a percentage such as 80%")
+    pub connection: ServerArgs,
 }

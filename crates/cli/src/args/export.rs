@@ -1,10 +1,12 @@
 use std::path::PathBuf;
 
+use super::server::ServerArgs;
+
 #[derive(clap::Args)]
 pub struct ExportArgs {
     /// Write GGUF and a Modelfile, which is also the default
     #[arg(long)]
-    gguf: bool,
+    pub gguf: bool,
     /// Write merged/, a folder that transformers loads: in bf16, or f32 with --quant f32
     #[arg(long)]
     pub safetensors: bool,
@@ -33,11 +35,5 @@ pub struct ExportArgs {
     #[arg(long, value_name = "NAME", group = "server")]
     pub ollama: Option<String>,
     #[command(flatten)]
-    pub connection: super::ServerArgs,
-}
-
-impl ExportArgs {
-    pub fn wants_gguf(&self) -> bool {
-        self.gguf || !self.safetensors || self.verify.is_some() || self.ollama.is_some()
-    }
+    pub connection: ServerArgs,
 }

@@ -1,24 +1,27 @@
-//! The command line. The comments on its items are the text of `--help`.
+//! The command line. The doc comments on its items are the text of `--help`.
 
 mod agent;
 mod eval;
 mod export;
+mod parsers;
+mod server;
 #[cfg(test)]
 mod tests;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tooltune_data::{Reason, Split};
+use tooltune_run::ConfigSource;
+use tooltune_run::config::{Values, preset_names};
 use tooltune_weights::SHAPES;
 
-use crate::config::{Config, ConfigFile, Values};
-use crate::ui;
 pub use agent::{ChatArgs, Client, ImportArgs, SynthArgs, ToolArgs, ToolsCommand};
 pub use eval::EvalArgs;
 pub use export::ExportArgs;
+use parsers::{count, one_of};
 
 const COMMON_HEADING: &str = "Options of every command";
 
@@ -68,8 +71,8 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(next_help_heading = COMMON_HEADING)]
 pub struct Common {
-    /// A file, a file under configs/, or a preset: 270m, 1b, 4b, 12b, 12b-v2, 27b, functiongemma, quickstart, smoke
     #[arg(long, global = true, value_name = "FILE")]
+    #[arg(help = format!("A file, a file under configs/, or a preset: {}", Vec::from_iter(preset_names()).join(", ")))]
     pub config: Option<PathBuf>,
     #[arg(skip)]
     set: Vec<String>,
@@ -104,7 +107,7 @@ pub struct PrepareArgs {
     #[arg(long, value_name = "FILE")]
     pub export: Option<PathBuf>,
     /// Export only this split
-    #[arg(long, requires = "export", value_parser = split_parser())]
+    #[arg(long, requires = "export", value_parser = one_of(Split::ALL, Split::name))]
     pub split: Option<Split>,
     /// Report which requests of this evaluation suite are in the training data [default: eval.suites]
     #[arg(long, value_name = "NAME|FILE")]
@@ -129,16 +132,11 @@ pub struct InspectArgs {
     #[arg(long)]
     pub dropped: bool,
     /// Only examples of this split
-    #[arg(long, value_parser = split_parser(), conflicts_with_all = ["reason", "dropped"])]
+    #[arg(long, value_parser = one_of(Split::ALL, Split::name), conflicts_with_all = ["reason", "dropped"])]
     pub split: Option<Split>,
     /// Only examples that augmentation or a weight made
     #[arg(long, conflicts_with_all = ["reason", "dropped"])]
     pub augmented: bool,
-}
-
-fn split_parser() -> impl TypedValueParser<Value = Split> {
-    let named = |name: String| if name == Split::Train.name() { Split::Train } else { Split::Holdout };
-    PossibleValuesParser::new(Split::ALL.map(Split::name)).map(named)
 }
 
 #[derive(clap::Args)]
@@ -146,20 +144,6 @@ pub struct PlanArgs {
     /// Plan one row of data.max_len for this model's sizes, with no network
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(SHAPES))]
     pub shape: Option<String>,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Reaching a server")]
-pub struct ServerArgs {
-    /// The server [default: OLLAMA_HOST or 127.0.0.1:11434; for --openai, OPENAI_BASE_URL]
-    #[arg(long, requires = "server")]
-    pub url: Option<String>,
-    /// How long one attempt may take
-    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = value_parser!(u64).range(1..=86_400))]
-    pub timeout: u64,
-    /// Further attempts after a failure that may pass
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(..=20))]
-    pub retries: u32,
 }
 
 #[derive(clap::Args)]
@@ -173,7 +157,7 @@ pub struct BenchArgs {
     pub len: usize,
     /// Steps to time after one that warms up; the fastest counts
     #[arg(long, value_name = "N", default_value_t = 4)]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
+    #[arg(value_parser = count(10_000))]
     pub steps: usize,
     /// Also show the time of each operation
     #[arg(long)]
@@ -214,29 +198,7 @@ fn with_set(command: clap::Command) -> clap::Command {
 }
 
 impl Common {
-    pub fn overrides(&self) -> Result<Values> {
-        Values::from_assignments(&self.set)
-    }
-
-    pub fn load_config(&self) -> Result<Config> {
-        self.load_config_with(&self.overrides()?)
-    }
-
-    /// For commands that need no config: the keys of the one that is named or at hand, if any, and of `--set`.
-    pub fn values(&self) -> Result<Values> {
-        let file = ConfigFile::is_given(self.config.as_deref())
-            .then(|| ConfigFile::find(self.config.as_deref()))
-            .transpose()?;
-        file.iter().for_each(|file| ui::note(format_args!("Config: {}", file.origin)));
-        Ok(Values::defaults()
-            .overlay(&file.map(|file| file.values).unwrap_or_default())
-            .overlay(&self.overrides()?))
-    }
-
-    /// Finds the config, and says which it took.
-    pub fn load_config_with(&self, overrides: &Values) -> Result<Config> {
-        let file = ConfigFile::find(self.config.as_deref())?;
-        ui::note(format_args!("Config: {}", file.origin));
-        Config::new(file, overrides)
+    pub fn source(&self) -> Result<ConfigSource> {
+        Ok(ConfigSource { file: self.config.clone(), overrides: Values::from_assignments(&self.set)? })
     }
 }

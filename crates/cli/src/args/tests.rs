@@ -1,9 +1,9 @@
 use std::fs;
 
+use tooltune_run::config::Values;
 use tooltune_testkit::repository;
 
 use super::Args;
-use crate::config::Values;
 
 /// The `tune` commands in a page's `sh` blocks.
 fn commands(page: &str) -> Vec<Vec<String>> {

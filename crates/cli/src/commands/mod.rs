@@ -1,4 +1,4 @@
-//! A file for each command. Each joins the stages that the libraries provide.
+//! A file for each command. Each turns its flags into a library call, and shows the result.
 
 pub mod bench;
 pub mod chat;
@@ -13,4 +13,5 @@ pub mod plan;
 pub mod prepare;
 pub mod run;
 pub mod synth;
+mod tool_sources;
 pub mod train;

@@ -1,41 +1,37 @@
 use anyhow::Result;
 use serde_json::json;
-use tooltune_export::Variant;
+use tooltune_run::{EvalOptions, ExportOptions, Host, NothingHeldOut, Run, TrainOptions};
 
-use super::{eval, train};
+use super::eval::scores_even_if_unsaved;
 use crate::args::{Common, TrainArgs};
-use crate::base_model::BaseModel;
-use crate::config::Config;
-use crate::export_report::ExportReport;
-use crate::exporting::Export;
-use crate::run_dir::RunDir;
-use crate::run_report::RunReport;
-use crate::scored::Scored;
-use crate::ui;
+use crate::view::{export, scores, terminal, training};
 
-pub fn main(common: &Common, args: &TrainArgs) -> Result<()> {
-    let claim = |config: &Config, model: &BaseModel| {
-        Export::new(config, model, common.force).claim_gguf(Variant::Final)?;
-        if args.restart { Ok(()) } else { RunReport(config).check(common.force) }
-    };
-    let train::Trained { config, model, prepared, data, report } = train::train(common, args, claim)?;
-    ui::note(&report);
-    let adapter = RunDir::new(&config.out).adapter(None)?;
-    let export = Export { adapter: Some(&adapter), ..Export::new(&config, &model, common.force) };
-    export.fetch()?;
-    let exported = ExportReport { gguf: Some(export.report(export.gguf()?)), ..ExportReport::default() };
-    // A reader that has closed stdout must not cost the run its other half.
-    let printed_export = if common.json { Ok(()) } else { ui::print(&exported) };
+pub fn main(common: &Common, args: &TrainArgs, host: Host) -> Result<()> {
+    let mut run = Run::open(&common.source()?, host)?;
+    let trained = run.train(TrainOptions { restart: args.restart, claims_later_files: true })?;
+    terminal::note(training::text(&trained));
 
-    let scored = eval::after_training(&config, &model, &prepared, &adapter)?;
-    let table = scored.as_ref().map(Scored::table);
-    let printed_scores = match (common.json, table) {
-        (true, table) => {
-            ui::print(json!({ "prepare": data, "train": report, "export": exported, "eval": table }))
+    let exported = run.export(&ExportOptions::default())?;
+    // Errors of stdout wait for the end: a reader that has closed it must not cost the run its evaluation.
+    let printed_export = if common.json { Ok(()) } else { terminal::print(export::text(&exported)) };
+
+    let (scored, saved) = match run.evaluate(&EvalOptions::default()) {
+        Err(error) if error.is::<NothingHeldOut>() => {
+            terminal::note(
+                "Nothing is held out to evaluate on; `tune eval --suite reliability` needs nothing.",
+            );
+            (None, Ok(()))
         }
-        (false, table) => table.map_or(Ok(()), |table| ui::print(format_args!("\n{table}"))),
+        evaluated => scores_even_if_unsaved(evaluated).map(|(report, saved)| (Some(report), saved))?,
     };
-    scored.map_or(Ok(()), |scored| scored.save(common.force))?;
-    export.refresh_card()?;
+    let printed_scores = if common.json {
+        terminal::print(
+            json!({ "prepare": trained.data, "train": trained, "export": exported, "eval": scored }),
+        )
+    } else {
+        scored.map_or(Ok(()), |report| terminal::print(format_args!("\n{}", scores::text(&report))))
+    };
+    saved?;
+    run.refresh_model_card()?;
     printed_export.and(printed_scores)
 }

@@ -1,18 +1,17 @@
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 use tooltune_agent::{Filter, Kind, Made, Recipe, Teacher, from_teacher, from_templates};
-use tooltune_chat::Dialect;
 use tooltune_client::{Served, Settings};
 use tooltune_files::Batch;
+use tooltune_run::{Progress, Unit};
 
+use super::tool_sources::{check, read_catalog};
 use crate::args::{Common, SynthArgs};
-use crate::tool_sources::{check, read_catalog};
-use crate::ui::{self, Tasks};
+use crate::view::{progress, terminal};
 
 pub fn main(common: &Common, args: &SynthArgs) -> Result<()> {
     ensure!(args.test <= 0.5, "--test is over half, which would leave too little to train on");
@@ -33,21 +32,23 @@ pub fn main(common: &Common, args: &SynthArgs) -> Result<()> {
         None => ask_teacher(args, &recipe)?,
     };
     for (reason, (count, first)) in &rejected {
-        ui::note(format_args!("Rejected {count} as {reason}, such as: {first}"));
+        terminal::note(format_args!("Rejected {count} as {reason}, such as: {first}"));
     }
     ensure!(!train.is_empty(), "no example is left to train on; a larger teacher writes better ones");
     let train = Written::new(&mut batch, train_file, &train)?;
     let test = Written::new(&mut batch, test_file, &test)?;
     batch.commit()?;
     let rejected = rejected.into_iter().map(|(reason, (count, _))| (reason, count)).collect();
-    ui::report(&Report { train, test, rejected }, common.json)
+    terminal::report(&Report { train, test, rejected }, common.json, |Report { train, test, .. }| {
+        let (train_file, test_file) = (train.file.display(), test.file.display());
+        format!("Wrote {} rows to {train_file} and {} to {test_file}", train.rows, test.rows)
+    })
 }
 
 fn ask_teacher(args: &SynthArgs, recipe: &Recipe) -> Result<Made> {
-    let dialect = if args.openai.is_some() { Dialect::OpenAi } else { Dialect::Ollama };
+    let endpoint = args.connection.endpoint(args.openai.is_some())?;
     let name = args.openai.as_ref().or(args.ollama.as_ref()).expect("clap requires one");
-    let settings =
-        Settings { temperature: args.temperature, ..args.connection.settings(dialect, args.max_tokens)? };
+    let settings = Settings { temperature: args.temperature, ..endpoint.settings(args.max_tokens) };
     let teacher = Teacher {
         model: &Served::connect(name, &settings)?,
         name,
@@ -55,8 +56,11 @@ fn ask_teacher(args: &SynthArgs, recipe: &Recipe) -> Result<Made> {
         concurrency: args.concurrency,
         journal: &args.out.join(".teacher.jsonl"),
     };
-    let (tasks, title) = (Tasks::default(), format!("Asking {name} for {} examples", args.count));
-    Ok(from_teacher(&teacher, recipe, |done, total| tasks.show(&title, done, total))?)
+    let title = &format!("Asking {name} for {} examples", args.count);
+    let show = |done, total| {
+        progress::show(Progress { title, unit: Unit::Items, done: done as u64, total: total as u64 })
+    };
+    Ok(from_teacher(&teacher, recipe, show)?)
 }
 
 #[derive(Serialize)]
@@ -77,18 +81,4 @@ struct Report {
     train: Written,
     test: Written,
     rejected: BTreeMap<String, usize>,
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { train, test, .. } = self;
-        write!(
-            f,
-            "Wrote {} rows to {} and {} to {}",
-            train.rows,
-            train.file.display(),
-            test.rows,
-            test.file.display()
-        )
-    }
 }

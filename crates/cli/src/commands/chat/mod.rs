@@ -1,0 +1,131 @@
+mod log;
+mod operator;
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tooltune_agent::{Filter, Limits, Session, Sources, Speaker, Toolbox};
+use tooltune_chat::{Dialect, Message};
+use tooltune_client::{Served, Settings};
+use tooltune_data::read_text;
+use tooltune_run::config::ChatSection;
+use tooltune_run::text::counted;
+use tooltune_run::{Host, Run, Selection, last_part};
+
+use super::tool_sources::{check, read_catalog};
+use crate::args::{ChatArgs, Common};
+use crate::view::terminal::{self, StdoutClosed};
+use log::ChatLog;
+use operator::{Terminal, read_line};
+
+pub fn main(common: &Common, args: &ChatArgs, host: Host) -> Result<()> {
+    let toolbox = open_toolbox(args)?;
+    if let Some(name) = args.openai.as_ref().or(args.ollama.as_ref()) {
+        let keys = common.source()?.chat_section(&host)?;
+        let served = Served::connect(name, &settings(args, &keys)?)?;
+        return converse(common, args, &keys, toolbox, speaker(&served, name, args, &keys)?, &[]);
+    }
+    let run =
+        Run::find(&common.source()?, &Selection { dir: args.run.clone(), ..Selection::default() }, host)?;
+    let (local, adapter) = run.load_for_chat(args.step)?;
+    let first = Speaker { model: &local.with(Some(&adapter))?, has_tools: true, may_use_tags: false };
+    converse(common, args, &run.config().chat, toolbox, first, local.control_tokens())
+}
+
+fn open_toolbox(args: &ChatArgs) -> Result<Toolbox> {
+    let (sources, filter) =
+        (Sources { globs: args.glob.clone(), ..args.sources.sources()? }, args.sources.filter());
+    let mut toolbox = Toolbox::open(&sources, &filter)?;
+    if let Some(path) = &args.tools {
+        toolbox.offer(read_catalog(path, &filter)?, &path.display().to_string())?;
+    }
+    if !sources.mcp.is_empty() || sources.nushell.is_some() {
+        check(&toolbox.catalog)?;
+    }
+    Ok(toolbox)
+}
+
+fn settings(args: &ChatArgs, keys: &ChatSection) -> Result<Settings> {
+    Ok(args.connection.endpoint(args.openai.is_some())?.settings(keys.max_tokens))
+}
+
+fn speaker<'a>(served: &'a Served, name: &str, args: &ChatArgs, keys: &ChatSection) -> Result<Speaker<'a>> {
+    let may_use_tags = !args.no_tagged && Filter::matches(&keys.tagged_models, name);
+    Ok(Speaker { model: served, has_tools: served.has_tools()?, may_use_tags })
+}
+
+fn connect_fallback(name: &str, args: &ChatArgs, keys: &ChatSection) -> Result<Served> {
+    let mut settings = settings(args, keys)?;
+    if let Some(url) = args.fallback_url.clone() {
+        settings = Settings {
+            dialect: Dialect::OpenAi,
+            url,
+            api_key: env::var("TUNE_FALLBACK_API_KEY").ok(),
+            ..settings
+        };
+    }
+    Ok(Served::connect(name, &settings)?)
+}
+
+fn converse(
+    common: &Common,
+    args: &ChatArgs,
+    keys: &ChatSection,
+    toolbox: Toolbox,
+    first: Speaker,
+    control_tokens: &[String],
+) -> Result<()> {
+    let fallback = args.fallback.as_ref().or(keys.fallback.as_ref());
+    ensure!(fallback.is_some() || args.fallback_url.is_none(), "--fallback-url needs --fallback NAME");
+    let fallback =
+        fallback.map(|name| connect_fallback(name, args, keys).map(|served| (name, served))).transpose()?;
+    let mut log = args.log.as_deref().map(ChatLog::open).transpose()?;
+
+    terminal::note(format_args!(
+        "Model: {}, with {}",
+        first.model.name(),
+        counted(toolbox.catalog.entries.len(), "tool")
+    ));
+    let limits =
+        Limits { timeout: Duration::from_secs(keys.tool_timeout), output_bytes: keys.max_result_bytes };
+    let mut session = Session::new(toolbox, first, limits, keys.max_rounds);
+    session.fallback =
+        fallback.as_ref().map(|(name, served)| speaker(served, name, args, keys)).transpose()?;
+    session.control_tokens = control_tokens.to_vec();
+    let system = args.system.as_deref().map(read_text).transpose().context("--system")?;
+    session.conversation.messages.extend(system.map(|text| Message::System(text.trim().to_owned())));
+
+    let mut operator = Terminal { allowed: [&keys.allow[..], &args.allow].concat() };
+    let mut answer = |request: &str| {
+        let exchange = session.ask(request, &mut operator)?;
+        // A row is logged after every request, so that Ctrl-C loses nothing. `prepare` drops a row that another goes on from.
+        if let Some(log) = &mut log {
+            let mut row = Value::from(session.conversation.to_json(Dialect::OpenAi));
+            row["origin"] = json!({"made_by": "model-written", "model": last_part(&exchange.model)});
+            log.append(&row)?;
+        }
+        terminal::note(format_args!("[{}] answers", exchange.tier));
+        if common.json {
+            terminal::print(json!(exchange))
+        } else {
+            terminal::print(terminal::printable(exchange.answer.trim()))
+        }
+    };
+    if let Some(request) = &args.request {
+        return answer(request);
+    }
+    while let Some(line) = read_line("> ")? {
+        let request = line.trim_start_matches('\u{feff}').trim();
+        if request.is_empty() {
+            continue;
+        }
+        match answer(request) {
+            Err(error) if io::stdin().is_terminal() && !error.is::<StdoutClosed>() => terminal::error(&error),
+            ending => ending?,
+        }
+    }
+    Ok(())
+}

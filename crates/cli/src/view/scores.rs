@@ -1,0 +1,63 @@
+//! An evaluation's results, as a table.
+
+use tooltune_eval::{Line, Results, Role, Scores, Tally};
+use tooltune_run::reports::EvalReport;
+use tooltune_run::text::counted;
+
+use super::terminal::printable;
+
+pub fn text(EvalReport { results, report }: &EvalReport) -> String {
+    let asked =
+        Vec::from_iter(Role::ALL.into_iter().filter_map(|role| Some((role.name(), results.scores(role)?))));
+    let mut lines = vec![format!(
+        "Right answers on {}, with 95% intervals (details in {})",
+        printable(&results.suite),
+        report.display()
+    )];
+    lines.extend(asked.iter().map(|(role, scores)| {
+        format!("  {role} is {}; it missed {}", printable(&scores.model), misses(scores))
+    }));
+    lines.push(String::new());
+    lines.extend(table(results, asked.iter().map(|(role, _)| *role)));
+    lines.extend(
+        results
+            .left_out
+            .iter()
+            .map(|(reason, &rows)| format!("  left out: {} as {reason}", counted(rows, "row"))),
+    );
+    if let Some(clusters) = results.clusters.filter(|&clusters| clusters < results.lines[0].total) {
+        lines.push(format!(
+            "  Intervals and tests count {}, each of one phrasing, request or conversation.",
+            counted(clusters, "cluster")
+        ));
+    }
+    lines.join("\n")
+}
+
+fn misses(scores: &Scores) -> String {
+    let misses = Vec::from_iter(scores.misses.iter().map(|(miss, count)| format!("{count} {miss}")));
+    if misses.is_empty() { "nothing".to_owned() } else { misses.join(", ") }
+}
+
+fn table<'a>(results: &Results, roles: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let name = |line: &Line| printable(&line.name).replace('\n', " ");
+    let width = results.lines.iter().map(|line| name(line).chars().count()).max().unwrap_or(0);
+    let headings: String = roles.map(|role| format!("  {role:>6}{:10}", "")).collect();
+    let change = if results.comparison.is_some() { "  change" } else { "" };
+    let header = format!("  {:width$}  questions{headings}{change}", "");
+    let rows = results.lines.iter().map(|line| {
+        let scores: String =
+            [line.base, line.tuned].iter().flatten().map(|tally| format!("  {:16}", cell(tally))).collect();
+        let change = line.comparison.map(|change| {
+            format!("  {}: +{} -{}, {}", change.verdict(), change.gained, change.lost, change.shown_p())
+        });
+        format!("  {:width$}  {:9}{scores}{}", name(line), line.total, change.unwrap_or_default())
+    });
+    [header].into_iter().chain(rows).map(|row| row.trim_end().to_owned()).collect()
+}
+
+fn cell(tally: &Tally) -> String {
+    let [accuracy, low, high] =
+        [tally.accuracy, tally.interval[0], tally.interval[1]].map(|share| 100.0 * share);
+    format!("{accuracy:5.1}% ({low:.0}-{high:.0})")
+}

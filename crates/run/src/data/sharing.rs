@@ -1,0 +1,57 @@
+//! Measures what prefix sharing saves.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use tooltune_data::{Prepared, Tokens};
+use tooltune_train::{Batching, Schedule, Sequence, Settings};
+
+use crate::reports::Sharing;
+
+/// The steps that are measured are at most this many, and hold about this many tokens at most.
+const MOST_STEPS: usize = 32;
+const MOST_TOKENS: usize = 2 << 20;
+/// Advice is for steps this many times as large, if they do the same training in two thirds of the work.
+const LARGER_STEP: usize = 4;
+const WORTH_ADVISING: f64 = 1.5;
+
+impl Sharing {
+    pub(crate) fn of(prepared: &Prepared, settings: &Settings) -> Result<Self> {
+        let schedule = Schedule::of_packs(prepared.packs.iter().cloned(), settings)?;
+        let epoch = schedule.steps_per_epoch();
+        let affordable = (MOST_TOKENS * epoch / prepared.summary.train_tokens).clamp(1, MOST_STEPS);
+        let steps = Vec::from_iter(
+            (1..=affordable.min(epoch).min(schedule.steps())).map(|step| schedule.examples(step)),
+        );
+
+        let places = BTreeSet::from_iter(steps.iter().flatten().copied());
+        let sequences =
+            prepared.tokens_at(&places)?.into_iter().map(|Tokens { ids, learned }| Sequence { ids, learned });
+        let examples = BTreeMap::from_iter(places.into_iter().zip(sequences));
+        let rows =
+            steps.iter().flat_map(|step| settings.rows.build(step.iter().map(|place| &examples[place])));
+        Ok(Self {
+            steps: steps.len(),
+            tokens_trained: examples.values().map(|example| example.ids.len()).sum(),
+            tokens_stored: rows.map(|row| row.size().tokens).sum(),
+        })
+    }
+
+    /// Advises larger steps where packs hold one example each, so that few examples share a prefix.
+    pub(crate) fn advice(&self, prepared: &Prepared, settings: Settings) -> Result<Option<String>> {
+        let alone = prepared.packs.iter().filter(|pack| pack.len() == 1).count();
+        let Batching::Packs(packs) = settings.batching else { return Ok(None) };
+        if 2 * alone <= prepared.packs.len() {
+            return Ok(None);
+        }
+        let examples = packs.saturating_mul(LARGER_STEP);
+        let larger = Self::of(prepared, &Settings { batching: Batching::Examples(examples), ..settings })?;
+        let speed = larger.gain() / self.gain();
+        Ok((speed >= WORTH_ADVISING).then(|| {
+            format!(
+                "Most packs hold one example, so a step shares its prefix among only {packs}. \
+                 With train.examples_per_step = {examples}, an epoch takes fewer steps and is {speed:.1} times as fast."
+            )
+        }))
+    }
+}

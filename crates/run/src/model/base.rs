@@ -1,0 +1,173 @@
+//! The base model's files, each fetched only when a command needs it.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use sha2::{Digest, Sha256};
+use tooltune_chat::Format;
+use tooltune_hub::Repo;
+use tooltune_weights::{Family, ModelConfig, read_text, shard_files, write_tiny_gemma3};
+
+use crate::config::{Config, Resolved, pinned};
+use crate::host::Host;
+
+const TINY: &str = "builtin:tiny-gemma3";
+const SINGLE_FILE: &str = "model.safetensors";
+const INDEX_FILE: &str = "model.safetensors.index.json";
+
+/// A model whose config and tokenizer are at hand. Its weights may not be.
+pub struct BaseModel {
+    repo: Repo,
+    host: Host,
+    /// The hub id without a revision, the folder, or the built-in name.
+    pub name: String,
+    pub config: ModelConfig,
+    pub format: Format,
+    pub tokenizer: PathBuf,
+}
+
+impl BaseModel {
+    /// Fetches the config and the tokenizer, and no weights.
+    pub(crate) fn open(spec: &str, format: Option<Format>, host: &Host) -> Result<Self> {
+        let (repo, config) = open_config(spec, host)?;
+        let tokenizer = repo.get("tokenizer.json")?;
+        let format = format.map_or_else(|| native_format(config.family, &tokenizer), Ok)?;
+        let name = if spec == TINY { TINY } else { repo.name() }.to_owned();
+        Ok(Self { tokenizer, repo, host: host.clone(), name, config, format })
+    }
+
+    /// The config's model, at the commit that `pins` has on record for it, if any.
+    pub(crate) fn pinned(config: &Config, pins: &Resolved, host: &Host) -> Result<Self> {
+        Self::open(&pinned(&config.model.id, &pins.model_revisions), config.model.format, host)
+    }
+
+    /// The very model that a run was trained on. `moved_to` may say where its folder is now.
+    pub(crate) fn as_trained(config: &Config, moved_to: Option<&str>, host: &Host) -> Result<Self> {
+        let resolved = &config.resolved;
+        let spec = match (&resolved.model_folder, moved_to) {
+            (None, _) => pinned(&config.model.id, &resolved.model_revisions),
+            (Some(_), Some(folder)) => folder.to_owned(),
+            (Some(folder), None) => {
+                let found = [folder, Path::new(&config.model.id)].into_iter().find(|folder| folder.is_dir());
+                let lost = || {
+                    format!("the run's base model {} is gone; add --set model.id=FOLDER", folder.display())
+                };
+                found.with_context(lost)?.to_string_lossy().into_owned()
+            }
+        };
+        let mut model = Self::open(&spec, config.model.format, host)?;
+        if resolved.model_fingerprint.is_some() {
+            ensure!(
+                model.fingerprint()? == resolved.model_fingerprint,
+                "{spec} is not the model that the run was trained on; name that one with --set model.id=FOLDER"
+            );
+            model.name.clone_from(&config.model.id);
+        }
+        Ok(model)
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        self.repo.dir()
+    }
+
+    pub(crate) fn revision(&self) -> Option<&str> {
+        self.repo.revision()
+    }
+
+    /// Where a model that the user keeps in a folder is, whatever the working directory.
+    pub(crate) fn own_folder(&self) -> Result<Option<PathBuf>> {
+        let is_own = self.revision().is_none() && self.name != TINY;
+        Ok(is_own.then(|| std::path::absolute(self.dir())).transpose()?)
+    }
+
+    /// Downloads the safetensors files and returns their paths.
+    pub(crate) fn fetch_weights(&self) -> Result<Vec<PathBuf>> {
+        if let Some(single) = self.repo.get_optional(SINGLE_FILE)? {
+            return Ok(vec![single]);
+        }
+        let Some(index) = self.repo.get_optional(INDEX_FILE)? else {
+            bail!(
+                "{} has neither {SINGLE_FILE} nor {INDEX_FILE}; use a copy saved as safetensors",
+                self.name
+            );
+        };
+        shard_files(&index)?.iter().map(|shard| Ok(self.repo.get(shard)?)).collect()
+    }
+
+    /// Without a network, the licence notice is made from the files that the cache has.
+    pub(crate) fn fetch_licence(&self) -> Result<()> {
+        for name in tooltune_export::LICENCE_FILES {
+            match self.repo.get_optional(name) {
+                Err(error) if error.is_unreachable() => self.host.warn(format_args!(
+                    "{name} of {} cannot be fetched, so the licence notice is made without it",
+                    self.name
+                )),
+                fetched => drop(fetched?),
+            }
+        }
+        Ok(())
+    }
+
+    /// A fingerprint of a local model folder, to detect a change before resuming; a hub model has its commit instead.
+    /// It samples the weights, which tells models apart in milliseconds but is no check against damage.
+    pub(crate) fn fingerprint(&self) -> Result<Option<String>> {
+        if self.revision().is_some() {
+            return Ok(None);
+        }
+        let mut hash = Sha256::new();
+        for path in [vec![self.repo.get("config.json")?], self.fetch_weights()?].concat() {
+            hash_samples(&path, &mut hash).with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        Ok(Some(hex::encode(&hash.finalize()[..8])))
+    }
+}
+
+/// Only its tokenizer tells FunctionGemma from Gemma.
+fn native_format(family: Family, tokenizer: &Path) -> Result<Format> {
+    if family == Family::Llama {
+        return Ok(Format::ChatMl);
+    }
+    let text = read_text(tokenizer, 256 << 20)?;
+    let has_markers = Format::FunctionGemma.call_markers().iter().all(|marker| text.contains(marker));
+    Ok(if has_markers { Format::FunctionGemma } else { Format::Gemma })
+}
+
+/// Fetches `config.json` and nothing else.
+pub fn open_config(spec: &str, host: &Host) -> Result<(Repo, ModelConfig)> {
+    let host = host.clone();
+    let progress = Arc::new(move |download| host.download_progress(download));
+    let repo = match spec {
+        TINY => Repo::model(&write_tiny_model()?.to_string_lossy(), progress)?,
+        _ if spec.starts_with("builtin:") => bail!("there is no model {spec}; the one built in is {TINY}"),
+        _ => Repo::model(spec, progress).context("model.id")?,
+    };
+    repo.get("config.json")?;
+    let config = ModelConfig::from_dir(repo.dir())?;
+    Ok((repo, config))
+}
+
+fn hash_samples(path: &Path, hash: &mut Sha256) -> io::Result<()> {
+    const SAMPLES: u64 = 256;
+    const SAMPLE_BYTES: u64 = 4096;
+
+    let mut file = File::open(path)?;
+    let len = file.metadata()?.len();
+    hash.update(len.to_le_bytes());
+    for start in (0..len).step_by((len / SAMPLES).max(SAMPLE_BYTES) as usize) {
+        let mut sample = Vec::new();
+        file.seek(SeekFrom::Start(start))?;
+        file.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+        hash.update(sample);
+    }
+    Ok(())
+}
+
+/// Writing it takes milliseconds, so it is written each time and can never be stale.
+fn write_tiny_model() -> Result<PathBuf> {
+    let dir = tooltune_files::cache_dir()?.join("tiny-gemma3");
+    write_tiny_gemma3(&dir)?;
+    Ok(dir)
+}

@@ -1,0 +1,178 @@
+//! Answers from our own engine. The base and the tuned model share one copy of the weights.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Format};
+use tooltune_data::Encoder;
+use tooltune_model::{Adapters, Model, RowSize, Sampling};
+use tooltune_weights::{Adapter, Checkpoint};
+
+use super::base::BaseModel;
+use super::device;
+use super::load::load;
+use super::memory::Target;
+use crate::config::Config;
+use crate::host::Host;
+use crate::hyperparameters::base_name;
+use crate::text::bytes;
+
+/// A larger batch would hardly be faster.
+const MOST_BATCH_TOKENS: usize = 1 << 17;
+/// No stop text is more tokens than this, even where each of its characters is one.
+const LONGEST_STOP: usize = 16;
+
+/// A base model on a device, ready to generate.
+pub struct LocalModel {
+    model: Model,
+    encoder: Encoder,
+    format: Format,
+    name: String,
+    /// The system prompt of a chat that brings none, as in the export's templates.
+    default_system: String,
+    sampling: Sampling,
+    /// The most tokens whose KV cache fits the device's memory.
+    room: usize,
+}
+
+impl LocalModel {
+    pub(crate) fn load(
+        config: &Config,
+        base: &BaseModel,
+        temperature: f32,
+        max_tokens: usize,
+        host: &Host,
+    ) -> Result<Self> {
+        let engine = device::open(config, host)?;
+        let target = Target::of(config, &engine);
+        let plan = target.plan(config, &base.config, RowSize::all_labelled(1));
+        let value_bytes = engine.activation_dtype().size();
+        let needed = plan.parts.peak() + Sampling::working_bytes(&base.config, value_bytes);
+        let limit = target.limits.device;
+        ensure!(
+            needed < limit,
+            "{} needs {} to answer, and the limit is {}",
+            base.name,
+            bytes(needed),
+            bytes(limit)
+        );
+        let room = ((limit - needed) / Sampling::bytes_per_token(&base.config, value_bytes)) as usize;
+
+        base.fetch_weights()?;
+        let model =
+            load(&Checkpoint::open(base.dir())?, &base.name, &plan, device::checked(engine, host)?, host)?;
+        Ok(Self {
+            model,
+            encoder: Encoder::load(&base.tokenizer, base.format, config.model.server)?,
+            format: base.format,
+            name: format!("{} as {}", base.name, base_name(plan.workload.base)),
+            default_system: config.default_system().to_owned(),
+            // A quarter is left for the slack of the device's pool.
+            sampling: Sampling {
+                max_tokens,
+                temperature,
+                seed: config.train.seed,
+                batch_tokens: MOST_BATCH_TOKENS.min(room * 3 / 4),
+            },
+            room,
+        })
+    }
+
+    /// The tokenizer's special tokens, which a tool's result must not bring into a prompt.
+    pub fn control_tokens(&self) -> &[String] {
+        self.encoder.control_tokens()
+    }
+
+    /// The model with the adapter in this folder, or the base alone.
+    pub fn with(&self, adapter: Option<&Path>) -> Result<impl Answerer> {
+        let stored = adapter.map(|dir| Adapter::load(dir, self.model.config())).transpose()?;
+        let name = adapter.map_or(self.name.clone(), |dir| dir.display().to_string());
+        let adapters =
+            self.model.engine().guard(|| stored.map(|stored| Adapters::from_stored(&stored, &self.model)))?;
+        Ok(Adapted { local: self, adapters, name })
+    }
+
+    fn encode(&self, prompt: &Conversation) -> Result<Vec<u32>, String> {
+        let mut prompt = Cow::Borrowed(prompt);
+        if prompt.system_prompt().is_none() && !self.default_system.is_empty() {
+            prompt.to_mut().prepend_system(&self.default_system);
+        }
+        let (ids, config, new) =
+            (self.encoder.prompt(&prompt)?, self.model.config(), self.sampling.max_tokens);
+        let (len, context) = (ids.len(), config.max_position_embeddings);
+        if let Some(id) = ids.iter().find(|&&id| id as usize >= config.vocab_size) {
+            Err(format!("it has the token id {id}, for which the model has no embedding"))
+        } else if len + new > context {
+            Err(format!(
+                "its {len} tokens and an answer of max_tokens = {new} are longer than the model's context of {context}"
+            ))
+        } else if len + new > self.room {
+            Err(format!(
+                "its {len} tokens and an answer of {new} are more than the {} that train.memory_limit has room for",
+                self.room
+            ))
+        } else {
+            Ok(ids)
+        }
+    }
+
+    /// Whether a turn has ended with the last of `ids`: at the format's stop, or at the model's own.
+    fn has_ended(&self, ids: &[u32]) -> bool {
+        let tail = || self.encoder.decode(&ids[ids.len().saturating_sub(LONGEST_STOP)..]);
+        self.is_end_of_text(ids) || self.before_stop(&tail()).is_some()
+    }
+
+    fn is_end_of_text(&self, ids: &[u32]) -> bool {
+        ids.last().is_some_and(|id| self.model.config().eos_token_ids.contains(id))
+    }
+
+    fn before_stop<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let mut stops = self.format.stop_tokens().iter().copied().chain(self.format.eos_token());
+        stops.find_map(|stop| Some(text.split_once(stop)?.0))
+    }
+
+    fn read(&self, ids: &[u32], prompt: &Conversation) -> Answer {
+        let text = self.encoder.decode(&ids[..ids.len() - usize::from(self.is_end_of_text(ids))]);
+        self.format.parse(self.before_stop(&text).unwrap_or(&text), !self.has_ended(ids), &prompt.tools)
+    }
+}
+
+struct Adapted<'a> {
+    local: &'a LocalModel,
+    adapters: Option<Adapters>,
+    name: String,
+}
+
+impl Answerer for Adapted<'_> {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn answer(
+        &self,
+        prompts: &[&Conversation],
+        progress: &mut dyn FnMut(usize),
+    ) -> Result<Vec<Answer>, AnswerError> {
+        let local = self.local;
+        let encode = |(index, prompt): (usize, &&Conversation)| {
+            local.encode(prompt).map_err(|cause| AnswerError { prompt: index, cause: cause.into() })
+        };
+        let ids = prompts.iter().enumerate().map(encode).collect::<Result<Vec<_>, _>>()?;
+        let generate = || {
+            local.model.generate(
+                &ids,
+                self.adapters.as_ref(),
+                local.sampling,
+                |ids| local.has_ended(ids),
+                progress,
+            )
+        };
+        let generated = local
+            .model
+            .engine()
+            .guard(generate)
+            .map_err(|fault| AnswerError { prompt: 0, cause: fault.into() })?;
+        Ok(generated.iter().zip(prompts).map(|(ids, prompt)| local.read(ids, prompt)).collect())
+    }
+}

@@ -1,0 +1,116 @@
+//! The memory that a run may take, and the plan that keeps within it.
+
+use anyhow::{Result, bail};
+use sysinfo::System;
+use tooltune_model::{Backend, Engine, Limits, Plan, RowSize, Strategy, Workload};
+use tooltune_ops::FreeMemory;
+use tooltune_weights::ModelConfig;
+
+use crate::config::Config;
+use crate::host::Host;
+use crate::hyperparameters;
+use crate::text::{bytes, count};
+
+const MIB: u64 = 1 << 20;
+/// Memory left free for a desktop. A card keeps more: the CUDA context is counted as used, and again by the plan.
+const ROOM_ON_A_CARD: u64 = 256 * MIB;
+const ROOM_ON_THE_HOST: u64 = 1024 * MIB;
+
+/// The device that a plan is for.
+pub struct Target {
+    pub backend: Backend,
+    pub limits: Limits,
+}
+
+impl Target {
+    pub fn of(config: &Config, engine: &Engine) -> Self {
+        let device = engine.describe();
+        let free = match device.free_memory {
+            FreeMemory::Host => None,
+            FreeMemory::Measured(free) => Some(free.saturating_sub(ROOM_ON_A_CARD)),
+            FreeMemory::Assumed(free) => Some(free),
+        };
+        Self::new(config, device.backend, free)
+    }
+
+    /// A 24 GB CUDA card, for planning on a machine that has none.
+    pub fn usual_card(config: &Config) -> Self {
+        Self::new(config, Backend::Cuda, Some(FreeMemory::USUAL_CARD_BYTES))
+    }
+
+    fn new(config: &Config, backend: Backend, free_on_device: Option<u64>) -> Self {
+        let host = usable_host_memory();
+        let device = config.train.memory_limit.map(|limit| limit.0).or(free_on_device).unwrap_or(host);
+        Self { backend, limits: Limits { device, host } }
+    }
+
+    pub fn plan(&self, config: &Config, model: &ModelConfig, row: RowSize) -> Plan {
+        let workload = Workload {
+            config: model.clone(),
+            base: hyperparameters::base(config, model),
+            rank: config.lora.r,
+            backend: self.backend,
+            precision: config.train.precision.into(),
+            row,
+        };
+        workload.plan(self.limits)
+    }
+
+    /// Notes how the plan fits, or fails if it does not.
+    pub fn admit(&self, plan: &Plan, host: &Host) -> Result<()> {
+        if !plan.fits {
+            bail!("{}", self.shortfall(plan));
+        }
+        let [peak, limit] = [plan.parts.peak(), self.limits.device].map(bytes);
+        host.note(format_args!("Memory: {peak} of {limit}; {}", describe(plan)));
+        Ok(())
+    }
+
+    pub fn longest_fitting(&self, plan: &Plan) -> Option<usize> {
+        let workload = &plan.workload;
+        workload
+            .longest_fitting(self.limits, workload.row.tokens.max(workload.config.max_position_embeddings))
+    }
+
+    pub fn shortfall(&self, plan: &Plan) -> String {
+        let (parts, limits) = (plan.parts, self.limits);
+        let need = if parts.peak() > limits.device {
+            format!("{}, and the limit is {}", bytes(parts.peak()), bytes(limits.device))
+        } else {
+            format!("{} of host memory too, and {} is free", bytes(parts.host), bytes(limits.host))
+        };
+        let advice = match self.longest_fitting(plan) {
+            Some(tokens) => format!(
+                "The longest that fits is {tokens} tokens: lower data.max_len and data.max_example_len to that"
+            ),
+            None => "No length fits: take a smaller model, the nf4 base or a lower lora.r".to_owned(),
+        };
+        let tokens = count(plan.workload.row.tokens);
+        format!(
+            "a row of {tokens} tokens needs {need}. {advice}, or free memory, or raise train.memory_limit."
+        )
+    }
+}
+
+pub fn describe(plan: &Plan) -> String {
+    let Strategy { recomputed, mlp_chunk, parked, host_embedding } = plan.strategy;
+    let layers = plan.workload.config.num_hidden_layers;
+    let mut measures = vec![match recomputed {
+        0 => "keeps all activations".to_owned(),
+        _ => format!("recomputes {recomputed} of {layers} layers"),
+    }];
+    measures.extend(mlp_chunk.map(|tokens| format!("runs the MLP on {tokens} tokens at a time")));
+    measures.extend((parked > 0).then(|| format!("parks {parked} layer inputs in host memory")));
+    measures.extend(host_embedding.then(|| "keeps the embedding table in host memory".to_owned()));
+    measures.join(", ")
+}
+
+fn usable_host_memory() -> u64 {
+    let mut system = System::new();
+    system.refresh_memory();
+    // Not the cgroup's free memory, which counts the file cache as used.
+    let allowed =
+        system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    let free = system.available_memory().min(allowed);
+    free - ROOM_ON_THE_HOST.min(free / 4)
+}

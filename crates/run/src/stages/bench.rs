@@ -1,0 +1,35 @@
+//! Times a training step on random weights.
+
+use anyhow::Result;
+use tooltune_train::Trial;
+use tooltune_weights::{Checkpoint, ModelConfig};
+
+use crate::model::device;
+use crate::model::load::load;
+use crate::model::memory::Target;
+use crate::reports::BenchReport;
+use crate::run::Run;
+
+impl Run {
+    /// Measures a step of a known model's `shape`, with the config's base, adapters and device.
+    pub fn bench(&self, shape: &str, trial: Trial) -> Result<BenchReport> {
+        let (config, host, len) = (&self.config, &self.host, trial.len);
+        let checkpoint = Checkpoint::random(ModelConfig::shape(shape)?, config.train.seed);
+        let engine = device::open(config, host)?;
+        let target = Target::of(config, &engine);
+        let plan = target.plan(config, checkpoint.config(), trial.row());
+        target.admit(&plan, host)?;
+        let name = format!("random weights of {shape}");
+        let model = load(&checkpoint, &name, &plan, device::checked(engine, host)?, host)?;
+        host.note(format_args!("Timing steps of {len} tokens"));
+        let engine = model.engine();
+        let figures = engine.guard(|| tooltune_train::bench(&model, (&config.lora).into(), trial))??;
+        Ok(BenchReport {
+            shape: shape.to_owned(),
+            len,
+            engine: engine.name(),
+            planned_bytes: plan.parts.peak(),
+            figures,
+        })
+    }
+}

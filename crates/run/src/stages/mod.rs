@@ -1,0 +1,11 @@
+//! The methods of [`Run`](crate::Run), a stage to a module.
+
+mod bench;
+mod chat;
+mod doctor;
+pub mod evaluate;
+pub mod export;
+mod plan;
+pub mod prepare;
+pub mod train;
+mod verify;
