@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tooltune_data::Prepared;
 use tooltune_train::{Batching, Length, Settings};
-use tooltune_weights::{Base, ModelConfig, Weight};
+use tooltune_weights::{Architecture, Base};
 
 use crate::config::{Config, TrainSection, Values, key};
 use crate::model::base::BaseModel;
@@ -42,7 +42,7 @@ pub struct Hyperparameters {
 }
 
 impl Hyperparameters {
-    pub fn of(config: &Config, model: &ModelConfig, prepared: &Prepared) -> Self {
+    pub fn of(config: &Config, model: &Architecture, prepared: &Prepared) -> Self {
         let (train, summary) = (&config.train, &prepared.summary);
         let examples: usize = prepared.packs.iter().map(Vec::len).sum();
         let batching = batching(train, examples);
@@ -62,7 +62,7 @@ impl Hyperparameters {
         let grid = if config.stated.has(key::train::save_every) { train.save_every } else { 1 };
         Self {
             base: base(config, model),
-            lr: train.lr.unwrap_or_else(|| rate(parameters(model))),
+            lr: train.lr.unwrap_or_else(|| rate(model.parameters())),
             batching,
             length: train.max_steps.map_or(Length::Epochs(epochs), Length::Steps),
             eval_every: train.eval_every.unwrap_or(between.next_multiple_of(grid)),
@@ -93,7 +93,7 @@ impl Hyperparameters {
 pub fn settings(config: &Config, model: &BaseModel, prepared: &Prepared) -> Settings {
     let Config { lora, train, .. } = config;
     let Hyperparameters { lr, batching, length, eval_every, .. } =
-        Hyperparameters::of(config, &model.config, prepared);
+        Hyperparameters::of(config, &model.architecture, prepared);
     Settings {
         base_model: model.name.clone(),
         lora: lora.into(),
@@ -112,9 +112,9 @@ pub fn settings(config: &Config, model: &BaseModel, prepared: &Prepared) -> Sett
     }
 }
 
-pub fn base(config: &Config, model: &ModelConfig) -> Base {
+pub fn base(config: &Config, model: &Architecture) -> Base {
     let is_quantized = model.bitsandbytes_skips.is_some();
-    let is_small = parameters(model) < LEAST_PARAMETERS_FOR_NF4;
+    let is_small = model.parameters() < LEAST_PARAMETERS_FOR_NF4;
     config.model.base.unwrap_or(if is_small && !is_quantized { Base::Bf16 } else { Base::Nf4 })
 }
 
@@ -123,10 +123,6 @@ pub fn base_name(base: Base) -> &'static str {
         Base::Nf4 => "nf4",
         Base::Bf16 => "bf16",
     }
-}
-
-pub fn parameters(model: &ModelConfig) -> u64 {
-    Weight::all(model).iter().map(|weight| weight.shape(model)).map(|(rows, cols)| (rows * cols) as u64).sum()
 }
 
 /// The peak learning rate for a model of this size, to one significant digit.
@@ -160,7 +156,7 @@ mod tests {
     #[test]
     fn the_rate_falls_with_the_size_of_the_model() {
         let shapes = ["smollm2-135m", "gemma3-270m", "gemma3-1b", "gemma3-4b", "gemma3-12b", "gemma3-27b"];
-        let rates = shapes.map(|shape| rate(parameters(&ModelConfig::shape(shape).unwrap())));
+        let rates = shapes.map(|shape| rate(Architecture::shape(shape).unwrap().parameters()));
         assert_eq!(rates, [1e-3, 7e-4, 4e-4, 2e-4, 1e-4, 1e-4]);
     }
 }

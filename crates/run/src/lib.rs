@@ -5,26 +5,26 @@
 //! [`verify`](Run::verify) and [`evaluate`](Run::evaluate). Each returns one of the [`reports`]. Nothing is printed: a
 //! [`Host`] observes the [`Event`]s, and holds the flag that stops the run.
 //!
-//! ```
-//! use tooltune_run::{ConfigSource, Event, Host, Run, TrainOptions};
+//! ```no_run
+//! use tooltune_run::{ConfigSource, Event, ExportOptions, Host, Run, TrainOptions};
 //!
-//! # let scratch = tempfile::tempdir()?;
-//! # std::env::set_current_dir(&scratch)?;
 //! let host = Host::new(|event| {
 //!     if let Event::Step(metrics) = event {
 //!         println!("step {}: loss {:.3}", metrics.step, metrics.loss);
 //!     }
 //! });
-//! let source = ConfigSource::new("smoke", &["train.max_steps=2", "train.device=cpu"])?;
+//! let source = ConfigSource::new("quickstart", &["train.lr=5e-4"])?;
 //! let mut run = Run::open(&source, host)?;
-//! let trained = run.train(TrainOptions::default())?;
-//! assert_eq!(trained.steps, Some(2));
-//! assert!(trained.adapter.join("adapter_model.safetensors").is_file());
+//! run.train(TrainOptions::default())?;
+//! let exported = run.export(&ExportOptions::default())?;
+//! println!("{:?}", exported.gguf.and_then(|gguf| gguf.ollama_create));
 //! # anyhow::Ok(())
 //! ```
 //!
 //! Paths are relative to the working directory, where prepared data goes under `datasets/prepared`. The CPU engine runs on
 //! rayon's global pool.
+
+#![deny(clippy::print_stdout, clippy::print_stderr)]
 
 pub mod config;
 mod data;

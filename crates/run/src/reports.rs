@@ -11,7 +11,7 @@ use tooltune_eval::Results;
 use tooltune_export::{ExportedFile, Serving};
 use tooltune_model::{Agreement, Backend, Parts, Strategy};
 use tooltune_ops::Card;
-use tooltune_ops::checks::Outcome;
+use tooltune_ops::checks::CheckResult;
 use tooltune_train::Benchmark;
 
 use crate::config::Values;
@@ -190,5 +190,5 @@ pub struct DoctorReport {
 pub struct CheckedEngine {
     pub engine: String,
     pub passed: bool,
-    pub operations: Vec<Outcome>,
+    pub operations: Vec<CheckResult>,
 }

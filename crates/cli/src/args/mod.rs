@@ -16,7 +16,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tooltune_data::{Reason, Split};
 use tooltune_run::ConfigSource;
 use tooltune_run::config::{Values, preset_names};
-use tooltune_weights::SHAPES;
+use tooltune_weights::shapes;
 
 pub use agent::{ChatArgs, Client, ImportArgs, SynthArgs, ToolArgs, ToolsCommand};
 pub use eval::EvalArgs;
@@ -142,14 +142,14 @@ pub struct InspectArgs {
 #[derive(clap::Args)]
 pub struct PlanArgs {
     /// Plan one row of data.max_len for this model's sizes, with no network
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(SHAPES))]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(shapes()))]
     pub shape: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub struct BenchArgs {
     /// The model whose sizes to take
-    #[arg(long, value_name = "NAME", default_value = SHAPES[0], value_parser = PossibleValuesParser::new(SHAPES))]
+    #[arg(long, value_name = "NAME", default_value = shapes()[0], value_parser = PossibleValuesParser::new(shapes()))]
     pub shape: String,
     /// Tokens in the row; the last quarter is labelled
     #[arg(long, value_name = "N", default_value_t = 1024)]

@@ -26,7 +26,7 @@ fn without_cache(model: &Model, adapters: Option<&Adapters>, prompt: &[u32], sto
     let mut ids = prompt.to_vec();
     while ids.len() < prompt.len() + NEW_TOKENS && ids[prompt.len()..].last() != Some(&stop) {
         let logits = model.logits(&ids, adapters);
-        let last = (0..).zip(&logits[logits.len() - model.config().vocab_size..]);
+        let last = (0..).zip(&logits[logits.len() - model.architecture().vocab_size..]);
         ids.extend(last.max_by(|a, b| a.1.total_cmp(b.1)).map(|(id, _): (u32, _)| id));
     }
     ids.split_off(prompt.len())

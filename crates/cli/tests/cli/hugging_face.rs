@@ -62,7 +62,7 @@ fn an_adapter_from_peft_gives_its_logits_merged_or_not() {
     let theirs =
         ask("adapter", json!({"model": folder, "ids": IDS, "options": options, "out": sandbox.path("peft")}));
     let model = load(&folder, Base::Bf16);
-    let stored = Adapter::load(&sandbox.path("peft"), model.config()).unwrap();
+    let stored = Adapter::load(&sandbox.path("peft"), model.architecture()).unwrap();
     assert_logits(&model, Some(&Adapters::from_stored(&stored, &model)), &theirs);
 
     let report = sandbox.json("export --adapter peft --safetensors --quant f32 --verify");

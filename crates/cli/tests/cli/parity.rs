@@ -13,7 +13,7 @@ use tokenizers::Tokenizer;
 use tooltune_model::{Adapters, Engine, LoraSettings, Precision, Rows, Sequence};
 use tooltune_testkit::{Tiny, python, smollm2, tiny_model};
 use tooltune_train::{Batching, Dataset, Event, Length, Schedule, Settings, gradient, train};
-use tooltune_weights::{Adapter, Base, ModelConfig};
+use tooltune_weights::{Adapter, Architecture, Base};
 
 use crate::sandbox::RUN;
 use crate::trained::{self, load};
@@ -50,7 +50,7 @@ impl Peft {
         bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect()
     }
 
-    fn adapter(&self, name: &str, config: &ModelConfig) -> Adapter {
+    fn adapter(&self, name: &str, config: &Architecture) -> Adapter {
         Adapter::load(&self.out.path().join(name), config).unwrap()
     }
 }
@@ -86,7 +86,7 @@ fn assert_within(tolerance: f64, case: &str, errors: &[(&str, f64)]) {
 
 /// Random tokens, about half of them learned. Every other example begins as the one before it, so rows that
 /// share prefixes branch.
-fn examples(lengths: &[usize], config: &ModelConfig) -> Vec<Sequence> {
+fn examples(lengths: &[usize], config: &Architecture) -> Vec<Sequence> {
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let mut examples: Vec<Sequence> = Vec::new();
     for (index, &length) in lengths.iter().enumerate() {
@@ -102,9 +102,9 @@ fn examples(lengths: &[usize], config: &ModelConfig) -> Vec<Sequence> {
     examples
 }
 
-fn tiny(kind: Tiny) -> (PathBuf, ModelConfig) {
+fn tiny(kind: Tiny) -> (PathBuf, Architecture) {
     let folder = tiny_model(kind);
-    let config = ModelConfig::from_dir(&folder).unwrap();
+    let config = Architecture::from_dir(&folder).unwrap();
     (folder, config)
 }
 

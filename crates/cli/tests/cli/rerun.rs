@@ -102,7 +102,7 @@ fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint() 
     assert!(!sandbox.path(&format!("{RUN}/adapter")).exists());
 
     // Loading refuses NaN and infinity.
-    let config = tooltune_weights::ModelConfig::from_dir(&sandbox.write_model("model")).unwrap();
+    let config = tooltune_weights::Architecture::from_dir(&sandbox.write_model("model")).unwrap();
     let checkpoint = sandbox.path(&format!("{RUN}/step-{}/adapter", metrics.len()));
     tooltune_weights::Adapter::load(&checkpoint, &config).unwrap();
 }

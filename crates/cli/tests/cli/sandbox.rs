@@ -114,13 +114,13 @@ impl Sandbox {
 
     /// Saves the built-in model as a user's own folder.
     pub fn write_model(&self, relative: &str) -> PathBuf {
-        tooltune_weights::write_tiny_gemma3(&self.path(relative)).unwrap();
+        tooltune_weights::BuiltIn::named("tiny-gemma3").unwrap().write(&self.path(relative)).unwrap();
         self.path(relative)
     }
 
     /// Gives a folder's model other weights of the same sizes.
     pub fn replace_weights(&self, relative: &str) {
-        let config = tooltune_weights::ModelConfig::from_dir(&self.path(relative)).unwrap();
+        let config = tooltune_weights::Architecture::from_dir(&self.path(relative)).unwrap();
         tooltune_weights::Checkpoint::random(config, 1).write_weights(&self.path(relative)).unwrap();
     }
 

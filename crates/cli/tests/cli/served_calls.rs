@@ -151,7 +151,7 @@ fn llama_server_returns_the_calls_that_were_learned_in_its_order() {
 #[test]
 #[ignore = "needs peers"]
 fn ollama_and_our_engine_return_the_calls_of_function_gemma() {
-    let sandbox = overfit(Format::FunctionGemma.call_markers(), "");
+    let sandbox = overfit(Format::FUNCTION_GEMMA.call_markers(), "");
     assert_says(&sandbox.text(&format!("{RUN}/config.toml")), &["format = \"functiongemma\""]);
     assert_eq!(answers(&sandbox, "--only tuned"), learned());
     assert_eq!(in_ollama(&sandbox, &Ollama::start()), learned());

@@ -33,7 +33,7 @@ fn prompts<'a>(example: &'a Example, tokenizer: &Tokenizer) -> Vec<Prompt<'a>> {
 /// Of every token that could follow.
 fn log_probabilities(model: &Model, adapters: Option<&Adapters>, ids: &[u32]) -> Vec<f64> {
     let logits = model.logits(ids, adapters);
-    let last = logits[logits.len() - model.config().vocab_size..].iter().map(|&logit| f64::from(logit));
+    let last = logits[logits.len() - model.architecture().vocab_size..].iter().map(|&logit| f64::from(logit));
     let log_sum = last.clone().map(f64::exp).sum::<f64>().ln();
     assert!(log_sum.is_finite());
     last.map(|logit| logit - log_sum).collect()

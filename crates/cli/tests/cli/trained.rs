@@ -49,7 +49,7 @@ pub fn load(model: &Path, base: Base, engine: Engine) -> Model {
 /// The model as it was trained against, and the run's adapter.
 pub fn load_tuned(model: &Path, sandbox: &Sandbox) -> (Model, Adapters) {
     let model = load(model, Base::Nf4, Engine::cpu(Precision::F32));
-    let stored = Adapter::load(&sandbox.path(RUN).join("adapter"), model.config()).unwrap();
+    let stored = Adapter::load(&sandbox.path(RUN).join("adapter"), model.architecture()).unwrap();
     let adapters = Adapters::from_stored(&stored, &model);
     (model, adapters)
 }

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use tooltune_eval::{Results, Scores};
-use tooltune_export::{Options, Prompting, Quant, Recipe, Variant, is_intact_gguf};
+use tooltune_export::{Modelfile, Options, Prompting, Quant, Variant, is_intact_gguf};
 use tooltune_files::Folder;
-use tooltune_weights::ModelConfig;
+use tooltune_weights::Architecture;
 
 use super::dir::RunDir;
 use crate::config::Config;
@@ -68,7 +68,7 @@ pub fn adopt_page(dir: &Path, name: &str) -> Result<()> {
 }
 
 /// Adopts the GGUF files, the card and the Modelfile in `dir`, which `options` would write today.
-pub fn adopt_export(dir: &Path, options: Options, config: &Config, model: &ModelConfig) -> Result<()> {
+pub fn adopt_export(dir: &Path, options: Options, config: &Config, model: &Architecture) -> Result<()> {
     for variant in [Variant::Final, Variant::Base] {
         Quant::ALL.into_iter().try_for_each(|quant| adopt(dir, &variant.gguf(quant), is_intact_gguf))?;
     }
@@ -82,7 +82,7 @@ pub fn adopt_export(dir: &Path, options: Options, config: &Config, model: &Model
     adopt(dir, "Modelfile", |path| {
         let system = config.export.system.as_deref().unwrap_or_default();
         let options = Options { prompting: Prompting { system, ..options.prompting }, ..options };
-        let Ok(recipe) = Recipe::new(&options, model) else { return false };
+        let Ok(modelfile) = Modelfile::new(&options, model) else { return false };
         let is_newer = |line: &&str| {
             ["# As `tune eval`", "PARAMETER temperature", "PARAMETER top_"]
                 .iter()
@@ -92,8 +92,8 @@ pub fn adopt_export(dir: &Path, options: Options, config: &Config, model: &Model
         let is_common = |line: &&str| {
             !["FROM ./", "LICENSE \"\"\"This model is "].iter().any(|start| line.starts_with(start))
         };
-        text(path).lines().filter(is_common).eq(recipe
-            .modelfile("")
+        text(path).lines().filter(is_common).eq(modelfile
+            .text("")
             .lines()
             .filter(is_common)
             .filter(|line| !is_newer(line)))

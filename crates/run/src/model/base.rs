@@ -9,12 +9,13 @@ use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use tooltune_chat::Format;
 use tooltune_hub::Repo;
-use tooltune_weights::{Family, ModelConfig, read_text, shard_files, write_tiny_gemma3};
+use tooltune_weights::{Architecture, BuiltIn, read_text, shard_files};
 
 use crate::config::{Config, Resolved, pinned};
 use crate::host::Host;
 
-const TINY: &str = "builtin:tiny-gemma3";
+const BUILT_IN: &str = "builtin:";
+const MAX_TOKENIZER_BYTES: u64 = 256 << 20;
 const SINGLE_FILE: &str = "model.safetensors";
 const INDEX_FILE: &str = "model.safetensors.index.json";
 
@@ -24,7 +25,7 @@ pub struct BaseModel {
     host: Host,
     /// The hub id without a revision, the folder, or the built-in name.
     pub name: String,
-    pub config: ModelConfig,
+    pub architecture: Architecture,
     pub format: Format,
     pub tokenizer: PathBuf,
 }
@@ -32,11 +33,16 @@ pub struct BaseModel {
 impl BaseModel {
     /// Fetches the config and the tokenizer, and no weights.
     pub(crate) fn open(spec: &str, format: Option<Format>, host: &Host) -> Result<Self> {
-        let (repo, config) = open_config(spec, host)?;
+        let (repo, architecture) = open_config(spec, host)?;
         let tokenizer = repo.get("tokenizer.json")?;
-        let format = format.map_or_else(|| native_format(config.family, &tokenizer), Ok)?;
-        let name = if spec == TINY { TINY } else { repo.name() }.to_owned();
-        Ok(Self { tokenizer, repo, host: host.clone(), name, config, format })
+        let format = match format {
+            Some(format) => format,
+            None => Format::detect(architecture.prompt_format.parse()?, || {
+                read_text(&tokenizer, MAX_TOKENIZER_BYTES)
+            })?,
+        };
+        let name = if spec.starts_with(BUILT_IN) { spec } else { repo.name() }.to_owned();
+        Ok(Self { tokenizer, repo, host: host.clone(), name, architecture, format })
     }
 
     /// The config's model, at the commit that `pins` has on record for it, if any.
@@ -79,7 +85,7 @@ impl BaseModel {
 
     /// Where a model that the user keeps in a folder is, whatever the working directory.
     pub(crate) fn own_folder(&self) -> Result<Option<PathBuf>> {
-        let is_own = self.revision().is_none() && self.name != TINY;
+        let is_own = self.revision().is_none() && !self.name.starts_with(BUILT_IN);
         Ok(is_own.then(|| std::path::absolute(self.dir())).transpose()?)
     }
 
@@ -125,28 +131,17 @@ impl BaseModel {
     }
 }
 
-/// Only its tokenizer tells FunctionGemma from Gemma.
-fn native_format(family: Family, tokenizer: &Path) -> Result<Format> {
-    if family == Family::Llama {
-        return Ok(Format::ChatMl);
-    }
-    let text = read_text(tokenizer, 256 << 20)?;
-    let has_markers = Format::FunctionGemma.call_markers().iter().all(|marker| text.contains(marker));
-    Ok(if has_markers { Format::FunctionGemma } else { Format::Gemma })
-}
-
 /// Fetches `config.json` and nothing else.
-pub fn open_config(spec: &str, host: &Host) -> Result<(Repo, ModelConfig)> {
+pub fn open_config(spec: &str, host: &Host) -> Result<(Repo, Architecture)> {
     let host = host.clone();
     let progress = Arc::new(move |download| host.download_progress(download));
-    let repo = match spec {
-        TINY => Repo::model(&write_tiny_model()?.to_string_lossy(), progress)?,
-        _ if spec.starts_with("builtin:") => bail!("there is no model {spec}; the one built in is {TINY}"),
-        _ => Repo::model(spec, progress).context("model.id")?,
+    let repo = match spec.strip_prefix(BUILT_IN) {
+        Some(name) => Repo::model(&write_built_in(name)?.to_string_lossy(), progress)?,
+        None => Repo::model(spec, progress).context("model.id")?,
     };
     repo.get("config.json")?;
-    let config = ModelConfig::from_dir(repo.dir())?;
-    Ok((repo, config))
+    let architecture = Architecture::from_dir(repo.dir())?;
+    Ok((repo, architecture))
 }
 
 fn hash_samples(path: &Path, hash: &mut Sha256) -> io::Result<()> {
@@ -165,9 +160,26 @@ fn hash_samples(path: &Path, hash: &mut Sha256) -> io::Result<()> {
     Ok(())
 }
 
-/// Writing it takes milliseconds, so it is written each time and can never be stale.
-fn write_tiny_model() -> Result<PathBuf> {
-    let dir = tooltune_files::cache_dir()?.join("tiny-gemma3");
-    write_tiny_gemma3(&dir)?;
+/// Writing a built-in model takes milliseconds, so it is written each time and can never be stale.
+fn write_built_in(name: &str) -> Result<PathBuf> {
+    let Some(model) = BuiltIn::named(name) else {
+        let known = Vec::from_iter(BuiltIn::all().map(|model| format!("{BUILT_IN}{}", model.name)));
+        bail!("there is no model {BUILT_IN}{name}; built in are: {}", known.join(", "));
+    };
+    let dir = tooltune_files::cache_dir()?.join(model.name);
+    model.write(&dir)?;
     Ok(dir)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_family_names_a_prompt_format() {
+        for shape in tooltune_weights::shapes() {
+            let name = Architecture::shape(shape).unwrap().prompt_format;
+            assert!(name.parse::<Format>().is_ok(), "{shape} names {name}");
+        }
+    }
 }

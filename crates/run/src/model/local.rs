@@ -46,9 +46,9 @@ impl LocalModel {
     ) -> Result<Self> {
         let engine = device::open(config, host)?;
         let target = Target::of(config, &engine);
-        let plan = target.plan(config, &base.config, RowSize::all_labelled(1));
+        let plan = target.plan(config, &base.architecture, RowSize::all_labelled(1));
         let value_bytes = engine.activation_dtype().size();
-        let needed = plan.parts.peak() + Sampling::working_bytes(&base.config, value_bytes);
+        let needed = plan.parts.peak() + Sampling::working_bytes(&base.architecture, value_bytes);
         let limit = target.limits.device;
         ensure!(
             needed < limit,
@@ -57,7 +57,7 @@ impl LocalModel {
             bytes(needed),
             bytes(limit)
         );
-        let room = ((limit - needed) / Sampling::bytes_per_token(&base.config, value_bytes)) as usize;
+        let room = ((limit - needed) / Sampling::bytes_per_token(&base.architecture, value_bytes)) as usize;
 
         base.fetch_weights()?;
         let model =
@@ -86,7 +86,7 @@ impl LocalModel {
 
     /// The model with the adapter in this folder, or the base alone.
     pub fn with(&self, adapter: Option<&Path>) -> Result<impl Answerer> {
-        let stored = adapter.map(|dir| Adapter::load(dir, self.model.config())).transpose()?;
+        let stored = adapter.map(|dir| Adapter::load(dir, self.model.architecture())).transpose()?;
         let name = adapter.map_or(self.name.clone(), |dir| dir.display().to_string());
         let adapters =
             self.model.engine().guard(|| stored.map(|stored| Adapters::from_stored(&stored, &self.model)))?;
@@ -99,7 +99,7 @@ impl LocalModel {
             prompt.to_mut().prepend_system(&self.default_system);
         }
         let (ids, config, new) =
-            (self.encoder.prompt(&prompt)?, self.model.config(), self.sampling.max_tokens);
+            (self.encoder.prompt(&prompt)?, self.model.architecture(), self.sampling.max_tokens);
         let (len, context) = (ids.len(), config.max_position_embeddings);
         if let Some(id) = ids.iter().find(|&&id| id as usize >= config.vocab_size) {
             Err(format!("it has the token id {id}, for which the model has no embedding"))
@@ -124,7 +124,7 @@ impl LocalModel {
     }
 
     fn is_end_of_text(&self, ids: &[u32]) -> bool {
-        ids.last().is_some_and(|id| self.model.config().eos_token_ids.contains(id))
+        ids.last().is_some_and(|id| self.model.architecture().eos_token_ids.contains(id))
     }
 
     fn before_stop<'a>(&self, text: &'a str) -> Option<&'a str> {

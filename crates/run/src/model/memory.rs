@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use sysinfo::System;
 use tooltune_model::{Backend, Engine, Limits, Plan, RowSize, Strategy, Workload};
 use tooltune_ops::FreeMemory;
-use tooltune_weights::ModelConfig;
+use tooltune_weights::Architecture;
 
 use crate::config::Config;
 use crate::host::Host;
@@ -44,7 +44,7 @@ impl Target {
         Self { backend, limits: Limits { device, host } }
     }
 
-    pub fn plan(&self, config: &Config, model: &ModelConfig, row: RowSize) -> Plan {
+    pub fn plan(&self, config: &Config, model: &Architecture, row: RowSize) -> Plan {
         let workload = Workload {
             config: model.clone(),
             base: hyperparameters::base(config, model),
@@ -94,7 +94,7 @@ impl Target {
 
 pub fn describe(plan: &Plan) -> String {
     let Strategy { recomputed, mlp_chunk, parked, host_embedding } = plan.strategy;
-    let layers = plan.workload.config.num_hidden_layers;
+    let layers = plan.workload.config.layers.len();
     let mut measures = vec![match recomputed {
         0 => "keeps all activations".to_owned(),
         _ => format!("recomputes {recomputed} of {layers} layers"),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tooltune_train::Trial;
-use tooltune_weights::{Checkpoint, ModelConfig};
+use tooltune_weights::{Architecture, Checkpoint};
 
 use crate::model::device;
 use crate::model::load::load;
@@ -14,10 +14,10 @@ impl Run {
     /// Measures a step of a known model's `shape`, with the config's base, adapters and device.
     pub fn bench(&self, shape: &str, trial: Trial) -> Result<BenchReport> {
         let (config, host, len) = (&self.config, &self.host, trial.len);
-        let checkpoint = Checkpoint::random(ModelConfig::shape(shape)?, config.train.seed);
+        let checkpoint = Checkpoint::random(Architecture::shape(shape)?, config.train.seed);
         let engine = device::open(config, host)?;
         let target = Target::of(config, &engine);
-        let plan = target.plan(config, checkpoint.config(), trial.row());
+        let plan = target.plan(config, checkpoint.architecture(), trial.row());
         target.admit(&plan, host)?;
         let name = format!("random weights of {shape}");
         let model = load(&checkpoint, &name, &plan, device::checked(engine, host)?, host)?;

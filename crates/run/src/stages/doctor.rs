@@ -3,7 +3,7 @@
 use std::env::consts::{ARCH, OS};
 
 use anyhow::Result;
-use tooltune_ops::checks::{Depth, Outcome};
+use tooltune_ops::checks::{CheckResult, Depth};
 use tooltune_ops::{Engine, Operation, Precision};
 
 use crate::host::Host;
@@ -37,5 +37,5 @@ fn check(engine: &Engine, depth: Depth, host: &Host) -> CheckedEngine {
         operations.push(operation.check(engine, depth));
         host.progress(&title, operations.len(), Operation::ALL.len());
     }
-    CheckedEngine { engine: engine.name(), passed: operations.iter().all(Outcome::passed), operations }
+    CheckedEngine { engine: engine.name(), passed: operations.iter().all(CheckResult::passed), operations }
 }

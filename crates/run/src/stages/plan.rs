@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use tooltune_model::{Plan, RowSize};
-use tooltune_weights::ModelConfig;
+use tooltune_weights::Architecture;
 
 use crate::config::{Config, Device, pinned};
 use crate::data::store;
 use crate::host::Host;
-use crate::hyperparameters::{self, Hyperparameters, parameters};
+use crate::hyperparameters::{self, Hyperparameters};
 use crate::model::base::open_config;
 use crate::model::device;
 use crate::model::memory::{self, Target};
@@ -38,14 +38,14 @@ impl Run {
 
     /// Plans one row of `data.max_len` for the sizes of a known model, with no network.
     pub fn plan_shape(&self, shape: &str) -> Result<PlanReport> {
-        plan_row(&self.config, shape, &ModelConfig::shape(shape)?, self.config.data.max_len, &self.host)
+        plan_row(&self.config, shape, &Architecture::shape(shape)?, self.config.data.max_len, &self.host)
     }
 }
 
 fn plan_row(
     config: &Config,
     name: &str,
-    model: &ModelConfig,
+    model: &Architecture,
     tokens: usize,
     host: &Host,
 ) -> Result<PlanReport> {
@@ -75,8 +75,8 @@ fn plan_row(
 }
 
 /// The device that training would take, or else the card that it would need.
-fn target(config: &Config, model: &ModelConfig, host: &Host) -> Result<Target> {
-    let needs_card = config.train.device == Device::Auto && parameters(model) > MOST_WEIGHTS_FOR_A_CPU;
+fn target(config: &Config, model: &Architecture, host: &Host) -> Result<Target> {
+    let needs_card = config.train.device == Device::Auto && model.parameters() > MOST_WEIGHTS_FOR_A_CPU;
     match device::open(config, host) {
         Ok(engine) if engine.is_gpu() || !needs_card => return Ok(Target::of(config, &engine)),
         Ok(_) => {}
@@ -93,7 +93,7 @@ fn planned_data(config: &Config, host: &Host) -> Result<PlannedData> {
     let (model, prepared) = store::for_training(config, host)?;
     let settings = hyperparameters::settings(config, &model, &prepared);
     let sharing = Sharing::of(&prepared, &settings)?;
-    let chosen = Hyperparameters::of(config, &model.config, &prepared).chosen(config)?;
+    let chosen = Hyperparameters::of(config, &model.architecture, &prepared).chosen(config)?;
     Ok(PlannedData { advice: Vec::from_iter(sharing.advice(&prepared, settings)?), sharing, chosen })
 }
 
@@ -105,7 +105,7 @@ fn disk(config: &Config, plan: &Plan) -> Disk {
         download: if model.bitsandbytes_skips.is_some() {
             plan.parts.weights + plan.parts.embedding
         } else {
-            2 * parameters(model)
+            2 * model.parameters()
         },
         checkpoints: adapters * plan.workload.adapter_bytes(),
         export: config.export.quant.iter().map(|quant| quant.bytes(model)).sum(),

@@ -34,7 +34,7 @@ impl Run {
         let (config, host, model) = (&self.config, &self.host, self.base()?);
         let written = files
             .iter()
-            .map(|path| tooltune_export::read_gguf(path, &model.config))
+            .map(|path| tooltune_export::read_gguf(path, &model.architecture))
             .collect::<Result<Vec<_>, _>>()?;
         // Any prompts will do, so a store that is gone need not be made the same.
         let prepared =
@@ -55,8 +55,9 @@ impl Run {
             };
 
         model.fetch_weights()?;
-        let stored = adapter.map(|dir| Adapter::load(dir, &model.config)).transpose()?;
-        let base = if adapter.is_some() { hyperparameters::base(config, &model.config) } else { Base::Bf16 };
+        let stored = adapter.map(|dir| Adapter::load(dir, &model.architecture)).transpose()?;
+        let base =
+            if adapter.is_some() { hyperparameters::base(config, &model.architecture) } else { Base::Bf16 };
         let against = adapter.unwrap_or(model.name.as_ref());
         let trained = run(against, &Checkpoint::open(model.dir())?, base, stored.as_ref())?;
         let compare = |(path, checkpoint): (&&Path, Checkpoint)| {

@@ -72,7 +72,7 @@ impl Run {
             }
             let prompting = config.prompting(base.format);
             report.ollama = ollama.map(|ollama| ollama.create(&exported, prompting, host)).transpose()?;
-            report.gguf = Some(GgufReport::new(exported, config, &base.config, options.variant));
+            report.gguf = Some(GgufReport::new(exported, config, &base.architecture, options.variant));
         }
         report.safetensors = options.safetensors.then(|| writer.safetensors()).transpose()?;
         Ok(report)

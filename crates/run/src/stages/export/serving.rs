@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tooltune_export::{Exported, Serving, Variant};
-use tooltune_weights::ModelConfig;
+use tooltune_weights::Architecture;
 
 use crate::config::Config;
 use crate::reports::GgufReport;
@@ -13,7 +13,7 @@ impl GgufReport {
     pub(super) fn new(
         Exported { files, modelfile, recipe, stop_text }: Exported,
         config: &Config,
-        model: &ModelConfig,
+        model: &Architecture,
         variant: Variant,
     ) -> Self {
         let (first, context) = (files[0].clone(), recipe.context());

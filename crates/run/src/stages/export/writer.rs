@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use tooltune_export::{
     Exported, MERGED_FILES, Options, Tuning, Variant, check_exportable, export_gguf, export_safetensors,
-    licence_notice,
 };
 use tooltune_files::{Batch, Standing};
 use tooltune_weights::Base;
@@ -39,7 +38,7 @@ impl<'a> ExportWriter<'a> {
 
     /// Puts what version 0.1 exported into the folder on record.
     pub fn adopt_old_files(&self) -> Result<()> {
-        migration::adopt_export(&self.dir, self.options(), self.config, &self.model.config)
+        migration::adopt_export(&self.dir, self.options(), self.config, &self.model.architecture)
     }
 
     /// Fails if a GGUF export of `variant` would lose something of the user's.
@@ -122,7 +121,7 @@ impl<'a> ExportWriter<'a> {
                 adapter.dir.display()
             );
             if !self.is_left_alone(&batch, card)? {
-                let licence = licence_notice(&self.options(), self.model.config.family)?;
+                let licence = self.options().licence_notice(&self.model.architecture)?;
                 batch.write(card, card::text(self.config, self.model, adapter, &licence)?)?;
             }
         }
@@ -143,7 +142,7 @@ impl<'a> ExportWriter<'a> {
 
     fn options(&self) -> Options<'_> {
         let Config { data, export, .. } = self.config;
-        let trained = hyperparameters::base(self.config, &self.model.config);
+        let trained = hyperparameters::base(self.config, &self.model.architecture);
         let base = if export.merge_into == MergeInto::Trained { trained } else { Base::Bf16 };
         Options {
             model_dir: self.model.dir(),

@@ -10,7 +10,10 @@ use crate::model::base::BaseModel;
 
 /// Fails if `lora.init` does not fit the model, or would be overwritten.
 pub fn check_init(config: &Config, model: &BaseModel, prepared: &Prepared) -> Result<()> {
-    tooltune_train::initial_adapter(&model.config, &hyperparameters::settings(config, model, prepared))?;
+    tooltune_train::initial_adapter(
+        &model.architecture,
+        &hyperparameters::settings(config, model, prepared),
+    )?;
     if let Some(init) = &config.lora.init {
         let is_own = init.canonicalize()?.starts_with(config.train.out.canonicalize()?);
         ensure!(
@@ -23,8 +26,8 @@ pub fn check_init(config: &Config, model: &BaseModel, prepared: &Prepared) -> Re
 
 /// Fails if the data does not fit the model, or the result could not be exported.
 pub fn check_fit(config: &Config, model: &BaseModel, prepared: &Prepared, host: &Host) -> Result<()> {
-    let (name, vocabulary) = (&model.name, model.config.vocab_size);
-    let (context, mut too_long) = (model.config.max_position_embeddings, 0);
+    let (name, vocabulary) = (&model.name, model.architecture.vocab_size);
+    let (context, mut too_long) = (model.architecture.max_position_embeddings, 0);
     for example in prepared.examples()? {
         let example = example?;
         too_long += usize::from(example.ids.len() > context);

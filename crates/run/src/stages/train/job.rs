@@ -42,7 +42,7 @@ impl Job {
         let engine = device::open(config, host)?;
         let row = RowSize::all_labelled(schedule.longest_row(&data, settings.rows));
         let target = Target::of(config, &engine);
-        let plan = target.plan(config, &model.config, row);
+        let plan = target.plan(config, &model.architecture, row);
         if config.train.device == Device::Auto && !engine.is_gpu() {
             refuse_days_on_the_cpu(&plan, schedule.tokens(&data))?;
         }

@@ -76,7 +76,7 @@ impl Run {
         };
         let data = DataReport::new(&config, &model, &prepared)?;
         host.emit(Event::Prepared(&data));
-        let chosen = Hyperparameters::of(&config, &model.config, &prepared).chosen(&config)?;
+        let chosen = Hyperparameters::of(&config, &model.architecture, &prepared).chosen(&config)?;
         let mut config = config.completed(&chosen, Some(model.format))?;
         match earlier {
             Some(earlier) => resume::refuse_changes(&dir, config.values.changes_from(&earlier.values))?,
