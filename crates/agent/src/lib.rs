@@ -15,6 +15,6 @@ pub use error::{AgentError, Result};
 pub use listing::read_listing;
 pub use mcp::McpAddress;
 pub use process::Environment;
-pub use session::{Event, Exchange, Operator, Outcome, Session, Speaker, Step, Tier};
-pub use synth::{Kind, Made, Recipe, Teacher, from_teacher, from_templates};
+pub use session::{CallStatus, ChatModel, Event, Exchange, Operator, Session, Step, Tier};
+pub use synth::{Kind, SynthData, SynthOptions, Teacher, from_teacher, from_templates};
 pub use toolbox::{Limits, Sources, Toolbox};

@@ -14,7 +14,7 @@ use crate::{AgentError, Limits, Result, Toolbox};
 const STRUCTURE: [&str; 5] = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<|"];
 
 /// A model, and how it may be given tools.
-pub struct Speaker<'a> {
+pub struct ChatModel<'a> {
     pub model: &'a dyn Answerer,
     pub has_tools: bool,
     pub may_use_tags: bool,
@@ -30,7 +30,7 @@ pub enum Tier {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum CallStatus {
     Ran,
     Failed,
     /// It breaks its tool's schema, and was not run.
@@ -46,7 +46,7 @@ pub struct Step {
     #[serde(flatten)]
     pub call: Call,
     pub tier: Tier,
-    pub outcome: Outcome,
+    pub outcome: CallStatus,
     pub result: String,
     #[serde(skip)]
     kept: Option<String>,
@@ -70,14 +70,14 @@ pub enum Event<'a> {
 /// Whoever the session works for.
 pub trait Operator {
     fn approves(&mut self, call: &Call) -> bool;
-    fn hears(&mut self, event: Event);
+    fn on_event(&mut self, event: Event);
 }
 
 pub struct Session<'a> {
     pub conversation: Conversation,
     toolbox: Toolbox,
-    first: Speaker<'a>,
-    pub fallback: Option<Speaker<'a>>,
+    first: ChatModel<'a>,
+    pub fallback: Option<ChatModel<'a>>,
     limits: Limits,
     /// How many turns of calls each model gets for one request.
     max_rounds: usize,
@@ -90,7 +90,7 @@ pub struct Session<'a> {
 type Stuck = String;
 
 impl<'a> Session<'a> {
-    pub fn new(toolbox: Toolbox, first: Speaker<'a>, limits: Limits, max_rounds: usize) -> Self {
+    pub fn new(toolbox: Toolbox, first: ChatModel<'a>, limits: Limits, max_rounds: usize) -> Self {
         let conversation = Conversation { tools: toolbox.catalog.tools(), messages: Vec::new() };
         Self {
             conversation,
@@ -110,7 +110,7 @@ impl<'a> Session<'a> {
         let mut steps = Vec::new();
         let mut ending = self.work(false, &mut steps, operator);
         if let (Ok(Err(why)), Some(_)) = (&ending, &self.fallback) {
-            operator.hears(Event::Tier(Tier::Fallback, why));
+            operator.on_event(Event::Tier(Tier::Fallback, why));
             ending = self.work(true, &mut steps, operator);
         }
         if steps.is_empty() && matches!(self.conversation.messages.last(), Some(Message::User(_))) {
@@ -160,12 +160,12 @@ impl<'a> Session<'a> {
                     name: Some(step.call.name.clone()),
                     content: step.result.clone(),
                 });
-                operator.hears(Event::Step(&step));
+                operator.on_event(Event::Step(&step));
                 steps.push(step);
             }
             // In a log, a turn with a refused, invalid or failed call is only context. Such a call keeps no result.
             if let Message::Assistant(reply) = &mut self.conversation.messages[turn] {
-                reply.learned = steps[done..].iter().all(|step| step.kept.is_some());
+                reply.trainable = steps[done..].iter().all(|step| step.kept.is_some());
             }
         }
         Ok(Err(format!("it was still calling tools after chat.max_rounds = {}", self.max_rounds)))
@@ -176,21 +176,21 @@ impl<'a> Session<'a> {
         call: &Call,
         inherited: &[Step],
         operator: &mut dyn Operator,
-    ) -> (Outcome, String, Option<String>) {
+    ) -> (CallStatus, String, Option<String>) {
         let error = |outcome, problem: &str| (outcome, format!("error: {problem}"), None);
         // A call that failed may have done part of its work.
         let was_run =
-            |step: &&Step| step.call == *call && matches!(step.outcome, Outcome::Ran | Outcome::Failed);
+            |step: &&Step| step.call == *call && matches!(step.outcome, CallStatus::Ran | CallStatus::Failed);
         if let Some(step) = inherited.iter().rfind(was_run) {
-            (Outcome::Reused, step.result.clone(), step.kept.clone())
+            (CallStatus::Reused, step.result.clone(), step.kept.clone())
         } else if let Some(problem) = call_problem(call, &self.conversation.tools) {
-            error(Outcome::Invalid, &problem)
+            error(CallStatus::Invalid, &problem)
         } else if !operator.approves(call) {
-            error(Outcome::Refused, "the user did not allow this call")
+            error(CallStatus::Refused, "the user did not allow this call")
         } else {
             match self.toolbox.run(call, self.last_result.as_deref(), self.limits) {
-                Ok(Returned { shown, kept }) => (Outcome::Ran, shown, Some(kept)),
-                Err(problem) => error(Outcome::Failed, &problem),
+                Ok(Returned { shown, kept }) => (CallStatus::Ran, shown, Some(kept)),
+                Err(problem) => error(CallStatus::Failed, &problem),
             }
         }
     }
@@ -206,7 +206,7 @@ impl<'a> Session<'a> {
     }
 }
 
-impl Speaker<'_> {
+impl ChatModel<'_> {
     fn tier(&self) -> Tier {
         if self.has_tools { Tier::Native } else { Tier::Tagged }
     }
@@ -228,7 +228,7 @@ impl Speaker<'_> {
                 answer => return answer.map(Some).map_err(unanswered),
             }
             if self.may_use_tags {
-                operator.hears(Event::Tier(Tier::Tagged, "the server rejects tools"));
+                operator.on_event(Event::Tier(Tier::Tagged, "the server rejects tools"));
             }
         }
         let answer =

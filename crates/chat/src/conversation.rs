@@ -29,7 +29,7 @@ pub struct Reply {
     pub text: String,
     pub calls: Vec<Call>,
     /// The loss mask: whether the reply's tokens are labels. False for a reply that is only context.
-    pub learned: bool,
+    pub trainable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub struct Call {
 impl Message {
     /// A labelled reply.
     pub fn assistant(text: impl Into<String>, calls: Vec<Call>) -> Self {
-        Self::Assistant(Reply { text: text.into(), calls, learned: true })
+        Self::Assistant(Reply { text: text.into(), calls, trainable: true })
     }
 }
 
@@ -64,7 +64,7 @@ impl Conversation {
     /// Each labelled reply, with its place among the messages.
     pub fn labelled_replies(&self) -> impl Iterator<Item = (usize, &Reply)> {
         self.messages.iter().enumerate().filter_map(|(index, message)| match message {
-            Message::Assistant(reply) if reply.learned => Some((index, reply)),
+            Message::Assistant(reply) if reply.trainable => Some((index, reply)),
             _ => None,
         })
     }
@@ -101,7 +101,7 @@ impl Conversation {
             }
             earlier.text.push_str(&later.text);
             earlier.calls.append(&mut later.calls);
-            earlier.learned &= later.learned;
+            earlier.trainable &= later.trainable;
             true
         });
         self.messages.len() < before

@@ -69,7 +69,7 @@ impl Conversation {
                 "tool" => Message::ToolResult { name: None, content: text },
                 _ => {
                     let calls = items(&message["tool_calls"]).map(call).collect::<Option<_>>()?;
-                    Message::Assistant(Reply { text, calls, learned: message["weight"] != 0 })
+                    Message::Assistant(Reply { text, calls, trainable: message["weight"] != 0 })
                 }
             });
         }
@@ -91,7 +91,7 @@ fn reply_json(reply: &Reply, calls: &VecDeque<(String, &Call)>, dialect: Dialect
     if !calls.is_empty() {
         message["tool_calls"] = calls.iter().map(call_json).collect();
     }
-    if !reply.learned {
+    if !reply.trainable {
         message["weight"] = 0.into();
     }
     message

@@ -39,7 +39,7 @@ const CALLS: &str = r#"On it.
 </tool_call>"#;
 const RESULTS: &str = "<tool_response>\none\n</tool_response>\n<tool_response>\ntwo\n</tool_response>";
 
-fn learned(format: Format, conversation: &Conversation) -> Vec<String> {
+fn labelled(format: Format, conversation: &Conversation) -> Vec<String> {
     let rendered = format.render(conversation);
     rendered.label_spans.iter().map(|span| rendered.text[span.clone()].to_owned()).collect()
 }
@@ -48,7 +48,7 @@ fn learned(format: Format, conversation: &Conversation) -> Vec<String> {
 fn spelled(arguments: Value) -> String {
     let conversation =
         Conversation { tools: vec![], messages: vec![Message::assistant("", vec![call(arguments)])] };
-    let text = learned(Format::GEMMA, &conversation).remove(0);
+    let text = labelled(Format::GEMMA, &conversation).remove(0);
     let text = text.strip_prefix("<tool_call>\n{\"name\": \"f\", \"arguments\": ").unwrap();
     text.strip_suffix("}\n</tool_call><end_of_turn>").unwrap().to_owned()
 }
@@ -62,7 +62,7 @@ fn gemma_puts_the_system_prompt_and_tools_in_the_first_user_turn() {
     );
     assert_eq!(Format::GEMMA.render(&conversation).text, expected);
     assert_eq!(
-        learned(Format::GEMMA, &conversation),
+        labelled(Format::GEMMA, &conversation),
         [&format!("{CALLS}<end_of_turn>"), "Done.<end_of_turn>"]
     );
 }
@@ -76,7 +76,7 @@ fn chatml_gives_them_a_system_turn() {
          <|im_start|>assistant\nDone.<|im_end|>"
     );
     assert_eq!(Format::CHATML.render(&conversation).text, expected);
-    assert_eq!(learned(Format::CHATML, &conversation), [&format!("{CALLS}<|im_end|>"), "Done.<|im_end|>"]);
+    assert_eq!(labelled(Format::CHATML, &conversation), [&format!("{CALLS}<|im_end|>"), "Done.<|im_end|>"]);
 }
 
 #[test]
@@ -127,8 +127,8 @@ fn messages() -> impl Strategy<Value = Message> {
         text().prop_map(Message::System),
         text().prop_map(Message::User),
         text().prop_map(|content| result(&content)),
-        (text(), 0..3usize, any::<bool>()).prop_map(|(text, calls, learned)| {
-            Message::Assistant(Reply { text, calls: vec![call(json!({"a": 1})); calls], learned })
+        (text(), 0..3usize, any::<bool>()).prop_map(|(text, calls, trainable)| {
+            Message::Assistant(Reply { text, calls: vec![call(json!({"a": 1})); calls], trainable })
         }),
     ]
 }
@@ -144,7 +144,7 @@ proptest! {
             let prompt = |end: usize| {
                 format.render(&Conversation { messages: conversation.messages[..end].to_vec(), ..conversation.clone() }).text
             };
-            let is_labelled = |&index: &usize| matches!(&conversation.messages[index], Message::Assistant(reply) if reply.learned);
+            let is_labelled = |&index: &usize| matches!(&conversation.messages[index], Message::Assistant(reply) if reply.trainable);
             let prompts: Vec<_> = (0..conversation.messages.len()).filter(is_labelled).map(prompt).collect();
             let whole = format.render(&conversation);
             prop_assert_eq!(prompts, whole.label_spans.iter().map(|span| &whole.text[..span.start]).collect::<Vec<_>>());

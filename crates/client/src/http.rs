@@ -32,12 +32,12 @@ pub(crate) struct Http {
 }
 
 /// Why an attempt failed, where another might not.
-struct Setback {
+struct RetryableError {
     problem: String,
     retry_after: Option<Duration>,
 }
 
-impl From<String> for Setback {
+impl From<String> for RetryableError {
     fn from(problem: String) -> Self {
         Self { problem, retry_after: None }
     }
@@ -94,7 +94,7 @@ impl Http {
         match self.send(self.client.post(target).body(file).timeout(UPLOAD_TIMEOUT)) {
             Ok((200..300, _)) => Ok(()),
             Ok((status, text)) => Err(ClientError::Refused { host, status, message: message(&text) }),
-            Err(Setback { problem, .. }) => Err(ClientError::Failed { host, attempts: 1, problem }),
+            Err(RetryableError { problem, .. }) => Err(ClientError::Failed { host, attempts: 1, problem }),
         }
     }
 
@@ -144,7 +144,7 @@ impl Http {
     }
 
     /// The status and the body, unless the status is one that may pass or speaks of the context.
-    fn send(&self, mut request: RequestBuilder) -> Result<(u16, String), Setback> {
+    fn send(&self, mut request: RequestBuilder) -> Result<(u16, String), RetryableError> {
         if let Some(key) = &self.settings.api_key {
             request = request.bearer_auth(key);
         }
@@ -163,7 +163,7 @@ impl Http {
         }
         if matches!(status, 408 | 429 | 500..) || status >= 400 && is_about_context(&text) {
             let problem = format!("status {status}: {}", message(&text));
-            return Err(Setback { problem, retry_after: retry_after.map(Duration::from_secs) });
+            return Err(RetryableError { problem, retry_after: retry_after.map(Duration::from_secs) });
         }
         Ok((status, text))
     }

@@ -15,7 +15,7 @@ use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Dialect, Flaw};
 
 pub use error::ClientError;
 use http::Http;
-pub use library::Library;
+pub use library::OllamaModels;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

@@ -12,9 +12,9 @@ use tooltune_chat::{Conversation, Dialect};
 use crate::http::{Http, piece};
 use crate::{ClientError, Settings, ollama, request};
 
-pub struct Library(Http);
+pub struct OllamaModels(Http);
 
-impl Library {
+impl OllamaModels {
     /// Fails unless an Ollama answers.
     pub fn connect(settings: &Settings) -> Result<Self, ClientError> {
         let http = Http::new(&settings.url, settings)?;
@@ -25,16 +25,16 @@ impl Library {
         }
     }
 
-    /// Does what `ollama create` does. `recipe` has the fields of `/api/create` that a Modelfile would give.
-    pub fn create(&self, model: &str, gguf: &Path, mut recipe: Value) -> Result<(), ClientError> {
+    /// Does what `ollama create` does. `fields` are those of `/api/create` that a Modelfile would give.
+    pub fn create(&self, model: &str, gguf: &Path, mut fields: Value) -> Result<(), ClientError> {
         let unreadable = |cause| ClientError::Read { path: gguf.to_owned(), cause };
         let mut hash = IoWrapper(Sha256::new());
         File::open(gguf).and_then(|mut file| io::copy(&mut file, &mut hash)).map_err(unreadable)?;
         let digest = format!("sha256:{}", hex::encode(hash.0.finalize()));
         self.0.upload(&format!("/api/blobs/{digest}"), File::open(gguf).map_err(unreadable)?)?;
-        (recipe["model"], recipe["stream"]) = (model.into(), false.into());
-        recipe["files"] = json!({ "model.gguf": digest });
-        self.0.post("/api/create", &recipe, piece).map(drop)
+        (fields["model"], fields["stream"]) = (model.into(), false.into());
+        fields["files"] = json!({ "model.gguf": digest });
+        self.0.post("/api/create", &fields, piece).map(drop)
     }
 
     /// Without the BOS that the tokenizer adds. `None` from a release too old to tell.

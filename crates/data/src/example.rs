@@ -25,17 +25,17 @@ pub struct Example {
     /// What the server sends, so without BOS.
     pub text: String,
     /// The bytes of `text` that are learned.
-    pub learned_spans: Vec<Range<usize>>,
+    pub label_spans: Vec<Range<usize>>,
     /// With BOS, where the server adds one.
     pub ids: Vec<u32>,
     /// For each id, whether the model learns to write it. Not shifted.
-    pub learned: Vec<bool>,
+    pub loss_mask: Vec<bool>,
 }
 
 /// The part of an [`Example`] that training needs.
 pub struct Tokens {
     pub ids: Vec<u32>,
-    pub learned: Vec<bool>,
+    pub loss_mask: Vec<bool>,
 }
 
 impl Example {
@@ -74,10 +74,10 @@ impl Split {
 pub(crate) struct Body {
     pub json: String,
     pub text: String,
-    pub learned_spans: Vec<Range<usize>>,
+    pub label_spans: Vec<Range<usize>>,
     pub ids: Vec<u32>,
     /// The ids of each of `learned_spans`.
-    pub learned_ids: Vec<Range<usize>>,
+    pub label_ids: Vec<Range<usize>>,
 }
 
 /// What the summary and the packing need to know of an example.
@@ -94,7 +94,7 @@ pub(crate) struct Size {
 impl Body {
     pub fn new(conversation: &Conversation, encoder: &Encoder, limit: usize) -> Result<(Self, Size), Fault> {
         let rendered = encoder.render(conversation);
-        let (ids, learned_ids) = encoder.encode(&rendered, limit)?;
+        let (ids, label_ids) = encoder.encode(&rendered, limit)?;
         let follows_request =
             |index: usize| matches!(conversation.messages[..index].last(), Some(Message::User(_)));
         let turns = || {
@@ -103,12 +103,12 @@ impl Body {
         };
         let size = Size {
             tokens: ids.len(),
-            labelled_tokens: learned_ids.iter().map(Range::len).sum(),
+            labelled_tokens: label_ids.iter().map(Range::len).sum(),
             offers_tools: !conversation.tools.is_empty(),
             turns: turns().count(),
             turns_without_call: turns().filter(|(_, reply)| reply.calls.is_empty()).count(),
         };
         let json = Value::from(conversation.to_json(Dialect::OpenAi)).to_string();
-        Ok((Self { json, text: rendered.text, learned_spans: rendered.label_spans, ids, learned_ids }, size))
+        Ok((Self { json, text: rendered.text, label_spans: rendered.label_spans, ids, label_ids }, size))
     }
 }

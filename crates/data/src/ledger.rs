@@ -209,5 +209,5 @@ fn openings(body: &Body) -> Vec<u128> {
         hash.update((span.start as u64).to_le_bytes());
         u128::from_le_bytes(*hash.clone().finalize().first_chunk().expect("a digest has 32 bytes"))
     };
-    body.learned_spans.iter().map(through).collect()
+    body.label_spans.iter().map(through).collect()
 }

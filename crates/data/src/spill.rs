@@ -57,7 +57,7 @@ impl Spill {
                 .collect()
         };
         let ids: Vec<_> = body.ids.iter().map(|id| id.to_le_bytes()).collect();
-        let (spans, learned) = (bounds(&body.learned_spans), bounds(&body.learned_ids));
+        let (spans, learned) = (bounds(&body.label_spans), bounds(&body.label_ids));
         let mut bytes = Vec::new();
         for part in [body.json.as_bytes(), body.text.as_bytes(), &spans, ids.as_flattened(), &learned] {
             bytes.extend((part.len() as u32).to_le_bytes());
@@ -84,9 +84,9 @@ impl Spill {
         Ok(Body {
             json: string(json),
             text: string(text),
-            learned_spans: ranges(spans),
+            label_spans: ranges(spans),
             ids: words(ids),
-            learned_ids: ranges(learned),
+            label_ids: ranges(learned),
         })
     }
 }

@@ -170,9 +170,9 @@ fn to_batch(examples: &[Parts]) -> arrow::error::Result<RecordBatch> {
         ("augmented", strings(each().map(|(_, example, _)| json!(example.augmented).to_string()))),
         ("conversation", strings(each().map(|(.., body)| &body.json))),
         ("text", strings(each().map(|(.., body)| &body.text))),
-        ("learned_spans", lists(|body| bounds(&body.learned_spans))),
+        ("learned_spans", lists(|body| bounds(&body.label_spans))),
         ("ids", lists(|body| body.ids.clone())),
-        ("learned_ids", lists(|body| bounds(&body.learned_ids))),
+        ("learned_ids", lists(|body| bounds(&body.label_ids))),
     ];
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, name == "phrasing")))
 }
@@ -244,16 +244,16 @@ fn ranges(batch: &RecordBatch, name: &str, index: usize) -> Option<Vec<Range<usi
 
 fn tokens(batch: &RecordBatch, index: usize) -> Option<Tokens> {
     let ids = list(batch, "ids", index)?;
-    let mut learned = vec![false; ids.len()];
+    let mut loss_mask = vec![false; ids.len()];
     for range in ranges(batch, "learned_ids", index)? {
-        learned.get_mut(range)?.fill(true);
+        loss_mask.get_mut(range)?.fill(true);
     }
-    Some(Tokens { ids, learned })
+    Some(Tokens { ids, loss_mask })
 }
 
 fn example(batch: &RecordBatch, index: usize) -> Option<Example> {
     let string = |name| Some(batch.column_by_name(name)?.as_string_opt::<i32>()?.value(index));
-    let (Tokens { ids, learned }, split) = (tokens(batch, index)?, string("split")?);
+    let (Tokens { ids, loss_mask }, split) = (tokens(batch, index)?, string("split")?);
     // Stores of version 0.1 have no such column.
     let phrasings =
         batch.column_by_name("phrasing").and_then(|column| column.as_primitive_opt::<UInt64Type>());
@@ -265,8 +265,8 @@ fn example(batch: &RecordBatch, index: usize) -> Option<Example> {
         augmented: serde_json::from_str(string("augmented")?).ok()?,
         json: string("conversation")?.to_owned(),
         text: string("text")?.to_owned(),
-        learned_spans: ranges(batch, "learned_spans", index)?,
+        label_spans: ranges(batch, "learned_spans", index)?,
         ids,
-        learned,
+        loss_mask,
     })
 }

@@ -36,7 +36,7 @@ impl Role {
 /// What earned a score.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Source {
+pub struct Provenance {
     /// The id of the adapter, where there is one and it is known.
     pub adapter: Option<String>,
     /// The id of the served model. `None` for our engine.
@@ -45,16 +45,16 @@ pub struct Source {
 }
 
 /// One model's answers to all the questions.
-pub struct Sitting {
+pub struct Answers {
     pub(crate) role: Role,
     model: String,
-    pub source: Source,
+    pub source: Provenance,
     pub(crate) answers: Vec<Answer>,
     pub(crate) verdicts: Vec<Result<(), Verdict>>,
 }
 
-impl Sitting {
-    pub fn hold(
+impl Answers {
+    pub fn collect(
         role: Role,
         model: &dyn Answerer,
         questions: &[Question],
@@ -70,7 +70,7 @@ impl Sitting {
         })?;
         let verdicts =
             questions.iter().zip(&answers).map(|(question, answer)| judge(question, answer)).collect();
-        Ok(Self { role, model: model.name(), source: Source::default(), answers, verdicts })
+        Ok(Self { role, model: model.name(), source: Provenance::default(), answers, verdicts })
     }
 
     /// A record of each answer, for other programs.
@@ -95,7 +95,7 @@ impl Sitting {
 pub struct Scores {
     pub model: String,
     #[serde(default)]
-    pub source: Source,
+    pub source: Provenance,
     #[serde(flatten)]
     pub all: Tally,
     pub categories: BTreeMap<String, Tally>,
@@ -157,7 +157,7 @@ pub struct Evaluation {
 
 impl Evaluation {
     /// Of at least one question.
-    pub fn new(suite: String, Suite { questions, left_out }: &Suite, sittings: &[Sitting]) -> Self {
+    pub fn new(suite: String, Suite { questions, left_out }: &Suite, sittings: &[Answers]) -> Self {
         let [base, tuned] = Role::ALL.map(|role| sittings.iter().find(|sitting| sitting.role == role));
         let (groups, clusters) = (groups(questions), &clusters(questions));
         let line = |(group, name, members): &(Group, String, Vec<usize>)| Line {
@@ -173,7 +173,7 @@ impl Evaluation {
                 Comparison::of(members.iter().map(answers))
             }),
         };
-        let scores = |sitting: &Sitting| {
+        let scores = |sitting: &Answers| {
             let tallies = |wanted| {
                 groups
                     .iter()

@@ -9,7 +9,7 @@ mod statistics;
 mod suite;
 
 pub use error::EvalError;
-pub use evaluation::{Evaluation, Group, Line, Results, Role, Scores, Sitting, Source};
+pub use evaluation::{Answers, Evaluation, Group, Line, Provenance, Results, Role, Scores};
 pub use report::{Curves, Report, Step};
 pub use score::{Miss, Verdict, judge};
 pub use statistics::{Comparison, Tally};

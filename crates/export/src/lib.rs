@@ -114,11 +114,3 @@ fn require_room(dir: &Path, bytes: u64) -> Result<()> {
         _ => Ok(()),
     }
 }
-
-// TEMPORARY: use Modelfile
-pub type Recipe = Modelfile;
-
-// TEMPORARY: use Options::licence_notice
-pub fn licence_notice(options: &Options, family: tooltune_weights::Family) -> Result<String> {
-    licence::notice(options, family.required_notice())
-}

@@ -57,11 +57,6 @@ impl Modelfile {
         self.parameters.num_ctx
     }
 
-    // TEMPORARY: use text
-    pub fn modelfile(&self, gguf_name: &str) -> String {
-        self.text(gguf_name)
-    }
-
     /// The file's text. `gguf_name` is relative to the Modelfile, so the two can be moved together.
     pub fn text(&self, gguf_name: &str) -> String {
         let Parameters { stop, num_ctx, repeat_penalty, temperature, top_k, top_p } = self.parameters;

@@ -19,8 +19,8 @@ pub struct Exported {
     /// The GGUF files, in the order of [`Options::quants`].
     pub files: Vec<ExportedFile>,
     /// The Modelfile's path; `None` for a model that learned llama-server's prompt, which Ollama cannot send.
-    pub modelfile: Option<PathBuf>,
-    pub recipe: Modelfile,
+    pub modelfile_path: Option<PathBuf>,
+    pub modelfile: Modelfile,
     /// The marker that ends a turn, if it is no token of its own. A GGUF file cannot say to stop there.
     pub stop_text: Option<&'static str>,
 }
@@ -42,7 +42,7 @@ pub fn export_gguf(
 ) -> Result<Exported> {
     let (merge, quants, variant) = (Merge::open(options)?, options.quants, options.variant());
     let architecture = merge.architecture();
-    let recipe = Modelfile::new(options, architecture)?;
+    let modelfile = Modelfile::new(options, architecture)?;
     let (mut metadata, specials) = describe(options.model_dir, architecture, options.prompting)?;
     add_serving_keys(options, &mut metadata);
 
@@ -83,12 +83,12 @@ pub fn export_gguf(
 
     let is_for_ollama = options.prompting.server == Server::Ollama;
     if is_for_ollama {
-        batch.write(&variant.modelfile(), recipe.text(&variant.gguf(quants[0])))?;
+        batch.write(&variant.modelfile(), modelfile.text(&variant.gguf(quants[0])))?;
     } else {
         batch.remove(&variant.modelfile());
     }
-    let modelfile = is_for_ollama.then(|| batch.dir().join(variant.modelfile()));
-    Ok(Exported { files, modelfile, recipe, stop_text: specials.stop_text })
+    let modelfile_path = is_for_ollama.then(|| batch.dir().join(variant.modelfile()));
+    Ok(Exported { files, modelfile_path, modelfile, stop_text: specials.stop_text })
 }
 
 fn add_serving_keys(options: &Options, metadata: &mut Metadata) {

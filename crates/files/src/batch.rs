@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::folder::{self, unless_absent};
 use crate::manifest::{Manifest, Stamp};
-use crate::{FileError, Folder, PendingFile, Result, Standing};
+use crate::{FileError, FileState, Folder, PendingFile, Result};
 
 /// Dropped without a commit, it changes nothing.
 pub struct Batch {
@@ -37,8 +37,8 @@ impl Batch {
         &self.dir
     }
 
-    pub fn standing(&self, name: &str) -> Result<Standing> {
-        Ok(Manifest::load(&self.dir).standing(name)?.0)
+    pub fn state(&self, name: &str) -> Result<FileState> {
+        Ok(Manifest::load(&self.dir).state(name)?.0)
     }
 
     /// The names of the files that `tune` has written in the folder.
@@ -112,9 +112,9 @@ impl Batch {
 
     /// The stamp of the file that is there, if it is as `tune` wrote it.
     fn admit(&self, manifest: &Manifest, name: &str) -> Result<Option<Stamp>> {
-        match manifest.standing(name)? {
-            (Standing::Changed, _) if !self.force => Err(FileError::Changed(self.dir.join(name))),
-            (Standing::Foreign, _) if !self.force => Err(FileError::Foreign(self.dir.join(name))),
+        match manifest.state(name)? {
+            (FileState::Changed, _) if !self.force => Err(FileError::Changed(self.dir.join(name))),
+            (FileState::Foreign, _) if !self.force => Err(FileError::Foreign(self.dir.join(name))),
             (_, stamp) => Ok(stamp),
         }
     }

@@ -15,7 +15,7 @@ use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 pub use batch::Batch;
 pub use folder::Folder;
-pub use manifest::{MANIFEST, Standing};
+pub use manifest::{FileState, MANIFEST};
 pub use pending::{PendingFile, write_file};
 
 pub type Result<T, E = FileError> = std::result::Result<T, E>;

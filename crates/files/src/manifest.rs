@@ -18,7 +18,7 @@ const TRUSTED_BY_TIME_BYTES: u64 = 64 << 20;
 
 /// Whether `tune` may replace what is at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum FileState {
     /// Nothing is there, or an empty file, as `mktemp` leaves one.
     Vacant,
     Unchanged,
@@ -108,19 +108,19 @@ impl Manifest {
     }
 
     /// With the stamp of a file that is unchanged.
-    pub fn standing(&self, name: &str) -> Result<(Standing, Option<Stamp>)> {
+    pub fn state(&self, name: &str) -> Result<(FileState, Option<Stamp>)> {
         let path = self.dir.join(name);
         let metadata = match fs::symlink_metadata(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok((Standing::Vacant, None)),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok((FileState::Vacant, None)),
             found => found.map_err(FileError::io("read", &path))?,
         };
         if path.exists() && !path.is_file() {
             return Err(FileError::NotAFile(path));
         } else if metadata.len() == 0 {
-            return Ok((Standing::Vacant, None));
+            return Ok((FileState::Vacant, None));
         }
         let Some(stamps) = self.files.get(name).filter(|_| !metadata.is_symlink()) else {
-            return Ok((Standing::Foreign, None));
+            return Ok((FileState::Foreign, None));
         };
         let same_size = || stamps.iter().filter(|stamp| stamp.bytes == metadata.len());
         let by_time = same_size().find(|stamp| {
@@ -133,6 +133,6 @@ impl Manifest {
             found => found.copied(),
         };
         let unchanged = current.filter(|current| stamps.iter().any(|stamp| stamp.has_content_of(current)));
-        Ok((if unchanged.is_some() { Standing::Unchanged } else { Standing::Changed }, unchanged))
+        Ok((if unchanged.is_some() { FileState::Unchanged } else { FileState::Changed }, unchanged))
     }
 }

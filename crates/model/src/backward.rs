@@ -35,14 +35,14 @@ impl<'a> GradientSum<'a> {
     ///
     /// In between, `weights` gives the derivative of the loss by each of those log-probabilities.
     pub fn add(&mut self, row: &Row, weights: impl FnOnce(&LogProbs) -> Vec<f32>) -> LogProbs {
-        let Strategy { recomputed, mlp_chunk, parked, .. } = self.model.strategy(row);
+        let Strategy { checkpointed, mlp_chunk, offloaded, .. } = self.model.strategy(row);
         let pass = Pass::new(self.model, row, Some(self.adapters), self.dropout_key);
         let (mut x, mut inputs) = (pass.embed(), Vec::new());
-        for layer in 0..recomputed {
-            inputs.push(if layer < parked { Input::offload(&x) } else { Input::Device(x.clone()) });
+        for layer in 0..checkpointed {
+            inputs.push(if layer < offloaded { Input::offload(&x) } else { Input::Device(x.clone()) });
             x = pass.untracked_layer(layer, x, mlp_chunk);
         }
-        let (log_probs, mut dy) = self.kept_layers(&pass, recomputed, x, weights);
+        let (log_probs, mut dy) = self.kept_layers(&pass, checkpointed, x, weights);
         for (layer, input) in inputs.into_iter().enumerate().rev() {
             let input = input.fetch(&self.model.engine);
             dy = self.checkpointed_layer(&pass, layer, input, dy.expect(REACHES_LOSS), mlp_chunk);

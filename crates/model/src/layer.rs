@@ -57,9 +57,8 @@ impl Layer {
         wanted: Option<&[u32]>,
         mut lora: impl FnMut(Group) -> Option<Lora>,
     ) -> Tensor<2> {
-        let mut project =
-            |x, group: Group| ops.ops().linear(x, &self.projections[group as usize], lora(group));
-        let qkv = project(ops.ops().rms_norm(x.clone(), &self.before_attention), Group::Qkv);
+        let mut project = |x, group: Group| ops.linear(x, &self.projections[group as usize], lora(group));
+        let qkv = project(ops.rms_norm(x.clone(), &self.before_attention), Group::Qkv);
         let attended = attend(ops.rope(qkv, self.heads, self.query_and_key.as_ref(), rotation));
         let (attended, x) = match wanted {
             Some(rows) => (ops.select(attended.into_tensor(), rows).into(), ops.select(x, rows)),
@@ -75,13 +74,12 @@ impl Layer {
         x: Tensor<2>,
         mut lora: impl FnMut(Group) -> Option<Lora>,
     ) -> Tensor<2> {
-        let mut project =
-            |x, group: Group| ops.ops().linear(x, &self.projections[group as usize], lora(group));
-        let gate_up = project(ops.ops().rms_norm(x.clone(), &self.before_mlp), Group::GateUp);
+        let mut project = |x, group: Group| ops.linear(x, &self.projections[group as usize], lora(group));
+        let gate_up = project(ops.rms_norm(x.clone(), &self.before_mlp), Group::GateUp);
         add_residual(
             ops,
             x,
-            project(ops.ops().gated(gate_up, self.activation), Group::Down),
+            project(ops.gated(gate_up, self.activation), Group::Down),
             self.after_mlp.as_ref(),
         )
     }
@@ -93,7 +91,7 @@ pub(crate) fn heads(attention: &Attention) -> Heads {
 
 fn add_residual(ops: &Engine, x: Tensor<2>, branch: Tensor<2>, norm: Option<&Norm>) -> Tensor<2> {
     match norm {
-        Some(norm) => ops.add(x, ops.ops().rms_norm(branch, norm).into_tensor()),
+        Some(norm) => ops.add(x, ops.rms_norm(branch, norm).into_tensor()),
         None => ops.add(x, branch),
     }
 }

@@ -95,11 +95,6 @@ impl Model {
         &self.architecture
     }
 
-    // TEMPORARY: use architecture
-    pub fn config(&self) -> &Architecture {
-        &self.architecture
-    }
-
     pub fn engine(&self) -> &Engine {
         &self.engine
     }
@@ -122,8 +117,8 @@ impl Model {
 
     /// The logits of each token, given the last layer's output.
     pub(crate) fn head(&self, residual: Tensor<2>) -> Vec<f32> {
-        let hidden = self.engine.ops().rms_norm(residual, &self.norm);
-        let logits = self.engine.ops().linear(hidden, std::slice::from_ref(&self.lm_head), None).into_data();
+        let hidden = self.engine.rms_norm(residual, &self.norm);
+        let logits = self.engine.linear(hidden, std::slice::from_ref(&self.lm_head), None).into_data();
         logits.try_to_vec_as().expect("logits are floats")
     }
 

@@ -81,7 +81,7 @@ impl<'a> Pass<'a> {
     pub(crate) fn attend(&self, layer: usize, qkv: Tensor<2>) -> Recomputable {
         let Model { architecture, engine, .. } = self.model;
         let attention = &architecture.layers[layer].attention;
-        engine.ops().attention(qkv, heads(attention), &self.row.layout, attention.window, attention.scale)
+        engine.attention(qkv, heads(attention), &self.row.layout, attention.window, attention.scale)
     }
 
     /// The second half of a layer. `x` holds the tokens that the layer finishes, from number `first` on, and perhaps not all of them.
@@ -120,7 +120,7 @@ impl<'a> Pass<'a> {
     /// Each label's log-probability, `[labels, 1]`, given the last layer's output.
     pub(crate) fn log_probs(&self, x: Tensor<2>) -> Tensor<2> {
         let Model { engine, norm, lm_head, .. } = self.model;
-        let hidden = engine.ops().rms_norm(self.predictors(x), norm);
+        let hidden = engine.rms_norm(self.predictors(x), norm);
         engine.log_probs(hidden.into_tensor(), lm_head, &self.row.targets)
     }
 

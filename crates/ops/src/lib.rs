@@ -22,7 +22,6 @@ mod recomputable;
 mod reference;
 mod segment;
 mod spec;
-mod temporary;
 #[cfg(test)]
 mod tests;
 

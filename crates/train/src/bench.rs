@@ -51,7 +51,7 @@ fn measure(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmark>
     // The token after the row is its last target, so that the row stores exactly `len`.
     let example = Sequence {
         ids: (0..=len as u32).map(|at| mix(at) % model.architecture().vocab_size as u32).collect(),
-        learned: (0..=len).map(|at| at > len - trial.row().labels).collect(),
+        loss_mask: (0..=len).map(|at| at > len - trial.row().labels).collect(),
     };
     let rows = Rows { max_len: len, max_shared_len: len, share_prefixes: false };
     let flops =
@@ -99,7 +99,7 @@ fn matmul_rate(engine: &Engine) -> f64 {
             (0..side * side).map(|index| bf16::from_f32(mix(index as u32) as f32 / u32::MAX as f32 - 0.5));
         let weight = [Frozen::bf16([side; 2], values.collect(), &engine.device())];
         let x: Tensor<2> = engine.embed(&weight[0], &Vec::from_iter(0..side as u32), 1.0);
-        let seconds = best_seconds(engine, 4, || drop(engine.ops().linear(x.clone().into(), &weight, None)));
+        let seconds = best_seconds(engine, 4, || drop(engine.linear(x.clone().into(), &weight, None)));
         best = f64::max(best, 2.0 * side.pow(3) as f64 / seconds);
         if seconds > LONG_PRODUCT {
             break;

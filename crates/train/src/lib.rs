@@ -46,30 +46,3 @@ pub struct Settings {
     /// Checkpoints to keep, at least 1.
     pub keep_last: usize,
 }
-
-// TEMPORARY: use Ending
-pub use Ending as Outcome;
-
-// TEMPORARY: use Trainer::train
-pub fn train(
-    model: &tooltune_model::Model,
-    data: &Dataset,
-    settings: &Settings,
-    run_dir: &std::path::Path,
-    stop: &std::sync::atomic::AtomicBool,
-    on_event: impl FnMut(Event),
-) -> Result<Ending> {
-    Trainer { model, objective: &Supervised, data, settings }.train(run_dir, stop, on_event)
-}
-
-// TEMPORARY: use Batch::gradient
-pub fn gradient(
-    model: &tooltune_model::Model,
-    adapters: &tooltune_model::Adapters,
-    examples: &[&Sequence],
-    rows: Rows,
-    dropout_key: Option<u32>,
-    stop: &std::sync::atomic::AtomicBool,
-) -> Option<Gradient> {
-    Batch { model, objective: &Supervised, examples, rows }.gradient(adapters, dropout_key, stop)
-}

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use serde_json::{Value, json};
 use tooltune_model::{Adapters, Backend, Engine, Model, Precision, RowSize, Strategy, Workload};
 use tooltune_ops::mix;
-use tooltune_train::{LoraSettings, Rows, Sequence, State, Trial, bench, gradient};
+use tooltune_train::{Batch, LoraSettings, Rows, Sequence, State, Supervised, Trial, bench};
 use tooltune_weights::{Architecture, Base, Checkpoint};
 
 const LORA: LoraSettings = LoraSettings { r: 16, alpha: 32.0, dropout: 0.1 };
@@ -52,11 +52,11 @@ fn small_models(width: usize) -> [Architecture; 2] {
 }
 
 fn strategies(backend: Backend, tokens: usize) -> Vec<Strategy> {
-    let recomputing = |recomputed| Strategy { recomputed, ..Strategy::KEEP_ALL };
-    let chunking = Strategy { mlp_chunk: Some(tokens / 3 + 1), ..recomputing(LAYERS) };
-    let mut strategies = vec![Strategy::KEEP_ALL, recomputing(2), recomputing(LAYERS), chunking];
+    let checkpointing = |checkpointed| Strategy { checkpointed, ..Strategy::KEEP_ALL };
+    let chunking = Strategy { mlp_chunk: Some(tokens / 3 + 1), ..checkpointing(LAYERS) };
+    let mut strategies = vec![Strategy::KEEP_ALL, checkpointing(2), checkpointing(LAYERS), chunking];
     if backend != Backend::Cpu {
-        strategies.push(Strategy { parked: LAYERS, host_embedding: true, ..chunking });
+        strategies.push(Strategy { offloaded: LAYERS, host_embedding: true, ..chunking });
     }
     strategies
 }
@@ -66,16 +66,20 @@ fn measure(engine: &Engine, workload: &Workload, strategy: Strategy) -> (u64, Ve
     let RowSize { tokens, labels } = workload.row;
     let example = Sequence {
         ids: (0..=tokens as u32).map(|at| mix(at) % 1024).collect(),
-        learned: (0..=tokens).map(|at| at > tokens - labels).collect(),
+        loss_mask: (0..=tokens).map(|at| at > tokens - labels).collect(),
     };
     let rows = Rows { max_len: tokens, max_shared_len: tokens, share_prefixes: false };
-    let (checkpoint, before) = (Checkpoint::random(workload.config.clone(), 0), HEAP.load(Relaxed));
+    let (checkpoint, before) = (Checkpoint::random(workload.architecture.clone(), 0), HEAP.load(Relaxed));
     let model = Model::load_planned(&checkpoint, &workload.plan_exactly(strategy), engine.clone(), |_, _| ())
         .unwrap();
     let frozen = if engine.is_gpu() { 0 } else { HEAP.load(Relaxed) - before };
 
     let step = |state: &State| {
-        gradient(&model, &state.adapters, &[&example], rows, Some(1), &AtomicBool::new(false))
+        Batch { model: &model, objective: &Supervised, examples: &[&example], rows }.gradient(
+            &state.adapters,
+            Some(1),
+            &AtomicBool::new(false),
+        )
     };
     let mut state = State::new(Adapters::new(LORA, 0, &model));
     let ones = state.adapters.map(|_, like| like.ones_like());
@@ -91,8 +95,8 @@ fn hold_to_the_plan(engine: Engine, backend: Backend, width: usize, tokens: usiz
     let _alone = ALONE.lock();
     let (precision, row) = (engine.precision(), RowSize { tokens, labels: tokens / 4 });
     let mut misses = Vec::new();
-    for config in small_models(width) {
-        let workload = Workload { config, base: Base::Nf4, rank: LORA.r, backend, precision, row };
+    for architecture in small_models(width) {
+        let workload = Workload { architecture, base: Base::Nf4, rank: LORA.r, backend, precision, row };
         let mut first = None;
         for strategy in strategies(backend, tokens) {
             let (measured, gradient) = measure(&engine, &workload, strategy);
@@ -100,7 +104,7 @@ fn hold_to_the_plan(engine: Engine, backend: Backend, width: usize, tokens: usiz
             let line = format!(
                 "{}, {:?}, {strategy:?}: {ratio:.3} of {measured}",
                 engine.name(),
-                workload.config.gguf.architecture
+                workload.architecture.gguf.architecture
             );
             println!("{line}");
             misses.extend(((ratio - 1.0).abs() > 0.1).then_some(line));
@@ -135,10 +139,10 @@ fn on_a_gpu_each_strategy_takes_what_is_planned_and_gives_one_gradient() {
 #[test]
 fn six_layers_of_12b_train_a_step_on_the_cpu() {
     let _alone = ALONE.lock();
-    let mut config = Architecture::shape("gemma3-12b").unwrap();
-    config.layers.truncate(6);
+    let mut architecture = Architecture::shape("gemma3-12b").unwrap();
+    architecture.layers.truncate(6);
     let model =
-        Model::load(&Checkpoint::random(config, 0), Base::Nf4, Engine::cpu(Precision::Bf16), |_, _| ());
+        Model::load(&Checkpoint::random(architecture, 0), Base::Nf4, Engine::cpu(Precision::Bf16), |_, _| ());
     let figures = bench(&model.unwrap(), LORA, Trial { len: 24, steps: 1, profile: false }).unwrap();
     assert!(figures.grad_norm > 0.0 && figures.grad_norm.is_finite(), "{figures:?}");
 }

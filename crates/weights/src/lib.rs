@@ -26,7 +26,6 @@ pub use architecture::{
 pub use built_in::BuiltIn;
 pub use checkpoint::{Base, Bf16Matrix, Checkpoint, Matrix, Tensors};
 pub use error::{Result, WeightsError};
-pub use family::temporary::*; // TEMPORARY
 pub use family::{known_tokenizers, shapes};
 pub use files::{read_json, read_text};
 pub use nf4::{NF4_BLOCK, NF4_LEVELS, Nf4Matrix, nested_levels};

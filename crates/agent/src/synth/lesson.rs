@@ -6,7 +6,7 @@ use serde_json::{Deserializer, Value};
 use tooltune_chat::{Call, Conversation, Message, Tool};
 use tooltune_data::{Phrasing, conversation_problem};
 
-use super::Recipe;
+use super::SynthOptions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -40,7 +40,7 @@ const VOICES: [&str; 8] = [
     "two sentences long",
 ];
 
-pub(super) struct Lesson {
+pub(super) struct TeacherRequest {
     pub kind: Kind,
     target: String,
     rival: String,
@@ -64,19 +64,19 @@ struct Turn {
     answer: Option<String>,
 }
 
-impl Lesson {
+impl TeacherRequest {
     /// Depends only on its number, so that a longer run goes on from a shorter. Each tool gets each kind in turn.
-    pub fn numbered(number: usize, kinds: &[Kind], recipe: &Recipe) -> Self {
+    pub fn numbered(number: usize, kinds: &[Kind], options: &SynthOptions) -> Self {
         let (kind, target) =
-            (kinds[number % kinds.len()], &recipe.tools[number / kinds.len() % recipe.tools.len()]);
+            (kinds[number % kinds.len()], &options.tools[number / kinds.len() % options.tools.len()]);
         let about = |tool: &Tool| Phrasing::of(&format!("{} {}", tool.name(), tool.description()));
-        let (own, others) = (about(target), recipe.tools.iter().filter(|tool| tool.name() != target.name()));
+        let (own, others) = (about(target), options.tools.iter().filter(|tool| tool.name() != target.name()));
         let nearest =
             others.map(|tool| (own.likeness(&about(tool)), tool)).max_by(|a, b| a.0.total_cmp(&b.0));
-        let (rival, mut random) = (nearest.map_or(target, |(_, tool)| tool), recipe.random(number));
+        let (rival, mut random) = (nearest.map_or(target, |(_, tool)| tool), options.random(number));
         Self {
             kind: if kind == Kind::CloseChoice && nearest.is_none() { Kind::Natural } else { kind },
-            tools: recipe.offer(&[target.name(), rival.name()], &mut random),
+            tools: options.offer(&[target.name(), rival.name()], &mut random),
             target: target.name().to_owned(),
             rival: rival.name().to_owned(),
             voice: VOICES.choose(&mut random).expect("there are voices"),

@@ -19,7 +19,7 @@ pub use lesson::Kind;
 pub use teacher::{Teacher, from_teacher};
 pub use templates::from_templates;
 
-pub struct Recipe {
+pub struct SynthOptions {
     pub tools: Vec<Tool>,
     /// How many examples to try for.
     pub count: usize,
@@ -31,7 +31,7 @@ pub struct Recipe {
 
 /// Rows in OpenAI's shape, with their `category` and `origin`.
 #[derive(Default)]
-pub struct Made {
+pub struct SynthData {
     pub train: Vec<Value>,
     pub test: Vec<Value>,
     /// For each reason, how many, and what was wrong with the first.
@@ -48,7 +48,7 @@ struct Draft {
     origin: Value,
 }
 
-impl Recipe {
+impl SynthOptions {
     /// A stream of its own for each purpose, so that one draw does not move another.
     fn random(&self, stream: usize) -> ChaCha8Rng {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
@@ -65,7 +65,7 @@ impl Recipe {
     }
 }
 
-impl Made {
+impl SynthData {
     fn reject(&mut self, reason: impl ToString, detail: impl ToString) {
         self.rejected.entry(reason.to_string()).or_insert_with(|| (0, detail.to_string())).0 += 1;
     }

@@ -11,8 +11,8 @@ use tooltune_chat::{Answerer, Tool};
 use tooltune_client::Served;
 
 use super::journal::Journal;
-use super::lesson::{Kind, Lesson};
-use super::{Draft, Made, Recipe};
+use super::lesson::{Kind, TeacherRequest};
+use super::{Draft, SynthData, SynthOptions};
 use crate::{AgentError, Result};
 
 pub struct Teacher<'a> {
@@ -28,15 +28,19 @@ pub struct Teacher<'a> {
 }
 
 /// `progress` gets the answers that there are, and how many are wanted.
-pub fn from_teacher(teacher: &Teacher, recipe: &Recipe, progress: impl FnMut(usize, usize)) -> Result<Made> {
-    let tools = Vec::from_iter(recipe.tools.iter().map(Tool::definition));
-    let asked = json!({"teacher": teacher.name, "kinds": teacher.kinds, "seed": recipe.seed, "max_tools": recipe.max_tools, "tools": tools});
+pub fn from_teacher(
+    teacher: &Teacher,
+    options: &SynthOptions,
+    progress: impl FnMut(usize, usize),
+) -> Result<SynthData> {
+    let tools = Vec::from_iter(options.tools.iter().map(Tool::definition));
+    let asked = json!({"teacher": teacher.name, "kinds": teacher.kinds, "seed": options.seed, "max_tools": options.max_tools, "tools": tools});
     let mut journal = Journal::open(teacher.journal, asked)?;
-    ask_for_the_rest(teacher, recipe, &mut journal, progress)?;
+    ask_for_the_rest(teacher, options, &mut journal, progress)?;
 
-    let (mut made, mut drafts) = (Made::default(), Vec::new());
-    for (&number, text) in journal.answers.range(..recipe.count) {
-        let lesson = Lesson::numbered(number, teacher.kinds, recipe);
+    let (mut made, mut drafts) = (SynthData::default(), Vec::new());
+    for (&number, text) in journal.answers.range(..options.count) {
+        let lesson = TeacherRequest::numbered(number, teacher.kinds, options);
         let category = lesson.kind.name().to_owned();
         match lesson.read(text) {
             Ok((conversation, phrasing)) => {
@@ -44,7 +48,7 @@ pub fn from_teacher(teacher: &Teacher, recipe: &Recipe, progress: impl FnMut(usi
                 let stream = phrasing
                     .bytes()
                     .fold(0usize, |hash, byte| hash.wrapping_mul(257).wrapping_add(byte.into()));
-                let is_test = recipe.random(stream).random_bool(recipe.test_share);
+                let is_test = options.random(stream).random_bool(options.test_share);
                 let origin = json!({"made_by": "model-written", "teacher": teacher.name, "number": number});
                 drafts.push(Draft { conversation, phrasing, is_test, category, origin });
             }
@@ -58,20 +62,20 @@ pub fn from_teacher(teacher: &Teacher, recipe: &Recipe, progress: impl FnMut(usi
 /// After a failure nothing more is asked, but what is on its way is still kept.
 fn ask_for_the_rest(
     teacher: &Teacher,
-    recipe: &Recipe,
+    options: &SynthOptions,
     journal: &mut Journal,
     mut progress: impl FnMut(usize, usize),
 ) -> Result<()> {
-    let open = Vec::from_iter((0..recipe.count).filter(|number| !journal.answers.contains_key(number)));
+    let open = Vec::from_iter((0..options.count).filter(|number| !journal.answers.contains_key(number)));
     let (next, (sender, answers)) = (AtomicUsize::new(0), mpsc::channel());
     thread::scope(|scope| {
         for sender in std::iter::repeat_n(sender, teacher.concurrency) {
             let (open, next) = (&open, &next);
             scope.spawn(move || {
                 while let Some(&number) = open.get(next.fetch_add(1, Relaxed)) {
-                    let prompt = Lesson::numbered(number, teacher.kinds, recipe).prompt();
+                    let prompt = TeacherRequest::numbered(number, teacher.kinds, options).prompt();
                     let answer =
-                        teacher.model.ask_with_seed(&prompt, recipe.random(number).random_range(0..1 << 31));
+                        teacher.model.ask_with_seed(&prompt, options.random(number).random_range(0..1 << 31));
                     let has_failed = answer.is_err();
                     if sender.send((number, answer)).is_err() || has_failed {
                         next.store(open.len(), Relaxed);
@@ -79,13 +83,13 @@ fn ask_for_the_rest(
                 }
             });
         }
-        let (mut done, mut ending) = (recipe.count - open.len(), Ok(()));
+        let (mut done, mut ending) = (options.count - open.len(), Ok(()));
         for (number, answer) in answers {
             match answer {
                 Ok(answer) => {
                     journal.record(number, answer.text)?;
                     done += 1;
-                    progress(done, recipe.count);
+                    progress(done, options.count);
                 }
                 Err(error) => {
                     let cause = format!(

@@ -11,7 +11,7 @@ use tooltune_chat::{Call, Conversation, Message};
 use tooltune_data::{conversation_problem, read_text};
 
 use super::slots::{Filling, Lists};
-use super::{Draft, Made, Recipe};
+use super::{Draft, SynthData, SynthOptions};
 use crate::{AgentError, Result};
 
 /// A shorter list is taken for a closed set, such as the days of the week, all of which must be taught.
@@ -57,12 +57,12 @@ struct Step {
 
 /// The test rows have phrasings of their own, and values of their own from the longer lists. A template whose calls
 /// break their schemas is an error.
-pub fn from_templates(path: &Path, recipe: &Recipe) -> Result<Made> {
+pub fn from_templates(path: &Path, options: &SynthOptions) -> Result<SynthData> {
     let file = File::read(path)?;
     let mut lists = [Lists::new(), Lists::new()];
     for (name, values) in file.values {
-        let share = if values.len() < FEWEST_TO_HOLD_OUT { 0.0 } else { recipe.test_share };
-        let [train, test] = split(&values, share, 3, &mut recipe.random(0));
+        let share = if values.len() < FEWEST_TO_HOLD_OUT { 0.0 } else { options.test_share };
+        let [train, test] = split(&values, share, 3, &mut options.random(0));
         lists[1].insert(name.clone(), if test.is_empty() { train.clone() } else { test });
         lists[0].insert(name, train);
     }
@@ -70,17 +70,17 @@ pub fn from_templates(path: &Path, recipe: &Recipe) -> Result<Made> {
     let (mut drafts, weights) = (Vec::new(), file.examples.iter().map(Template::weight).sum::<f64>());
     for (number, template) in (1..).zip(&file.examples) {
         let invalid = |problem: String| invalid_example(path, number, &problem);
-        let mut random = recipe.random(number);
-        let phrasings = split(&template.say, recipe.test_share, 1, &mut random);
-        for (side, share) in [1.0 - recipe.test_share, recipe.test_share].into_iter().enumerate() {
-            let wanted = (recipe.count as f64 * share * template.weight() / weights).ceil() as usize;
+        let mut random = options.random(number);
+        let phrasings = split(&template.say, options.test_share, 1, &mut random);
+        for (side, share) in [1.0 - options.test_share, options.test_share].into_iter().enumerate() {
+            let wanted = (options.count as f64 * share * template.weight() / weights).ceil() as usize;
             let mut seen = HashSet::new();
             for phrasing in phrasings[side].iter().cycle().take(TRIES * wanted) {
                 let mut conversation = template
                     .fill(phrasing, Filling::new(&lists[side], &mut random), side == 1)
                     .map_err(|problem| invalid(format!("{problem} (in {phrasing:?})")))?;
                 conversation.tools =
-                    recipe.offer(&Vec::from_iter(template.then.iter().map(|step| &*step.tool)), &mut random);
+                    options.offer(&Vec::from_iter(template.then.iter().map(|step| &*step.tool)), &mut random);
                 conversation.prepend_system(&file.system);
                 if seen.len() < wanted && seen.insert(String::from_iter(conversation.requests())) {
                     conversation_problem(&conversation)
@@ -97,7 +97,7 @@ pub fn from_templates(path: &Path, recipe: &Recipe) -> Result<Made> {
             }
         }
     }
-    let mut made = Made::default();
+    let mut made = SynthData::default();
     made.take(drafts);
     Ok(made)
 }
@@ -202,7 +202,7 @@ mod tests {
     fn bare_dates_weights_that_cancel_out_and_unsaid_arguments_are_refused() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("templates.toml");
-        let recipe = Recipe { tools: Vec::new(), count: 10, test_share: 0.1, max_tools: 1, seed: 0 };
+        let options = SynthOptions { tools: Vec::new(), count: 10, test_share: 0.1, max_tools: 1, seed: 0 };
         let example = "[[example]]\nsay = ['Hi']\nanswer = 'Hi.'\n";
         for (text, problem) in [
             (format!("[values]\nday = [2026-01-31]\n{example}"), "2026-01-31 in quotes"),
@@ -214,7 +214,7 @@ mod tests {
             ),
         ] {
             std::fs::write(&path, text).unwrap();
-            let message = from_templates(&path, &recipe).err().unwrap().to_string();
+            let message = from_templates(&path, &options).err().unwrap().to_string();
             assert!(message.contains(problem), "{message}");
         }
     }

@@ -59,7 +59,7 @@ impl Turns {
                 }
                 Message::Assistant(reply) => {
                     let start = prompt.continue_as(self.model, "\n\n").len();
-                    if reply.learned {
+                    if reply.trainable {
                         prompt.labels_from.get_or_insert(start);
                     }
                     write_reply(&mut prompt.out.text, reply, &conversation.tools, server);

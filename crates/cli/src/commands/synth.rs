@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
-use tooltune_agent::{Filter, Kind, Made, Recipe, Teacher, from_teacher, from_templates};
+use tooltune_agent::{Filter, Kind, SynthData, SynthOptions, Teacher, from_teacher, from_templates};
 use tooltune_client::{Served, Settings};
 use tooltune_files::Batch;
 use tooltune_run::{Progress, Unit};
@@ -20,16 +20,16 @@ pub fn main(common: &Common, args: &SynthArgs) -> Result<()> {
     batch.check([train_file, test_file])?;
     let catalog = read_catalog(&args.tools, &Filter::default())?;
     check(&catalog)?;
-    let recipe = Recipe {
+    let options = SynthOptions {
         tools: catalog.tools(),
         count: args.count,
         test_share: args.test,
         max_tools: args.max_tools,
         seed: args.seed,
     };
-    let Made { train, test, rejected } = match &args.templates {
-        Some(path) => from_templates(path, &recipe)?,
-        None => ask_teacher(args, &recipe)?,
+    let SynthData { train, test, rejected } = match &args.templates {
+        Some(path) => from_templates(path, &options)?,
+        None => ask_teacher(args, &options)?,
     };
     for (reason, (count, first)) in &rejected {
         terminal::note(format_args!("Rejected {count} as {reason}, such as: {first}"));
@@ -45,7 +45,7 @@ pub fn main(common: &Common, args: &SynthArgs) -> Result<()> {
     })
 }
 
-fn ask_teacher(args: &SynthArgs, recipe: &Recipe) -> Result<Made> {
+fn ask_teacher(args: &SynthArgs, options: &SynthOptions) -> Result<SynthData> {
     let endpoint = args.connection.endpoint(args.openai.is_some())?;
     let name = args.openai.as_ref().or(args.ollama.as_ref()).expect("clap requires one");
     let settings = Settings { temperature: args.temperature, ..endpoint.settings(args.max_tokens) };
@@ -60,7 +60,7 @@ fn ask_teacher(args: &SynthArgs, recipe: &Recipe) -> Result<Made> {
     let show = |done, total| {
         progress::show(Progress { title, unit: Unit::Items, done: done as u64, total: total as u64 })
     };
-    Ok(from_teacher(&teacher, recipe, show)?)
+    Ok(from_teacher(&teacher, options, show)?)
 }
 
 #[derive(Serialize)]

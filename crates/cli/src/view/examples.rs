@@ -24,21 +24,21 @@ pub fn explained(DroppedRow { source, row, line, reason, detail, content }: &Dro
 }
 
 pub fn to_json(example: &Example) -> Value {
-    let Example { source, row, split, augmented, text, ids, learned, .. } = example;
-    let label = |(&id, &learned): (&u32, &bool)| if learned { id.into() } else { IGNORE_INDEX };
-    let labels: Vec<i64> = ids.iter().zip(learned).map(label).collect();
+    let Example { source, row, split, augmented, text, ids, loss_mask, .. } = example;
+    let label = |(&id, &is_label): (&u32, &bool)| if is_label { id.into() } else { IGNORE_INDEX };
+    let labels: Vec<i64> = ids.iter().zip(loss_mask).map(label).collect();
     json!({ "source": source, "row": row, "split": split, "augmented": augmented, "text": text, "ids": ids, "labels": labels })
 }
 
 pub fn highlighted(example: &Example) -> String {
-    let Example { source, row, split, augmented, text, ids, learned, learned_spans, .. } = example;
-    let learned = learned.iter().filter(|&&learned| learned).count();
+    let Example { source, row, split, augmented, text, ids, loss_mask, label_spans, .. } = example;
+    let labels = loss_mask.iter().filter(|&&is_label| is_label).count();
     let (source, split, tokens) = (printable(source), split.name(), ids.len());
     let augmented: String = augmented.iter().map(|how| format!(", {how}")).collect();
     let mut shown =
-        format!("--- {source}, row {row} ({split}{augmented}): {tokens} tokens, {learned} learned\n");
+        format!("--- {source}, row {row} ({split}{augmented}): {tokens} tokens, {labels} learned\n");
     let mut done = 0;
-    for span in learned_spans {
+    for span in label_spans {
         let (before, inside) = (printable(&text[done..span.start]), printable(&text[span.clone()]));
         shown.extend([before, marked(&inside)]);
         done = span.end;

@@ -37,7 +37,7 @@ fn assert_generates_as_transformers(kind: Tiny) {
     let (sandbox, _) = trained::train(&folder);
     let models =
         [Engine::cpu(Precision::F32), Engine::reference()].map(|engine| load(&folder, Base::Nf4, engine));
-    let (config, adapter) = (models[0].config(), sandbox.path(RUN).join("adapter"));
+    let (config, adapter) = (models[0].architecture(), sandbox.path(RUN).join("adapter"));
     let prompts = prompts(config.vocab_size);
     let mut answers = Vec::new();
     for adapter in [None, Some(&adapter)] {

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokenizers::Tokenizer;
 use tooltune_model::{Adapters, Engine, LoraSettings, Precision, Rows, Sequence};
 use tooltune_testkit::{Tiny, python, smollm2, tiny_model};
-use tooltune_train::{Batching, Dataset, Event, Length, Schedule, Settings, gradient, train};
+use tooltune_train::{Batch, Batching, Dataset, Event, Length, Schedule, Settings, Supervised, Trainer};
 use tooltune_weights::{Adapter, Architecture, Base};
 
 use crate::sandbox::RUN;
@@ -38,7 +38,7 @@ impl Peft {
         let out = TempDir::new().unwrap();
         job["model"] = json!(model);
         job["base"] = json!(base);
-        job["examples"] = examples.iter().map(|e| json!({ "ids": e.ids, "learned": e.learned })).collect();
+        job["examples"] = examples.iter().map(|e| json!({ "ids": e.ids, "learned": e.loss_mask })).collect();
         job["out"] = json!(out.path());
         let job_file = out.path().join("job.json");
         fs::write(&job_file, job.to_string()).unwrap();
@@ -96,8 +96,8 @@ fn examples(lengths: &[usize], config: &Architecture) -> Vec<Sequence> {
             let shared = length.min(earlier.len()) / 2;
             ids[..shared].copy_from_slice(&earlier[..shared]);
         }
-        let learned = (0..length).map(|at| at + 1 == length || (at > 0 && random.random())).collect();
-        examples.push(Sequence { ids, learned });
+        let loss_mask = (0..length).map(|at| at + 1 == length || (at > 0 && random.random())).collect();
+        examples.push(Sequence { ids, loss_mask });
     }
     examples
 }
@@ -126,7 +126,8 @@ fn assert_gradients_agree(kind: Tiny, base: Base) {
             let rows = Rows { max_len: 512, max_shared_len: 512, share_prefixes };
             assert_eq!(rows.build(&examples).len(), 1);
             let step: Vec<_> = examples.iter().collect();
-            let ours = gradient(&model, &adapters, &step, rows, None, &AtomicBool::new(false)).unwrap();
+            let batch = Batch { model: &model, objective: &Supervised, examples: &step, rows };
+            let ours = batch.gradient(&adapters, None, &AtomicBool::new(false)).unwrap();
             let errors = [
                 ("loss", scalar_error(ours.loss, &peft.figures["loss"])),
                 ("gradients", adapter_error(&ours.values.to_stored(&config), &their_gradients)),
@@ -212,7 +213,8 @@ fn assert_twenty_steps_agree(kind: Tiny) {
             }
         };
         let model = load(&folder, Base::Bf16, engine);
-        train(&model, &data, &settings, &run, &AtomicBool::new(false), record).unwrap();
+        let trainer = Trainer { model: &model, objective: &Supervised, data: &data, settings: &settings };
+        trainer.train(&run, &AtomicBool::new(false), record).unwrap();
 
         let case = format!("{kind:?}, twenty steps, {name}");
         let series = [("loss", loss), ("grad_norm", grad_norm), ("lr", lr)];
@@ -269,7 +271,7 @@ fn real_smollm2_logits() {
                 <|im_start|>assistant\nThe Volga (3,530), the Danube (2,850) and the Rhine (1,230).<|im_end|>";
     let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json")).unwrap();
     let ids = tokenizer.encode(text, true).unwrap().get_ids().to_vec();
-    let example = Sequence { learned: vec![false; ids.len()], ids: ids.clone() };
+    let example = Sequence { loss_mask: vec![false; ids.len()], ids: ids.clone() };
     let theirs = Peft::run(json!({ "task": "logits" }), &folder, Base::Bf16, &[example]).logits();
 
     for (name, engine) in engines() {

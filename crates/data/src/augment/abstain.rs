@@ -44,7 +44,7 @@ impl Exchanges {
         let [request @ Message::User(text), Message::Assistant(reply), ..] = &row.messages[opening..] else {
             return;
         };
-        if reply.learned && !reply.calls.is_empty() && text.len() <= LONGEST_REQUEST {
+        if reply.trainable && !reply.calls.is_empty() && text.len() <= LONGEST_REQUEST {
             let hash = seeded::hash(text.bytes());
             let refusal = Message::assistant(NO_SUCH_TOOL[hash as usize % NO_SUCH_TOOL.len()], Vec::new());
             let topic = Topic::of(&Conversation {

@@ -37,7 +37,7 @@ pub(crate) fn check(
     }
     let unchecked = calls_and_results(conversation)?;
 
-    let is_labelled = |message: &Message| matches!(message, Message::Assistant(reply) if reply.learned);
+    let is_labelled = |message: &Message| matches!(message, Message::Assistant(reply) if reply.trainable);
     let last = conversation.messages.iter().rposition(is_labelled);
     let last =
         last.ok_or_else(|| Reason::NothingToLearn.because("the model says nothing that is to be learned"))?;

@@ -82,7 +82,7 @@ impl Reader<'_> {
         self.read_request(&mut fields)?;
         let completion = fields.take_if(&COMPLETIONS, |value| !value.is_boolean());
         if completion.is_some() {
-            self.turns.iter_mut().for_each(|turn| turn.learned = false);
+            self.turns.iter_mut().for_each(|turn| turn.trainable = false);
             // The reply that lost, and the scores of both.
             let is_of_pair = |word: &String| ["chosen", "rejected", "preferred"].contains(&word.as_str());
             fields.take_all(|key, value| !value.is_boolean() && words(key).iter().any(is_of_pair));
@@ -209,7 +209,7 @@ fn joined(mut prompt: Vec<Turn>, mut reply: Vec<Turn>, key: &str) -> Result<Vec<
             prompt.clear();
             let last_request =
                 reply.iter().rposition(|turn| turn.role == Role::User).filter(|_| is_completion);
-            reply[..last_request.unwrap_or(0)].iter_mut().for_each(|turn| turn.learned = false);
+            reply[..last_request.unwrap_or(0)].iter_mut().for_each(|turn| turn.trainable = false);
         }
         (_, Some(last), Some(opening)) if last.is_models() && opening.is_models() => {
             if last.parts != opening.parts {
@@ -217,7 +217,7 @@ fn joined(mut prompt: Vec<Turn>, mut reply: Vec<Turn>, key: &str) -> Result<Vec<
                     "`{key}` follows another reply, with no request or result between them"
                 )));
             }
-            reply[0].learned &= last.learned || is_completion;
+            reply[0].trainable &= last.trainable || is_completion;
             prompt.pop();
         }
         _ => {}

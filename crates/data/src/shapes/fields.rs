@@ -86,7 +86,7 @@ impl Reader<'_> {
     /// Accounts for the keys that are left, and returns false if one of them masks a turn of the model's.
     /// A key that resembles a missing one of `expected` is taken for a misspelling.
     pub(super) fn finish(&self, fields: Fields, place: Place, expected: &[&str]) -> Result<bool, Fault> {
-        let mut learned = true;
+        let mut trainable = true;
         for (key, value) in fields.unread {
             let is_meant =
                 |name: &&&str| key != **name && fields.object[**name].is_null() && resembles(key, name);
@@ -98,7 +98,7 @@ impl Reader<'_> {
             let is_judged = matches!(place, Place::Row | Place::ModelTurn);
             match verdict::of(key, value).filter(|_| is_judged) {
                 Some(Verdict::Good) => {}
-                Some(Verdict::Bad) if place == Place::ModelTurn => learned = false,
+                Some(Verdict::Bad) if place == Place::ModelTurn => trainable = false,
                 Some(Verdict::Bad) => {
                     return Err(
                         Reason::MarkedBad.because(format!("its `{key:.64}` is {:.64}", value.to_string()))
@@ -108,7 +108,7 @@ impl Reader<'_> {
                 Some(Verdict::Unclear) | None => return Err(unread_key(key, place)),
             }
         }
-        Ok(learned)
+        Ok(trainable)
     }
 
     fn could_matter(&self, key: &str, value: &Value, place: Place) -> bool {

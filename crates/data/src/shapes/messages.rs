@@ -95,11 +95,11 @@ impl Reader<'_> {
         };
         let is_whole = !verdict::is_cut_short(fields.take(&["response_metadata"]));
         let extras = ["additional_kwargs", "metadata"].map(|key| fields.take(&[key]));
-        let mut learned = self.beside_content(fields, &mut parts)? && is_whole;
+        let mut trainable = self.beside_content(fields, &mut parts)? && is_whole;
         for extra in extras.into_iter().filter(|extra| !extra.is_null()) {
-            learned &= self.beside_content(self.fields(extra, "a message's metadata")?, &mut parts)?;
+            trainable &= self.beside_content(self.fields(extra, "a message's metadata")?, &mut parts)?;
         }
-        Ok(Turn { role, parts, learned })
+        Ok(Turn { role, parts, trainable })
     }
 
     /// Adds to `parts` what a turn of the model's has under other keys, and returns its loss mask.

@@ -48,7 +48,7 @@ struct Turn {
     role: Role,
     parts: Vec<Part>,
     /// The loss mask: false for a turn of the model's that is only context.
-    learned: bool,
+    trainable: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,7 +78,7 @@ struct ToolResult {
 
 impl Turn {
     fn new(role: Role, parts: Vec<Part>) -> Self {
-        Self { role, parts, learned: true }
+        Self { role, parts, trainable: true }
     }
 
     fn says(role: Role, text: impl Into<String>) -> Self {

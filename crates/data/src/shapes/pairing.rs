@@ -45,8 +45,8 @@ struct OpenCall {
 }
 
 impl Transcript<'_> {
-    fn add_model_turn(&mut self, Turn { parts, learned, .. }: Turn) -> Result<(), Fault> {
-        let empty = Reply { text: String::new(), calls: Vec::new(), learned };
+    fn add_model_turn(&mut self, Turn { parts, trainable, .. }: Turn) -> Result<(), Fault> {
+        let empty = Reply { text: String::new(), calls: Vec::new(), trainable };
         let mut reply = Some(empty.clone());
         for part in parts {
             let is_blank = matches!(&part, Part::Text(text) if text.trim().is_empty());

@@ -50,7 +50,7 @@ fn with_stray(mut stray: impl FnMut() -> (String, Value)) -> Vec<(Value, String,
 fn texts(bench: &Bench, rows: impl Iterator<Item = Value>) -> Vec<String> {
     let made = bench.rows(&Vec::from_iter(rows)).unwrap();
     assert_eq!(made.dropped, []);
-    made.examples.into_iter().map(|example| format!("{}{:?}", example.text, example.learned_spans)).collect()
+    made.examples.into_iter().map(|example| format!("{}{:?}", example.text, example.label_spans)).collect()
 }
 
 #[test]

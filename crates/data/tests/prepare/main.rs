@@ -47,14 +47,14 @@ struct Made {
 
 impl Made {
     fn ids(&self) -> Vec<(&[u32], &[bool])> {
-        self.examples.iter().map(|example| (&example.ids[..], &example.learned[..])).collect()
+        self.examples.iter().map(|example| (&example.ids[..], &example.loss_mask[..])).collect()
     }
 }
 
 impl Bench {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        tooltune_weights::write_tiny_gemma3(&dir.path().join("model")).unwrap();
+        tooltune_weights::BuiltIn::named("tiny-gemma3").unwrap().write(&dir.path().join("model")).unwrap();
         let options = Options {
             sources: Vec::new(),
             eval_sources: Vec::new(),
@@ -173,7 +173,7 @@ fn gists(made: &Made) -> Vec<String> {
         Message::ToolResult { content, .. } => format!("result: {content}"),
         Message::Assistant(reply) => {
             let calls = reply.calls.iter().map(|call| format!(" {}{}", call.name, json!(call.arguments)));
-            let said = format!("{}: {}", if reply.learned { "learn" } else { "context" }, reply.text);
+            let said = format!("{}: {}", if reply.trainable { "learn" } else { "context" }, reply.text);
             String::from_iter([said.trim_end().to_owned()].into_iter().chain(calls))
         }
     };
@@ -186,7 +186,7 @@ fn gists(made: &Made) -> Vec<String> {
 }
 
 fn learned_text(example: &Example) -> Vec<&str> {
-    example.learned_spans.iter().map(|span| &example.text[span.clone()]).collect()
+    example.label_spans.iter().map(|span| &example.text[span.clone()]).collect()
 }
 
 /// Writes a store's examples as JSONL, and returns their number.

@@ -53,7 +53,7 @@ impl Served {
         let mut batch = tooltune_files::Batch::new(out_dir, false);
         let exported = tooltune_export::export_gguf(&options, &mut batch, |_, _| {}).unwrap();
         batch.commit().unwrap();
-        exported.modelfile.iter().for_each(|modelfile| ollama.create("tiny", modelfile));
+        exported.modelfile_path.iter().for_each(|modelfile| ollama.create("tiny", modelfile));
         (bench.options.format, bench.options.server) = (format, server);
         Self { bench, ollama }
     }
@@ -67,8 +67,8 @@ impl Served {
         let messages = as_a_client_sends(row);
         let turns: Vec<_> =
             (0..messages.len()).filter(|&index| messages[index]["role"] == "assistant").collect();
-        assert_eq!(turns.len(), example.learned_spans.len(), "{row}");
-        for (&turn, span) in turns.iter().zip(&example.learned_spans) {
+        assert_eq!(turns.len(), example.label_spans.len(), "{row}");
+        for (&turn, span) in turns.iter().zip(&example.label_spans) {
             assert_eq!(self.render(&messages[..turn], &row["tools"]), example.text[..span.start], "{row}");
         }
         let open = self.render(&messages[..=turns[turns.len() - 1]], &row["tools"]);
@@ -90,7 +90,7 @@ impl Served {
             let row: Value = example.json.parse().unwrap();
             let messages = row["messages"].as_array().unwrap();
             let turns = (0..messages.len()).filter(|&index| messages[index]["role"] == "assistant");
-            for (turn, span) in turns.zip(&example.learned_spans) {
+            for (turn, span) in turns.zip(&example.label_spans) {
                 let request = json!({"messages": messages[..turn], "tools": row["tools"]});
                 assert_eq!(
                     llama.post("/apply-template", &request)["prompt"],
@@ -299,7 +299,7 @@ fn the_served_prompt_has_as_many_tokens_as_in_training_so_one_bos() {
     for format in Format::ALL {
         let served = Served::start(format);
         let row = after_request(&[say("assistant", "No.")]);
-        let prompt_tokens = served.bench.example(row.clone()).learned.iter().position(|&learned| learned);
+        let prompt_tokens = served.bench.example(row.clone()).loss_mask.iter().position(|&is_label| is_label);
         let request = json!({"model": "tiny", "messages": [row["messages"][0]], "tools": row["tools"],
             "stream": false, "options": {"num_predict": 1}});
         assert_eq!(served.ollama.post("/api/chat", &request)["prompt_eval_count"], json!(prompt_tokens));

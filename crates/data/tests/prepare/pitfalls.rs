@@ -16,7 +16,7 @@ fn there_is_exactly_one_bos_in_training_and_evaluation() {
     assert_eq!(prepared.summary.rows_held_out, 8);
     for example in &prepared.examples {
         assert_eq!(example.ids.iter().rposition(|&id| id == BOS), Some(0));
-        assert!(!example.learned[0]);
+        assert!(!example.loss_mask[0]);
         // The server adds its own, so the prompt must not spell one.
         assert!(!example.text.contains("<bos>"));
     }
@@ -48,7 +48,7 @@ fn no_labels_at_all_is_an_error() {
 fn the_last_label_of_each_model_turn_is_its_stop_token() {
     let row = after_request(&[calls(&[json!({})]), say("tool", "A cat."), say("assistant", "A cat.\n")]);
     let example = Bench::new().example(row);
-    let ends_a_run = |&at: &usize| example.learned[at] && example.learned.get(at + 1) != Some(&true);
+    let ends_a_run = |&at: &usize| example.loss_mask[at] && example.loss_mask.get(at + 1) != Some(&true);
     let last_labels: Vec<_> = (0..example.ids.len()).filter(ends_a_run).map(|at| example.ids[at]).collect();
     assert_eq!(last_labels, [END_OF_TURN; 2]);
 }

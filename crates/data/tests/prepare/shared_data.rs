@@ -34,7 +34,7 @@ fn assert_ollama_sends_the_training_text(format: Format) {
             let originals = rows_as_openai(&file[0].source);
             for example in file {
                 served.assert_same_text(&originals[example.row], example);
-                (rows, turns) = (rows + 1, turns + example.learned_spans.len());
+                (rows, turns) = (rows + 1, turns + example.label_spans.len());
             }
         }
     }

@@ -14,13 +14,13 @@ use crate::{Bench, chat};
 pub fn assert_prompts_are_prefixes(tokenizer: &Tokenizer, example: &Example) {
     assert_eq!(tokenizer.encode(example.text.as_str(), true).unwrap().get_ids(), example.ids);
     let mut expected = vec![false; example.ids.len()];
-    for span in &example.learned_spans {
+    for span in &example.label_spans {
         let [prompt, with_reply] =
             [span.start, span.end].map(|end| tokenizer.encode(&example.text[..end], true).unwrap());
         assert!(example.ids.starts_with(prompt.get_ids()), "{} row {}", example.source, example.row);
         expected[prompt.len()..with_reply.len()].fill(true);
     }
-    assert_eq!(example.learned, expected);
+    assert_eq!(example.loss_mask, expected);
 }
 
 fn assert_smoke_tokenizes(bench: &Bench) -> Vec<Example> {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tooltune_chat::{Answer, Call, Message};
 
-use crate::{Question, Role, Sitting, Verdict};
+use crate::{Answers, Question, Role, Verdict};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Misses {
@@ -41,7 +41,7 @@ struct Given {
 }
 
 impl Misses {
-    pub fn gather(questions: &[Question], sittings: &[Sitting]) -> Self {
+    pub fn gather(questions: &[Question], sittings: &[Answers]) -> Self {
         let mut misses = Self::default();
         for (index, Question { id, category, prompt, expected, .. }) in questions.iter().enumerate() {
             if sittings.iter().all(|sitting| sitting.verdicts[index].is_ok()) {
@@ -61,7 +61,7 @@ impl Misses {
                 misses.contexts.push(context);
                 misses.contexts.len() - 1
             });
-            let given = |sitting: &Sitting| Given {
+            let given = |sitting: &Answers| Given {
                 role: sitting.role,
                 text: shown(&sitting.answers[index]),
                 cut_off: sitting.answers[index].cut_off,

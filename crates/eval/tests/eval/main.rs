@@ -10,7 +10,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Format};
-use tooltune_eval::{EvalError, Evaluation, Question, Role, Sitting, Suite, read_suite};
+use tooltune_eval::{Answers, EvalError, Evaluation, Question, Role, Suite, read_suite};
 
 /// A model that writes what a function of its prompt says.
 struct Scripted<F>(F);
@@ -43,7 +43,7 @@ fn evaluate(
     base: impl Fn(&Conversation) -> String,
     tuned: impl Fn(&Conversation) -> String,
 ) -> Evaluation {
-    let sit = |role, model: &dyn Answerer| Sitting::hold(role, model, questions, &mut |_| {}).unwrap();
+    let sit = |role, model: &dyn Answerer| Answers::collect(role, model, questions, &mut |_| {}).unwrap();
     Evaluation::new(
         "a suite".into(),
         &Suite { questions: questions.to_vec(), ..Suite::default() },

@@ -63,7 +63,9 @@ fn a_failed_export_keeps_the_last_one_and_leaves_nothing_behind() {
 fn one_pass_gives_the_files_of_separate_ones() {
     let fixture = Fixture::tiny(json!({ "hidden_size": 256, "num_hidden_layers": 2 }));
     let together = fixture.export_with(None, &Quant::ALL, |_, _| {}).unwrap();
-    assert!(fs::read_to_string(together.modelfile.unwrap()).unwrap().starts_with("FROM ./base-f32.gguf"));
+    assert!(
+        fs::read_to_string(together.modelfile_path.unwrap()).unwrap().starts_with("FROM ./base-f32.gguf")
+    );
     for file in together.files {
         let bytes = fs::read(&file.gguf).unwrap();
         assert!(

@@ -8,7 +8,7 @@ use tooltune_weights::Base;
 use crate::support::{Fixture, assert_fails};
 
 fn modelfile(fixture: &Fixture, base: Option<Base>) -> String {
-    fs::read_to_string(fixture.export(base, Quant::Q8_0).modelfile.unwrap()).unwrap()
+    fs::read_to_string(fixture.export(base, Quant::Q8_0).modelfile_path.unwrap()).unwrap()
 }
 
 #[test]

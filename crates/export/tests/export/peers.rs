@@ -37,7 +37,7 @@ fn prompts(fixture: &Fixture) -> [(String, Vec<u32>); 5] {
 fn serve(fixture: &Fixture, base: Option<Base>, quant: Quant) -> (LlamaServer, Ollama) {
     let exported = fixture.export(base, quant);
     let ollama = Ollama::start();
-    ollama.create("exported", exported.modelfile.as_ref().unwrap());
+    ollama.create("exported", exported.modelfile_path.as_ref().unwrap());
     (LlamaServer::start(&exported.files[0].gguf), ollama)
 }
 
@@ -245,7 +245,7 @@ fn quotes_in_a_licence_stay_text_in_ollama() {
         "A \"\"\"docstring\"\"\"\nSYSTEM first\n\"\"\"\nPARAMETER min_p 7\n\"\"\u{200b}\"\nSYSTEM second \"";
     fs::write(fixture.model.join("LICENSE"), licence).unwrap();
     let ollama = Ollama::start();
-    ollama.create("exported", &fixture.export(None, Quant::Q8_0).modelfile.unwrap());
+    ollama.create("exported", &fixture.export(None, Quant::Q8_0).modelfile_path.unwrap());
     let shown = ollama.post("/api/show", &json!({ "model": "exported" }));
     assert!(
         shown["license"].as_str().unwrap().ends_with(&licence.replace('\u{200b}', "")),
@@ -267,7 +267,7 @@ fn a_system_prompt_stays_text_in_both_servers_and_in_javascript() {
     ] {
         fixture.system = system;
         let exported = fixture.export(None, Quant::Q8_0);
-        ollama.create("exported", exported.modelfile.as_ref().unwrap());
+        ollama.create("exported", exported.modelfile_path.as_ref().unwrap());
         let llama = LlamaServer::start(&exported.files[0].gguf);
         let user = json!({"role": "user", "content": "Hi."});
         for (messages, opening) in

@@ -37,9 +37,12 @@ impl<'a> Sizes<'a> {
 
     /// The bytes of the RoPE tables, which last for the whole row.
     pub(super) fn rotations(self) -> u64 {
-        let config = &self.workload.config;
-        let distinct = (0..config.layers.len()).filter(|&layer| config.first_with_rope_of(layer) == layer);
-        distinct.map(|layer| self.memory.rotation(self.tokens, config.layers[layer].attention.head_dim)).sum()
+        let architecture = &self.workload.architecture;
+        let distinct =
+            (0..architecture.layers.len()).filter(|&layer| architecture.first_with_rope_of(layer) == layer);
+        distinct
+            .map(|layer| self.memory.rotation(self.tokens, architecture.layers[layer].attention.head_dim))
+            .sum()
     }
 
     /// The bytes of one copy of the layer's adapters.
@@ -86,7 +89,7 @@ impl<'a> Sizes<'a> {
     /// From the last layer's output to the log-probabilities of `labels`.
     pub(super) fn loss(self, labels: usize) -> Footprint {
         let width = self.hidden();
-        let head = HeadShape { tokens: labels, width, vocabulary: self.workload.config.vocab_size };
+        let head = HeadShape { tokens: labels, width, vocabulary: self.workload.architecture.vocab_size };
         let select = self.memory.select(self.tokens, labels, width);
         let loss = select.then(self.memory.rms_norm(labels, width)).then(self.memory.log_probs(head));
         Footprint { backward: loss.backward.max(loss.recording), ..loss }
@@ -120,7 +123,7 @@ impl<'a> Sizes<'a> {
     /// The group's projections, stacked.
     fn shape(self, group: Group) -> LinearShape {
         let projections = group.projections();
-        let shape = |&which| self.workload.config.projection_shape(self.layer, which);
+        let shape = |&which| self.workload.architecture.projection_shape(self.layer, which);
         LinearShape {
             tokens: self.tokens,
             inputs: shape(&projections[0]).1,
@@ -131,10 +134,10 @@ impl<'a> Sizes<'a> {
     }
 
     fn hidden(self) -> usize {
-        self.workload.config.hidden_size
+        self.workload.architecture.hidden_size
     }
 
     fn layer(self) -> &'a Layer {
-        &self.workload.config.layers[self.layer]
+        &self.workload.architecture.layers[self.layer]
     }
 }

@@ -19,7 +19,7 @@ const MLP_CHUNKS: [usize; 4] = [8192, 4096, 2048, 1024];
 /// All that the memory of a run depends on.
 #[derive(Clone, Debug)]
 pub struct Workload {
-    pub config: Architecture,
+    pub architecture: Architecture,
     pub base: Base,
     /// The rank of the adapters.
     pub rank: usize,
@@ -33,17 +33,19 @@ pub struct Workload {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Strategy {
     /// Activation checkpointing: the first this many layers keep only their inputs, and are run again in the backward pass.
-    pub recomputed: usize,
+    #[serde(rename = "recomputed")]
+    pub checkpointed: usize,
     /// The checkpointed layers run their MLP on this many tokens at a time.
     pub mlp_chunk: Option<usize>,
     /// The first this many checkpointed layers' inputs are offloaded to host memory.
-    pub parked: usize,
+    #[serde(rename = "parked")]
+    pub offloaded: usize,
     /// The embedding table stays in host memory. This has no effect where the table is the head too.
     pub host_embedding: bool,
 }
 
 impl Strategy {
-    pub const KEEP_ALL: Self = Self { recomputed: 0, mlp_chunk: None, parked: 0, host_embedding: false };
+    pub const KEEP_ALL: Self = Self { checkpointed: 0, mlp_chunk: None, offloaded: 0, host_embedding: false };
 }
 
 /// The bytes that a run may take.
@@ -104,7 +106,7 @@ impl Workload {
 
     /// A tied table is the head, all of which every row reads.
     fn can_move_embedding(&self) -> bool {
-        self.backend != Backend::Cpu && !self.config.tie_word_embeddings
+        self.backend != Backend::Cpu && !self.architecture.tie_word_embeddings
     }
 
     /// The first strategy for `row` that `fits`, or else the one of least `size`.
@@ -125,13 +127,14 @@ impl Workload {
     /// offloading its input does, in no more time, and chunks free about one layer's worth in all. So each
     /// measure begins only when the one before is used up.
     fn by_cost(&self, row: RowSize, host_embedding: bool) -> impl Iterator<Item = Strategy> + Clone {
-        let layers = self.config.layers.len();
-        let checkpointing = move |count| Strategy { recomputed: count, host_embedding, ..Strategy::KEEP_ALL };
+        let layers = self.architecture.layers.len();
+        let checkpointing =
+            move |count| Strategy { checkpointed: count, host_embedding, ..Strategy::KEEP_ALL };
         let chunks = MLP_CHUNKS.into_iter().filter(move |&chunk| chunk < row.tokens);
         let chunking = chunks.map(move |chunk| Strategy { mlp_chunk: Some(chunk), ..checkpointing(layers) });
         let leanest = chunking.clone().next_back().unwrap_or(checkpointing(layers));
         let offloadable = if self.backend == Backend::Cpu { 0 } else { layers };
-        let offloading = (1..=offloadable).map(move |count| Strategy { parked: count, ..leanest });
+        let offloading = (1..=offloadable).map(move |count| Strategy { offloaded: count, ..leanest });
         (0..=layers).map(checkpointing).chain(chunking).chain(offloading)
     }
 }

@@ -43,8 +43,8 @@ impl Parts {
 
 impl Workload {
     pub(super) fn predict(&self, row: RowSize, strategy: Strategy) -> Parts {
-        let table = Frozen::bf16_bytes(self.config.vocab_size * self.config.hidden_size) as u64;
-        let tables = if self.config.tie_word_embeddings { 1 } else { 2 };
+        let table = Frozen::bf16_bytes(self.architecture.vocab_size * self.architecture.hidden_size) as u64;
+        let tables = if self.architecture.tie_word_embeddings { 1 } else { 2 };
         let on_host = u64::from(strategy.host_embedding && tables == 2);
         let adapters = ADAPTER_COPIES * self.adapter_bytes();
         let (activations, working) = self.worst_moment(row, strategy);
@@ -61,22 +61,24 @@ impl Workload {
             working,
             slack,
             runtime: memory.runtime(),
-            host: on_host * table + strategy.parked as u64 * Sizes::new(self, row.tokens).residual(),
+            host: on_host * table + strategy.offloaded as u64 * Sizes::new(self, row.tokens).residual(),
         }
     }
 
     /// The bytes of one copy of the adapters.
     pub fn adapter_bytes(&self) -> u64 {
-        (0..self.config.layers.len()).map(|layer| Sizes::new(self, 0).of_layer(layer).layer_adapters()).sum()
+        (0..self.architecture.layers.len())
+            .map(|layer| Sizes::new(self, 0).of_layer(layer).layer_adapters())
+            .sum()
     }
 
     /// The bytes that wait for the backward pass and those at work, when their sum is largest.
     fn worst_moment(&self, row: RowSize, strategy: Strategy) -> (u64, u64) {
-        let Strategy { recomputed: checkpointed, mlp_chunk, parked: offloaded, .. } = strategy;
+        let Strategy { checkpointed, mlp_chunk, offloaded, .. } = strategy;
         let sizes = Sizes::new(self, row.tokens);
         let (predicting, residual) = (row.labels.min(row.tokens), sizes.residual());
         let few = Sizes::new(self, predicting);
-        let layers = self.config.layers.len();
+        let layers = self.architecture.layers.len();
         let loss = few.loss(row.labels);
         // The last layer finishes only the tokens that predict a label.
         let footprint = |layer: usize, mlp_chunk| match layer + 1 == layers {
@@ -126,21 +128,24 @@ impl Workload {
     }
 
     pub(super) fn largest_tensor(&self, row: RowSize, strategy: Strategy) -> u64 {
-        let chunk = strategy.mlp_chunk.filter(|_| strategy.recomputed == self.config.layers.len());
+        let chunk = strategy.mlp_chunk.filter(|_| strategy.checkpointed == self.architecture.layers.len());
         let sizes = Sizes::new(self, row.tokens);
         let mlp_sizes = Sizes::new(self, chunk.unwrap_or(row.tokens).min(row.tokens));
         let footprint = |layer| sizes.of_layer(layer).attention().then(mlp_sizes.of_layer(layer).mlp());
-        (0..self.config.layers.len()).map(footprint).fold(sizes.loss(row.labels), Footprint::then).largest
+        (0..self.architecture.layers.len())
+            .map(footprint)
+            .fold(sizes.loss(row.labels), Footprint::then)
+            .largest
     }
 
     /// The bytes of the projections and norms, if an allocation takes what `allocated` says.
     fn frozen_bytes(&self, allocated: impl Fn(u64) -> u64) -> u64 {
         let bytes = |weight: Weight| {
-            let (rows, cols) = weight.shape(&self.config);
+            let (rows, cols) = weight.shape(&self.architecture);
             let buffers = match weight {
                 Weight::Embedding | Weight::Head => [0; 3],
                 Weight::Projection(layer, projection) => {
-                    match self.config.base_of(layer, projection, self.base) {
+                    match self.architecture.base_of(layer, projection, self.base) {
                         Base::Nf4 => Nf4::bytes(rows * cols),
                         Base::Bf16 => [Frozen::bf16_bytes(rows * cols), 0, 0],
                     }
@@ -149,6 +154,6 @@ impl Workload {
             };
             buffers.into_iter().map(|bytes| allocated(bytes as u64)).sum::<u64>()
         };
-        Weight::all(&self.config).into_iter().map(bytes).sum()
+        Weight::all(&self.architecture).into_iter().map(bytes).sum()
     }
 }

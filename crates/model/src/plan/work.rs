@@ -47,6 +47,6 @@ impl Plan {
     pub fn work(&self) -> Work {
         let (workload, row) = (&self.workload, self.workload.row);
         let layout = Layout::from_positions((0..row.tokens as u32).collect());
-        Work::of(&workload.config, workload.rank, &layout, row.labels, self.strategy.recomputed)
+        Work::of(&workload.architecture, workload.rank, &layout, row.labels, self.strategy.checkpointed)
     }
 }

@@ -13,13 +13,13 @@ pub use packing::Rows;
 pub struct Sequence {
     pub ids: Vec<u32>,
     /// The loss mask: for each id, whether it is a label. The first never is, since nothing predicts it.
-    pub learned: Vec<bool>,
+    pub loss_mask: Vec<bool>,
 }
 
 impl Sequence {
     /// The positions of the labels.
     fn label_positions(&self) -> impl DoubleEndedIterator<Item = usize> {
-        (1..self.ids.len()).filter(|&at| self.learned[at])
+        (1..self.ids.len()).filter(|&at| self.loss_mask[at])
     }
 
     pub fn labelled_tokens(&self) -> usize {

@@ -35,7 +35,7 @@ fn compare(comparison: &mut Comparison, layout: &Layout, heads: Heads, window: O
     let case = format!("{} tokens, {heads:?}, window {window:?}", layout.tokens());
     let scale = 3.0 / (heads.size as f32).sqrt();
     comparison.differentiate(case, [Input::Activation(qkv)], |engine, [qkv]| {
-        engine.ops().attention(qkv, heads, layout, window, scale).into_tensor()
+        engine.attention(qkv, heads, layout, window, scale).into_tensor()
     });
 }
 
@@ -51,7 +51,6 @@ fn rising_scores(comparison: &mut Comparison) {
     comparison.compare("rising scores".into(), |engine| {
         vec![values(
             engine
-                .ops()
                 .attention(Input::Activation(qkv.clone()).on(engine), heads, &layout, None, 0.5)
                 .into_tensor(),
         )]
@@ -80,7 +79,7 @@ fn edge_of_the_window(comparison: &mut Comparison) {
             let mut qkv = Random::new(1).floats(tokens * width);
             changed.inspect(|distance| qkv[(tokens - 1 - distance) * width..][..width].fill(1.0));
             let qkv = Input::Activation(TensorData::new(qkv, [tokens, width])).on(engine);
-            values(engine.ops().attention(qkv, heads, &layout, Some(window), 0.1).into_tensor())
+            values(engine.attention(qkv, heads, &layout, Some(window), 0.1).into_tensor())
                 .split_off((tokens - 1) * heads.size)
         };
         let counts = |distance| f32::from(last_output(Some(distance)) != last_output(None));

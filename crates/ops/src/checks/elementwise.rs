@@ -33,7 +33,7 @@ pub(super) fn rms_norm(comparison: &mut Comparison) {
         comparison.differentiate(
             format!("{shape:?} at {scale}"),
             [activation(1, shape, scale)],
-            |engine, [x]| engine.ops().rms_norm(x, &norm(2, shape[1], engine)).into_tensor(),
+            |engine, [x]| engine.rms_norm(x, &norm(2, shape[1], engine)).into_tensor(),
         );
     }
 }
@@ -44,7 +44,7 @@ pub(super) fn add(comparison: &mut Comparison) {
         let inputs = [1, 2].map(|seed| activation(seed, shape, 1.0));
         comparison.differentiate(format!("{shape:?}"), inputs, |engine, [x, y]| {
             let sum = engine.add(x, y);
-            engine.add(sum.clone(), engine.ops().rms_norm(sum, &norm(3, shape[1], engine)).into_tensor())
+            engine.add(sum.clone(), engine.rms_norm(sum, &norm(3, shape[1], engine)).into_tensor())
         });
     }
 }
@@ -54,7 +54,7 @@ pub(super) fn gated(comparison: &mut Comparison) {
         for (shape, scale) in shapes(comparison).into_iter().zip([4.0, 1.0, 200.0].into_iter().cycle()) {
             let case = format!("{kind:?} {shape:?} at {scale}");
             comparison.differentiate(case, [activation(1, shape, scale)], |engine, [x]| {
-                engine.ops().gated(x, kind).into_tensor()
+                engine.gated(x, kind).into_tensor()
             });
         }
     }

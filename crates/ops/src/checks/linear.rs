@@ -58,7 +58,7 @@ impl Case {
             token_keys: Random::new(3).indices(self.tokens, 1 << 30).into(),
             projection_keys: Random::new(4).indices(self.outputs.len(), 1 << 30),
         });
-        engine.ops().linear(x.into(), &self.base(engine), Some(Lora { a, b, scale: 0.7, dropout }))
+        engine.linear(x.into(), &self.base(engine), Some(Lora { a, b, scale: 0.7, dropout }))
     }
 
     fn compare(&self, comparison: &mut Comparison) {
@@ -70,7 +70,7 @@ impl Case {
             self.apply(engine, [x.on(engine), a, b])
         });
         comparison.differentiate(format!("{name}, base alone"), [x], |engine, [x]| {
-            engine.ops().linear(x.into(), &self.base(engine), None)
+            engine.linear(x.into(), &self.base(engine), None)
         });
     }
 }

@@ -14,9 +14,6 @@ use comparison::Comparison;
 #[cfg(test)]
 pub(crate) use comparison::{Input, run};
 
-// TEMPORARY: use CheckResult
-pub type Outcome = CheckResult;
-
 /// How many cases a check runs. Each depth includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {

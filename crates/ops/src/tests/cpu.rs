@@ -31,7 +31,7 @@ fn integer_products_are_no_less_accurate_than_bf16_even_with_outliers() {
     let x = [Input::Activation(TensorData::new(x, [tokens, inputs]))];
     let product = |engine: &Engine| {
         let weights = [Random::new(2).frozen([200, inputs], true, &engine.device())];
-        run(engine, &x, |engine, [x]| engine.ops().linear(x.into(), &weights, None))
+        run(engine, &x, |engine, [x]| engine.linear(x.into(), &weights, None))
     };
     let expected = product(&Engine::reference());
     // For the output and the gradient, the mean over the tokens of each one's relative error.

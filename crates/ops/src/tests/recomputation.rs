@@ -15,14 +15,9 @@ type Producer = fn(&Engine, Tensor<2>) -> Recomputable;
 
 /// Each operation whose result is `WIDTH` wide and can be recomputed, with the width of its input.
 const PRODUCERS: [(Producer, usize); 3] = [
-    (
-        |engine, x| {
-            engine.ops().rms_norm(x, &Norm::new(Random::new(2).floats(WIDTH), 1e-2, &engine.device()))
-        },
-        WIDTH,
-    ),
-    (|engine, x| engine.ops().attention(x, HEADS, &Random::new(2).forest(TOKENS), None, 0.3), 2 * WIDTH),
-    (|engine, x| engine.ops().gated(x, Activation::Silu), 2 * WIDTH),
+    (|engine, x| engine.rms_norm(x, &Norm::new(Random::new(2).floats(WIDTH), 1e-2, &engine.device())), WIDTH),
+    (|engine, x| engine.attention(x, HEADS, &Random::new(2).forest(TOKENS), None, 0.3), 2 * WIDTH),
+    (|engine, x| engine.gated(x, Activation::Silu), 2 * WIDTH),
 ];
 
 #[test]
@@ -42,7 +37,7 @@ fn recomputing_an_input_gives_the_gradients_that_keeping_it_gives() {
                 let x = produce(engine, x);
                 assert_eq!(x.recomputation.is_some(), is_tracked);
                 let x = if recompute { x } else { x.into_tensor().into() };
-                engine.ops().linear(x, &base, Some(Lora { a, b, scale: 0.7, dropout: None }))
+                engine.linear(x, &base, Some(Lora { a, b, scale: 0.7, dropout: None }))
             })
         });
         assert!(recomputed == kept);

@@ -71,12 +71,7 @@ fn assert_same_as_on_the_cpu(compute: impl Fn(&Engine) -> Vec<Tensor<2>>) {
 fn more_rows_than_one_side_of_a_grid_holds_are_all_normed() {
     assert_same_as_on_the_cpu(|engine| {
         let x = Tensor::from_data(Random::new(1).matrix([65_537, 4], 1.0), &engine.device());
-        vec![
-            engine
-                .ops()
-                .rms_norm(x, &Norm::new(Random::new(2).floats(4), 1e-2, &engine.device()))
-                .into_tensor(),
-        ]
+        vec![engine.rms_norm(x, &Norm::new(Random::new(2).floats(4), 1e-2, &engine.device())).into_tensor()]
     });
 }
 

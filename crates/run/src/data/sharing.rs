@@ -25,8 +25,10 @@ impl Sharing {
         );
 
         let places = BTreeSet::from_iter(steps.iter().flatten().copied());
-        let sequences =
-            prepared.tokens_at(&places)?.into_iter().map(|Tokens { ids, learned }| Sequence { ids, learned });
+        let sequences = prepared
+            .tokens_at(&places)?
+            .into_iter()
+            .map(|Tokens { ids, loss_mask }| Sequence { ids, loss_mask });
         let examples = BTreeMap::from_iter(places.into_iter().zip(sequences));
         let rows =
             steps.iter().flat_map(|step| settings.rows.build(step.iter().map(|place| &examples[place])));

@@ -46,7 +46,7 @@ impl Target {
 
     pub fn plan(&self, config: &Config, model: &Architecture, row: RowSize) -> Plan {
         let workload = Workload {
-            config: model.clone(),
+            architecture: model.clone(),
             base: hyperparameters::base(config, model),
             rank: config.lora.r,
             backend: self.backend,
@@ -68,8 +68,10 @@ impl Target {
 
     pub fn longest_fitting(&self, plan: &Plan) -> Option<usize> {
         let workload = &plan.workload;
-        workload
-            .longest_fitting(self.limits, workload.row.tokens.max(workload.config.max_position_embeddings))
+        workload.longest_fitting(
+            self.limits,
+            workload.row.tokens.max(workload.architecture.max_position_embeddings),
+        )
     }
 
     pub fn shortfall(&self, plan: &Plan) -> String {
@@ -93,14 +95,14 @@ impl Target {
 }
 
 pub fn describe(plan: &Plan) -> String {
-    let Strategy { recomputed, mlp_chunk, parked, host_embedding } = plan.strategy;
-    let layers = plan.workload.config.layers.len();
-    let mut measures = vec![match recomputed {
+    let Strategy { checkpointed, mlp_chunk, offloaded, host_embedding } = plan.strategy;
+    let layers = plan.workload.architecture.layers.len();
+    let mut measures = vec![match checkpointed {
         0 => "keeps all activations".to_owned(),
-        _ => format!("recomputes {recomputed} of {layers} layers"),
+        _ => format!("recomputes {checkpointed} of {layers} layers"),
     }];
     measures.extend(mlp_chunk.map(|tokens| format!("runs the MLP on {tokens} tokens at a time")));
-    measures.extend((parked > 0).then(|| format!("parks {parked} layer inputs in host memory")));
+    measures.extend((offloaded > 0).then(|| format!("parks {offloaded} layer inputs in host memory")));
     measures.extend(host_embedding.then(|| "keeps the embedding table in host memory".to_owned()));
     measures.join(", ")
 }

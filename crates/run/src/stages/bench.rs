@@ -23,7 +23,7 @@ impl Run {
         let model = load(&checkpoint, &name, &plan, device::checked(engine, host)?, host)?;
         host.note(format_args!("Timing steps of {len} tokens"));
         let engine = model.engine();
-        let figures = engine.guard(|| tooltune_train::bench(&model, (&config.lora).into(), trial))??;
+        let figures = tooltune_train::bench(&model, (&config.lora).into(), trial)?;
         Ok(BenchReport {
             shape: shape.to_owned(),
             len,

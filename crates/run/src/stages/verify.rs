@@ -84,7 +84,7 @@ fn rows(config: &Config, prepared: &Prepared, host: &Host) -> Result<(Split, Vec
     for example in prepared.examples()? {
         let example = example?;
         if example.split == split {
-            let sequence = Sequence { ids: example.ids, learned: example.learned };
+            let sequence = Sequence { ids: example.ids, loss_mask: example.loss_mask };
             (tokens, labels) = (tokens + sequence.ids.len(), labels + sequence.labelled_tokens());
             examples.push(sequence);
         }

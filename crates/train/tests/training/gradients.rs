@@ -60,9 +60,9 @@ fn each_kind_of_forest_is_stored_once_and_gives_the_gradient_of_its_examples_apa
         for (paths, max_len, stored) in forests {
             let example = |path: &&[usize]| {
                 let ids = Vec::from_iter(path.iter().flat_map(|&piece| pieces[piece].iter().copied()));
-                let learned =
+                let loss_mask =
                     (1..=ids.len()).map(|count| count == ids.len() || random.random_bool(0.4)).collect();
-                Sequence { ids, learned }
+                Sequence { ids, loss_mask }
             };
             let (examples, shared) = (Vec::from_iter(paths.iter().map(example)), rows(max_len, true));
             assert_eq!(Vec::from_iter(shared.build(&examples).iter().map(|row| row.size().tokens)), stored);
@@ -94,7 +94,7 @@ fn rows_of_one_token_and_of_prime_lengths_agree_with_the_reference() {
     for len in [1, 2, 7, 67, 131] {
         let example = [Sequence {
             ids: (0..=len).map(|at| at * at % VOCABULARY).collect(),
-            learned: vec![true; len as usize + 1],
+            loss_mask: vec![true; len as usize + 1],
         }];
         let [actual, expected] =
             [&cpu, &reference].map(|model| gradient_of(model, &example, rows(4096, true), Some(1)));

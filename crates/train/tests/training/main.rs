@@ -45,8 +45,8 @@ fn examples(seed: u64, count: usize) -> Vec<Sequence> {
         let mut ids = earlier[..earlier.len().min(random.random_range(0..60))].to_vec();
         let added = if ids.len() > 1 && random.random_bool(0.3) { 0 } else { random.random_range(2..40) };
         ids.extend((0..added).map(|_| random.random_range(0..VOCABULARY)));
-        let learned = (0..ids.len()).map(|at| at == 1 || random.random_bool(0.4)).collect();
-        examples.push(Sequence { ids, learned });
+        let loss_mask = (0..ids.len()).map(|at| at == 1 || random.random_bool(0.4)).collect();
+        examples.push(Sequence { ids, loss_mask });
     }
     examples
 }

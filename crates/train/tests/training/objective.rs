@@ -72,7 +72,7 @@ fn loss_from_logits(model: &Model, adapters: &Adapters, reference: &Adapters, ex
             let sum: f64 = logits.iter().map(|&logit| f64::from(logit).exp()).sum();
             f64::from(logits[example.ids[position] as usize]) - sum.ln()
         };
-        let labelled = (1..example.ids.len()).filter(|&position| example.learned[position]);
+        let labelled = (1..example.ids.len()).filter(|&position| example.loss_mask[position]);
         labelled.map(|position| emphasis(position) * log_prob(position)).sum()
     };
     let reward = |example| BETA * (score(example, adapters) - score(example, reference));

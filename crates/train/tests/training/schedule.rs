@@ -21,6 +21,6 @@ fn each_epoch_holds_every_example_once_in_a_new_order() {
 #[test]
 fn data_without_a_label_is_refused() {
     let mut data = dataset();
-    data.examples.iter_mut().for_each(|example| example.learned.fill(false));
+    data.examples.iter_mut().for_each(|example| example.loss_mask.fill(false));
     assert!(matches!(Schedule::new(&data, &settings()), Err(TrainError::NothingToLearn)));
 }

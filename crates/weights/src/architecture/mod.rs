@@ -42,11 +42,6 @@ pub struct Architecture {
     pub multimodal: bool,
     /// For a checkpoint that bitsandbytes quantized, the modules that it left as they were.
     pub bitsandbytes_skips: Option<Vec<String>>,
-
-    // TEMPORARY: use prompt_format or Options::licence_notice
-    pub family: crate::Family,
-    // TEMPORARY: use layers.len()
-    pub num_hidden_layers: usize,
 }
 
 /// What a `config.json` of the text model alone must say, for transformers 4 and 5 to load it alike.

@@ -108,8 +108,6 @@ fn read(text: Section) -> Result<Architecture> {
         tie_word_embeddings: text.get("tie_word_embeddings")?.unwrap_or(true),
         rms_norm_eps,
         norm_offset: 1.0,
-        family: crate::Family::Gemma3,   // TEMPORARY
-        num_hidden_layers: layers.len(), // TEMPORARY
         layers,
         bos_token_id: text.get("bos_token_id")?.or(Some(2)),
         eos_token_ids: text.ids("eos_token_id")?.unwrap_or(vec![1]),

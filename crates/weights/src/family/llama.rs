@@ -77,8 +77,6 @@ fn read(text: Section) -> Result<Architecture> {
         tie_word_embeddings: text.get("tie_word_embeddings")?.unwrap_or(false),
         rms_norm_eps,
         norm_offset: 0.0,
-        family: crate::Family::Llama, // TEMPORARY
-        num_hidden_layers: layers,    // TEMPORARY
         layers: vec![Layer { attention, mlp, norms: NORMS, projections: standard::PROJECTIONS }; layers],
         bos_token_id: text.get("bos_token_id")?.or(Some(1)),
         eos_token_ids: text.ids("eos_token_id")?.unwrap_or(vec![2]),

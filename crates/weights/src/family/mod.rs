@@ -100,33 +100,3 @@ pub fn known_tokenizers(opens_with_marker: bool) -> Vec<KnownTokenizer> {
 fn names() -> String {
     Vec::from_iter(FAMILIES.iter().map(|family| family.name)).join(" or ")
 }
-
-// TEMPORARY: use Architecture, shapes() and BuiltIn
-pub mod temporary {
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub enum Family {
-        Gemma3,
-        Llama,
-    }
-
-    pub type ModelConfig = crate::Architecture;
-
-    pub const SHAPES: [&str; 6] =
-        ["smollm2-135m", "gemma3-270m", "gemma3-1b", "gemma3-4b", "gemma3-12b", "gemma3-27b"];
-
-    pub fn write_tiny_gemma3(dir: &std::path::Path) -> crate::Result<()> {
-        super::gemma3::FAMILY.built_in[0].write(dir)
-    }
-
-    impl Family {
-        pub fn required_notice(self) -> Option<&'static str> {
-            crate::Architecture::shape(SHAPES[usize::from(self == Self::Gemma3)]).ok()?.required_notice
-        }
-    }
-
-    impl crate::Checkpoint {
-        pub fn config(&self) -> &crate::Architecture {
-            self.architecture()
-        }
-    }
-}

@@ -68,7 +68,7 @@ fn write_model_turn(Rendered { text, label_spans }: &mut Rendered, turn: &[Messa
                     text.extend([CALL[0], "call:", name, &values::object(arguments), CALL[1]]);
                 }
                 text.push_str(if reply.calls.is_empty() { end } else { RESULT[0] });
-                label_spans.extend(reply.learned.then_some(start..text.len()));
+                label_spans.extend(reply.trainable.then_some(start..text.len()));
                 unanswered = &reply.calls;
             }
             Message::ToolResult { name, content } => {

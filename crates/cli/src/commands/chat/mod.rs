@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tooltune_agent::{Filter, Limits, Session, Sources, Speaker, Toolbox};
+use tooltune_agent::{ChatModel, Filter, Limits, Session, Sources, Toolbox};
 use tooltune_chat::{Dialect, Message};
 use tooltune_client::{Served, Settings};
 use tooltune_data::read_text;
@@ -31,7 +31,7 @@ pub fn main(common: &Common, args: &ChatArgs, host: Host) -> Result<()> {
     let run =
         Run::find(&common.source()?, &Selection { dir: args.run.clone(), ..Selection::default() }, host)?;
     let (local, adapter) = run.load_for_chat(args.step)?;
-    let first = Speaker { model: &local.with(Some(&adapter))?, has_tools: true, may_use_tags: false };
+    let first = ChatModel { model: &local.with(Some(&adapter))?, has_tools: true, may_use_tags: false };
     converse(common, args, &run.config().chat, toolbox, first, local.control_tokens())
 }
 
@@ -52,9 +52,9 @@ fn settings(args: &ChatArgs, keys: &ChatSection) -> Result<Settings> {
     Ok(args.connection.endpoint(args.openai.is_some())?.settings(keys.max_tokens))
 }
 
-fn speaker<'a>(served: &'a Served, name: &str, args: &ChatArgs, keys: &ChatSection) -> Result<Speaker<'a>> {
+fn speaker<'a>(served: &'a Served, name: &str, args: &ChatArgs, keys: &ChatSection) -> Result<ChatModel<'a>> {
     let may_use_tags = !args.no_tagged && Filter::matches(&keys.tagged_models, name);
-    Ok(Speaker { model: served, has_tools: served.has_tools()?, may_use_tags })
+    Ok(ChatModel { model: served, has_tools: served.has_tools()?, may_use_tags })
 }
 
 fn connect_fallback(name: &str, args: &ChatArgs, keys: &ChatSection) -> Result<Served> {
@@ -75,7 +75,7 @@ fn converse(
     args: &ChatArgs,
     keys: &ChatSection,
     toolbox: Toolbox,
-    first: Speaker,
+    first: ChatModel,
     control_tokens: &[String],
 ) -> Result<()> {
     let fallback = args.fallback.as_ref().or(keys.fallback.as_ref());

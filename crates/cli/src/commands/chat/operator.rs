@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use serde_json::Value;
-use tooltune_agent::{Event, Filter, Operator, Outcome, Step};
+use tooltune_agent::{CallStatus, Event, Filter, Operator, Step};
 use tooltune_chat::Call;
 
 use crate::view::terminal;
@@ -46,11 +46,11 @@ impl Operator for Terminal {
         true
     }
 
-    fn hears(&mut self, event: Event) {
+    fn on_event(&mut self, event: Event) {
         match event {
             Event::Tier(tier, why) => terminal::note(format_args!("[{tier}] takes over: {why}")),
             Event::Step(Step { call, tier, outcome, result, .. }) => {
-                let again = if *outcome == Outcome::Reused { " (not run again)" } else { "" };
+                let again = if *outcome == CallStatus::Reused { " (not run again)" } else { "" };
                 terminal::note(format_args!(
                     "[{tier}] {}{again}\n  {}",
                     shown(call),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tooltune_chat::Answerer;
 use tooltune_client::{Served, Settings};
-use tooltune_eval::{Question, Role, Sitting, Source};
+use tooltune_eval::{Answers, Provenance, Question, Role};
 use tooltune_export::{ADAPTER_KEY, Variant};
 
 use crate::config::Config;
@@ -80,7 +80,7 @@ impl ServedModels {
         temperature: f32,
         questions: &[Question],
         host: &Host,
-    ) -> Result<Vec<Sitting>> {
+    ) -> Result<Vec<Answers>> {
         let settings = Settings {
             stream: self.stream,
             temperature,
@@ -94,9 +94,9 @@ impl ServedModels {
         let models = models.collect::<Result<Vec<_>>>()?;
         // One question first, so that a mistyped name does not show only after the other model has answered everything.
         for (role, model) in models.iter().skip(1) {
-            Sitting::hold(*role, model, &questions[..1], &mut |_| {})?;
+            Answers::collect(*role, model, &questions[..1], &mut |_| {})?;
         }
-        let source = |role, model: &Served| Source {
+        let source = |role, model: &Served| Provenance {
             adapter: self.adapter.clone().filter(|_| role == Role::Tuned),
             served: Some(model.id()),
             temperature,
@@ -112,14 +112,14 @@ impl Run {
         adapter: Option<&StoredAdapter>,
         temperature: f32,
         questions: &[Question],
-    ) -> Result<Vec<Sitting>> {
+    ) -> Result<Vec<Answers>> {
         let (config, host) = (&self.config, &self.host);
         let local = LocalModel::load(config, self.base()?, temperature, config.eval.max_tokens, host)?;
         let tuned = adapter
             .map(|adapter| anyhow::Ok((Role::Tuned, local.with(Some(&adapter.dir))?, Some(&adapter.id))))
             .transpose()?;
         let base = asks_base.then_some((Role::Base, local.with(None)?, None));
-        let source = |id: Option<&String>| Source { adapter: id.cloned(), served: None, temperature };
+        let source = |id: Option<&String>| Provenance { adapter: id.cloned(), served: None, temperature };
         base.iter()
             .chain(&tuned)
             .map(|(role, model, id)| ask(*role, model, source(*id), questions, host))
@@ -130,15 +130,15 @@ impl Run {
 fn ask(
     role: Role,
     model: &dyn Answerer,
-    source: Source,
+    source: Provenance,
     questions: &[Question],
     host: &Host,
-) -> Result<Sitting> {
+) -> Result<Answers> {
     host.check_stop()?;
     let title = format!("Asking the {} model {}", role.name(), counted(questions.len(), "question"));
     host.progress(&title, 0, questions.len());
     let mut answers =
-        Sitting::hold(role, model, questions, &mut |done| host.progress(&title, done, questions.len()))?;
+        Answers::collect(role, model, questions, &mut |done| host.progress(&title, done, questions.len()))?;
     answers.source = source;
     Ok(answers)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tooltune_chat::{Conversation, Server};
-use tooltune_client::{Library, Served, Settings};
+use tooltune_client::{OllamaModels, Served, Settings};
 use tooltune_export::{Exported, Prompting};
 
 use crate::endpoint::Endpoint;
@@ -20,7 +20,7 @@ pub struct OllamaModel {
 
 pub struct Ollama {
     name: String,
-    library: Library,
+    library: OllamaModels,
     settings: Settings,
 }
 
@@ -31,7 +31,7 @@ impl Ollama {
             "this model learned llama-server's spelling of tools, which Ollama cannot send; see model.server"
         );
         let settings = endpoint.settings(ANSWER_TOKENS);
-        Ok(Self { name: name.clone(), library: Library::connect(&settings)?, settings })
+        Ok(Self { name: name.clone(), library: OllamaModels::connect(&settings)?, settings })
     }
 
     pub fn create(
@@ -42,7 +42,7 @@ impl Ollama {
     ) -> Result<OllamaReport> {
         let Self { name, library, settings } = self;
         host.note(format_args!("Creating {name} in Ollama"));
-        library.create(&name, &exported.files[0].gguf, serde_json::to_value(&exported.recipe)?)?;
+        library.create(&name, &exported.files[0].gguf, serde_json::to_value(&exported.modelfile)?)?;
 
         let (mut sent, mut meant) = (probe(), probe());
         meant.prepend_system(system);

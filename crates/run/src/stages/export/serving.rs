@@ -11,19 +11,19 @@ use crate::text::{shell_path, shell_word};
 
 impl GgufReport {
     pub(super) fn new(
-        Exported { files, modelfile, recipe, stop_text }: Exported,
+        Exported { files, modelfile_path, modelfile, stop_text }: Exported,
         config: &Config,
         model: &Architecture,
         variant: Variant,
     ) -> Self {
-        let (first, context) = (files[0].clone(), recipe.context());
+        let (first, context) = (files[0].clone(), modelfile.context());
         let name =
             ollama_name(&config.train.out) + &variant.tag().map_or(String::new(), |tag| format!("-{tag}"));
         let stop = stop_text.map_or(String::new(), |text| format!(" --reverse-prompt {}", shell_word(text)));
         Self {
             serving: Serving::plain(model, first.bytes, context),
             serving_in_24_gb: Serving::within_24_gb(model, first.bytes, context),
-            ollama_create: modelfile
+            ollama_create: modelfile_path
                 .as_ref()
                 .map(|file| format!("ollama create {name} -f {}", shell_path(file))),
             llama_server: format!(
@@ -32,7 +32,7 @@ impl GgufReport {
             ),
             first,
             files,
-            modelfile,
+            modelfile: modelfile_path,
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use tooltune_export::{
     Exported, MERGED_FILES, Options, Tuning, Variant, check_exportable, export_gguf, export_safetensors,
 };
-use tooltune_files::{Batch, Standing};
+use tooltune_files::{Batch, FileState};
 use tooltune_weights::Base;
 
 use super::card;
@@ -78,7 +78,7 @@ impl<'a> ExportWriter<'a> {
 
     /// A user's own README stays: an export is whole without a card.
     fn is_left_alone(&self, batch: &Batch, card: &str) -> Result<bool> {
-        Ok(!self.host.force && batch.standing(card)? == Standing::Foreign)
+        Ok(!self.host.force && batch.state(card)? == FileState::Foreign)
     }
 
     /// Downloads the weights and the licence, unless the model cannot be exported.

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tooltune_data::{Prepared, Split};
 use tooltune_model::{Engine, Model, Plan, RowSize};
-use tooltune_train::{Dataset, Event as LoopEvent, Outcome, Schedule, Sequence, Settings};
+use tooltune_train::{
+    Dataset, Ending, Event as LoopEvent, Schedule, Sequence, Settings, Supervised, Trainer,
+};
 
 use crate::config::{Config, Device};
 use crate::event::Event;
@@ -68,15 +70,15 @@ impl Job {
             }
         };
         host.emit(Event::Stoppable(true));
-        let outcome =
-            tooltune_train::train(model, &self.data, &self.settings, &config.train.out, &host.stop, on_event);
+        let trainer = Trainer { model, objective: &Supervised, data: &self.data, settings: &self.settings };
+        let ending = trainer.train(&config.train.out, &host.stop, on_event);
         host.emit(Event::Stoppable(false));
         draw();
-        match outcome? {
-            Outcome::Finished if host.check_stop().is_ok() => return Ok(()),
-            Outcome::Finished => host.note("Training had just finished, and the adapter is saved."),
-            Outcome::Stopped { done: 0 } => host.note("Stopped before the first step had ended."),
-            Outcome::Stopped { done } => host
+        match ending? {
+            Ending::Finished if host.check_stop().is_ok() => return Ok(()),
+            Ending::Finished => host.note("Training had just finished, and the adapter is saved."),
+            Ending::Stopped { done: 0 } => host.note("Stopped before the first step had ended."),
+            Ending::Stopped { done } => host
                 .note(format_args!("Saved step {done}. To resume, run the command again without --restart.")),
         }
         Err(Stopped.into())
@@ -112,7 +114,7 @@ fn dataset(prepared: &Prepared) -> Result<Dataset> {
     let mut data = Dataset { examples: Vec::new(), packs: prepared.packs.clone(), holdout: Vec::new() };
     for example in prepared.examples()? {
         let example = example?;
-        let sequence = Sequence { ids: example.ids, learned: example.learned };
+        let sequence = Sequence { ids: example.ids, loss_mask: example.loss_mask };
         if example.split == Split::Holdout {
             data.holdout.push(sequence.clone());
         }
