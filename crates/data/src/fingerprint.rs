@@ -9,7 +9,9 @@ use serde_json::json;
 use tooltune_chat::RENDERER_VERSION;
 
 use crate::augment::Prompt;
-use crate::source::{SourceFile, Sources};
+use crate::source::Sources;
+use crate::types::source_file::SourceFile;
+use crate::util::checksum::sha256;
 use crate::{DataError, OnProgress, Options, store};
 
 /// Raised whenever a reader, a check, the split, augmentation or packing gives another result for the same rows.
@@ -29,7 +31,7 @@ pub(crate) fn of(
     prompt: Option<&Prompt>,
     pipeline: u32,
 ) -> Result<String, DataError> {
-    let tokenizer = File::open(&options.tokenizer).and_then(store::sha256);
+    let tokenizer = File::open(&options.tokenizer).and_then(sha256);
     let files =
         files.iter().filter(|file| pipeline >= TEST_FILES_SINCE || !file.is_folders_test()).map(|file| {
             let tools: Vec<_> = file.tools.iter().map(|tool| tool.definition()).collect();
@@ -55,6 +57,6 @@ pub(crate) fn of(
     if !options.ignore_keys.is_empty() {
         inputs["ignore_keys"] = json!(options.ignore_keys);
     }
-    let hash = store::sha256(inputs.to_string().as_bytes()).expect("bytes can be read");
+    let hash = sha256(inputs.to_string().as_bytes()).expect("bytes can be read");
     Ok(hash[..16].to_owned())
 }

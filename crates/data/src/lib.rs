@@ -1,73 +1,55 @@
 //! Turns tool-calling conversations into packed, tokenized examples.
 //!
-//! [`prepare`] finds the sources, reads each row in its shape, checks it, renders and tokenizes it, drops
-//! repeats, holds some out, augments and packs the rest, and stores the result. No row is ever cut short: it is
-//! kept, or dropped with a reason. Rows wait on disk meanwhile, and memory holds only a few facts about each.
+//! [`prepare()`] runs these stages in order, each of which is a module:
+//!
+//! 1. `source` finds the files of each source, and downloads those on the hub.
+//! 2. `read` splits a file into rows, and parses a row of any shape into a conversation.
+//! 3. `check` validates the conversation, and its calls against their tools' schemas.
+//! 4. `build` renders and tokenizes it, and marks its labels.
+//! 5. `split` drops duplicates, applies the sources' limits and weights, and chooses the holdout.
+//! 6. `augment` adds distractor tools, requests that get no call, new names or a system prompt.
+//! 7. `pack` groups the training examples into packs.
+//! 8. `report` computes the summary and the advice.
+//! 9. `store` writes the result to a folder that is named by its [`fingerprint()`], and reads it back.
+//!
+//! `types` and `util` hold what the stages share. No row is ever truncated: it is kept, or dropped with a reason.
+//! Rows wait in a spill file meanwhile, and memory holds only a small record of each.
 
-mod advice;
 mod augment;
+mod build;
 mod check;
-mod error;
-mod example;
-mod export;
 mod fingerprint;
-mod ledger;
-mod likeness;
-mod literal;
-mod options;
-mod overlap;
 mod pack;
 mod prepare;
-mod python;
-mod repeats;
+mod read;
 mod report;
-mod rows;
-mod schema;
-mod seeded;
-mod shapes;
 mod source;
-mod spelling;
-mod spill;
 mod split;
 mod store;
-mod summary;
-mod tokenize;
-mod weigh;
+mod types;
+mod util;
 
-use std::sync::Arc;
-
-use tooltune_hub::Download;
-
-pub use advice::python_client_advice;
-pub use augment::{Augment, Augmentation};
+pub use build::tokenize::Encoder;
+pub use check::schema::{
+    argument_problem, inline_schema, remove_null_arguments, schema_problem, serving_problem,
+};
 pub use check::{call_problem, conversation_problem};
-pub use error::DataError;
-pub use example::{Example, Split, Tokens};
 pub use fingerprint::{PIPELINE_VERSION, fingerprint};
-pub use likeness::{DisjointSets, Phrasing};
-pub use options::{HoldoutBy, Options, Source};
-pub use overlap::Overlap;
-pub use prepare::{Prepared, prepare};
-pub use report::{DroppedRow, Reason, Repair};
-pub use rows::{JsonRow, decode, read_json_rows, read_text};
-pub use schema::{argument_problem, inline_schema, remove_null_arguments, schema_problem, serving_problem};
-pub use shapes::{
+pub use prepare::prepare;
+pub use read::rows::{JsonRow, decode, read_json_rows, read_text};
+pub use read::shapes::{
     Reading, is_marked_for_evaluation, is_marked_for_training, is_parameter_column, read_conversation,
     read_tools, read_tools_file, template_phrasing,
 };
+pub use report::advice::python_client_advice;
+pub use report::overlap::Overlap;
+pub use report::summary::{Bucket, SourceSummary, Summary};
 pub use source::tools_beside;
-pub use summary::{Bucket, SourceSummary, Summary};
-pub use tokenize::Encoder;
-
-#[derive(Clone, Debug)]
-pub enum Progress {
-    Download(Download),
-    /// Bytes of one file whose rows are checked and tokenized. Its last report has `done == total`.
-    Reading {
-        source: String,
-        done: u64,
-        total: u64,
-    },
-}
-
-pub type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
+pub use split::clusters::DisjointSets;
+pub use store::prepared::Prepared;
+pub use types::error::DataError;
+pub use types::example::{Augmentation, Example, Split, Tokens};
+pub use types::fault::{DroppedRow, Reason, Repair};
+pub use types::options::{Augment, HoldoutBy, Options, Source};
+pub use types::progress::{OnProgress, Progress};
+pub use util::similarity::Phrasing;

@@ -1,90 +1,18 @@
 //! The stages of preparation, in order.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-
-use crate::augment::{self, Planned, Prompt};
-use crate::ledger::{Entry, Mill};
-use crate::report::count;
-use crate::source::{SourceFile, Sources};
-use crate::spill::Spill;
+use crate::augment::{self, Prompt};
+use crate::build::builder::Mill;
+use crate::build::record::{Entry, Planned};
+use crate::build::spill::Spill;
+use crate::report::advice;
+use crate::source::Sources;
+use crate::split::{dedupe, holdout, sample};
 use crate::store::{self, Index};
-use crate::{DataError, DroppedRow, Encoder, Example, OnProgress, Options, Split, Summary, Tokens};
-use crate::{PIPELINE_VERSION, fingerprint, pack, repeats, split, weigh};
-
-#[derive(Clone, Debug)]
-pub struct Prepared {
-    /// Changes with anything that could change the examples.
-    pub fingerprint: String,
-    pub dir: PathBuf,
-    /// Whether the store was there already.
-    pub reused: bool,
-    /// The commit that was read, for each hub source by its [`crate::Source::spec`].
-    pub revisions: BTreeMap<String, String>,
-    pub summary: Summary,
-    /// The training examples, by their places in [`Self::examples`].
-    pub packs: Vec<Vec<usize>>,
-}
-
-impl Prepared {
-    /// The store of this fingerprint, whichever version of the pipeline made it. `None` if it is gone or damaged.
-    pub fn open(root: &Path, fingerprint: &str) -> Result<Option<Self>, DataError> {
-        let (dir, fingerprint) = (root.join(fingerprint), fingerprint.to_owned());
-        let index = store::open(&dir)?;
-        Ok(index.map(|Index { summary, packs }| Self {
-            fingerprint,
-            dir,
-            reused: true,
-            revisions: BTreeMap::new(),
-            summary,
-            packs,
-        }))
-    }
-
-    /// Fails if any row failed a check.
-    pub fn require_no_faults(&self) -> Result<(), DataError> {
-        let mut faults = self.summary.dropped.clone();
-        faults.retain(|reason, _| reason.is_fault());
-        if faults.is_empty() {
-            return Ok(());
-        }
-        Err(DataError::Strict { why: by_reason(&faults, &self.summary.samples), file: self.dropped_file() })
-    }
-
-    /// Reads them from the store, in source order, `eval_sources` last.
-    pub fn examples(&self) -> Result<impl Iterator<Item = Result<Example, DataError>> + use<>, DataError> {
-        store::examples(&self.dir)
-    }
-
-    /// The system prompt that every training example opens with. Empty if there is no such one.
-    pub fn shared_system_prompt(&self) -> Result<String, DataError> {
-        let mut shared = None;
-        for example in self.examples()? {
-            let example = example?;
-            if example.split == Split::Train {
-                let conversation = example.conversation();
-                let own = conversation.system_prompt().unwrap_or_default();
-                if own.is_empty() || shared.get_or_insert_with(|| own.to_owned()) != own {
-                    return Ok(String::new());
-                }
-            }
-        }
-        Ok(shared.unwrap_or_default())
-    }
-
-    /// Of the examples at these places, in order. The rest are not read.
-    pub fn tokens_at(&self, places: &BTreeSet<usize>) -> Result<Vec<Tokens>, DataError> {
-        store::tokens_at(&self.dir, places)
-    }
-
-    pub fn dropped(&self) -> Result<impl Iterator<Item = Result<DroppedRow, DataError>> + use<>, DataError> {
-        store::dropped(self.dropped_file())
-    }
-
-    pub fn dropped_file(&self) -> PathBuf {
-        self.dir.join(store::DROPPED)
-    }
-}
+use crate::types::fault::{by_reason, count};
+use crate::types::source_file::SourceFile;
+use crate::{
+    DataError, Encoder, OnProgress, Options, PIPELINE_VERSION, Prepared, Split, Summary, fingerprint, pack,
+};
 
 /// Prepares the sources, or opens the store of an earlier call for which nothing has changed.
 pub fn prepare(options: &Options, progress: OnProgress) -> Result<Prepared, DataError> {
@@ -121,11 +49,11 @@ fn build<'a>(
     let mut entries = mill.read(files, progress)?;
     require_calls(&entries, options)?;
     if options.dedupe {
-        repeats::drop_repeats(&mut entries);
+        dedupe::drop_repeats(&mut entries);
     }
-    weigh::apply_limits(&mut entries, options);
-    let unseen_tools = split::split(&mut entries, options);
-    let copies = weigh::apply_weights(&mut entries, options);
+    sample::apply_limits(&mut entries, options);
+    let unseen_tools = holdout::split(&mut entries, options);
+    let copies = sample::apply_weights(&mut entries, options);
     let examples = augment::plan(&mut entries, &copies, &unseen_tools, prompt, options, mill)?;
     require_labels(&entries, Split::Train, "sources")?;
     if !options.eval_sources.is_empty() {
@@ -136,7 +64,8 @@ fn build<'a>(
         examples.iter().enumerate().filter(|(_, example)| entries[example.entry].split == Split::Train);
     let packs =
         pack::pack(training.map(|(index, example)| (index, example.size.tokens)).collect(), options.max_len);
-    let summary = Summary::new(&entries, &examples, &packs, unseen_tools, options);
+    let mut summary = Summary::new(&entries, &examples, &packs, unseen_tools, options);
+    summary.advice = advice::of(&summary, &entries, &examples, options);
     Ok((entries, examples, Index { summary, packs }))
 }
 
@@ -175,13 +104,4 @@ fn require_labels(entries: &[Entry], split: Split, key: &'static str) -> Result<
         ),
     };
     Err(DataError::NoLabels { key, why })
-}
-
-/// A line for each reason, with the first of `rows` that has it.
-fn by_reason(counts: &BTreeMap<crate::Reason, usize>, rows: &[DroppedRow]) -> String {
-    let line = |(reason, count)| {
-        let first = rows.iter().find(|row| row.reason == reason)?;
-        Some(format!("\n  {count} {reason}, such as {first}"))
-    };
-    counts.clone().into_iter().filter_map(line).collect()
 }

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use tooltune_chat::{Conversation, Message};
 
 use super::topic::Topic;
-use crate::example::parse_own;
-use crate::seeded::{self, Dice};
+use crate::types::example::parse_own;
+use crate::util::seeded::{self, Dice};
 
 const NO_TOOL: &str = include_str!("../../../../datasets/no-tool.jsonl");
 /// So that memory does not grow with the data.

@@ -9,81 +9,19 @@ mod rename;
 mod topic;
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 use tooltune_chat::Conversation;
 
-use crate::example::{Size, parse_own};
-use crate::ledger::{Entry, Mill};
-use crate::report::Fault;
-use crate::seeded::{self, Dice};
-use crate::spill::Slot;
-use crate::{DataError, Options, Source, Split};
+use crate::build::builder::Mill;
+use crate::build::record::{Entry, Planned};
+use crate::types::example::parse_own;
+use crate::types::fault::Fault;
+use crate::util::seeded::{self, Dice};
+use crate::{Augmentation, DataError, Options, Split};
 use pool::Pool;
 pub(crate) use prompt::Prompt;
 use topic::Topic;
-
-/// Each share is of the training rows that it can apply to. The default changes nothing.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Augment {
-    /// The share that gets more tools, up to `max_tools` in all.
-    pub distractors: f64,
-    pub max_tools: usize,
-    /// The share that also gets a request that needs no tool.
-    pub no_tool: f64,
-    /// The share that also gets another row's request, without the tool for it.
-    pub tool_removed: f64,
-    /// The share whose tools and parameters get names that mean nothing.
-    pub rename: f64,
-    /// A file with the system prompt and the tools that go before the rows of `prompt_sources`, or of all sources.
-    #[serde(skip_serializing)]
-    pub prompt: Option<String>,
-    #[serde(default, skip_serializing)]
-    pub prompt_sources: Vec<String>,
-}
-
-impl Augment {
-    pub(crate) fn prompts(&self, source: &Source) -> bool {
-        self.prompt_sources.is_empty() || self.prompt_sources.iter().any(|name| source.is_named(name))
-    }
-
-    pub(crate) fn draws(&self) -> bool {
-        [self.distractors, self.no_tool, self.tool_removed, self.rename].iter().any(|&share| share > 0.0)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Augmentation {
-    /// A further copy, for its source's weight.
-    Repeated,
-    UnseenToolsRemoved,
-    NoTool,
-    ToolRemoved,
-    Distractors,
-    Renamed,
-    Prompt,
-    /// Under a prompt, with tools that the prompt lacks.
-    OwnTools,
-}
-
-impl fmt::Display for Augmentation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// An example that will be stored.
-#[derive(Clone)]
-pub(crate) struct Planned {
-    pub entry: usize,
-    pub slot: Slot,
-    pub size: Size,
-    pub augmented: Vec<Augmentation>,
-}
 
 /// The examples, in the order of their entries. A row that does not fit under its prompt is dropped.
 pub(crate) fn plan(

@@ -6,11 +6,11 @@ use tooltune_chat::{Conversation, Tool};
 
 use super::abstain::Exchanges;
 use super::topic::{Purpose, Topic};
-use crate::example::parse_own;
-use crate::ledger::Entry;
-use crate::seeded::{self, Dice};
-use crate::source::QUICKSTART;
-use crate::spill::Spill;
+use crate::build::record::Entry;
+use crate::build::spill::Spill;
+use crate::source::builtin::QUICKSTART;
+use crate::types::example::parse_own;
+use crate::util::seeded::{self, Dice};
 use crate::{DataError, Split};
 
 /// Of tools, so that memory does not grow with the data.

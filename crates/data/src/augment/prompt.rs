@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tooltune_chat::{Conversation, Message, Tool};
 
-use crate::literal::is_empty;
+use crate::util::literal::is_empty;
 use crate::{Augmentation, DataError, read_text, read_tools};
 
 const BUILTIN: &str = "builtin:agent";

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 use tooltune_chat::{Conversation, Message, Tool};
 
-use crate::seeded::Dice;
+use crate::util::seeded::Dice;
 
 type Names = HashMap<String, String>;
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use tooltune_chat::{Conversation, Tool};
 
-use crate::seeded;
+use crate::util::seeded;
 
 /// Words that say nothing of what a tool is for.
 const EMPTY: &str = "about all an and any api are as at based be between by calculate calculation can check compute could \

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use tooltune_chat::{Conversation, Message, Reply};
 
 use crate::Reason;
-use crate::report::Fault;
+use crate::types::fault::Fault;
 
 /// Strings that a server reads as structure wherever they stand.
 pub(crate) struct ControlTokens {

@@ -1,12 +1,13 @@
 //! What a conversation must satisfy to be learned from, whatever shape it came in.
 
 mod control;
+pub(crate) mod schema;
 
 use serde_json::Value;
 use tooltune_chat::{Call, Conversation, Format, Message, Reply, Tool};
 
-use crate::report::{Fault, Repairs};
-use crate::schema::{Validity, validate};
+use crate::check::schema::{Validity, validate};
+use crate::types::fault::{Fault, Repairs};
 use crate::{Reason, Repair};
 pub(crate) use control::ControlTokens;
 

@@ -1,24 +1,17 @@
 //! From the sources that a user names to files on this machine.
 
+pub(crate) mod builtin;
 mod select;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tooltune_chat::Tool;
 use tooltune_hub::Repo;
 
+use crate::types::source_file::{Content, SourceFile};
 use crate::{DataError, OnProgress, Options, Progress, Source, Split, read_text, read_tools_file, store};
-pub(crate) use select::is_evaluation_split;
-
-pub(crate) const QUICKSTART: &str = include_str!("../../../../datasets/quickstart.jsonl");
-const BUILTIN: [(&str, &str); 3] = [
-    ("quickstart", QUICKSTART),
-    ("smoke", include_str!("../../../../datasets/smoke.jsonl")),
-    ("agent", include_str!("../../../../datasets/agent.jsonl")),
-];
+use builtin::BUILTIN;
 
 const HERMES: &str = "NousResearch/hermes-function-calling-v1";
 const HERMES_REVISION: &str = "dae3e1d28cfbcf4b915c04ea1e072030529b4bda";
@@ -36,45 +29,6 @@ const TOOLS_FILE: &str = "tools.json";
 const NOT_ROWS: [&str; 5] =
     [TOOLS_FILE, "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"];
 const ENDINGS: [&str; 8] = [".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow", ".feather"];
-
-pub(crate) struct SourceFile {
-    pub name: String,
-    /// Its source's place among `sources` and then `eval_sources`.
-    pub source: usize,
-    /// `Holdout` for a file of `eval_sources`, and for the test file of a folder that has one.
-    pub split: Split,
-    /// Whether its source is a folder that is held out by its own test file.
-    pub is_presplit: bool,
-    pub content: Content,
-    /// For rows that list none.
-    pub tools: Vec<Tool>,
-}
-
-pub(crate) enum Content {
-    Builtin(&'static [u8]),
-    File(PathBuf),
-}
-
-impl SourceFile {
-    pub fn is_folders_test(&self) -> bool {
-        self.is_presplit && self.split == Split::Holdout
-    }
-
-    pub fn len(&self) -> Result<u64, DataError> {
-        match &self.content {
-            Content::Builtin(bytes) => Ok(bytes.len() as u64),
-            Content::File(path) => Ok(fs::metadata(path).map_err(DataError::io("read", path))?.len()),
-        }
-    }
-
-    pub fn sha256(&self) -> Result<String, DataError> {
-        let hash = match &self.content {
-            Content::Builtin(bytes) => store::sha256(*bytes),
-            Content::File(path) => File::open(path).and_then(store::sha256),
-        };
-        hash.map_err(DataError::io("read", self.name.as_ref()))
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Sources {

@@ -3,27 +3,11 @@
 use glob::Pattern;
 use yaml_rust2::{Yaml, YamlLoader};
 
+use crate::types::example::is_evaluation_split;
 use crate::{Source, Split};
 
-const EVALUATION_SPLITS: [&str; 11] = [
-    "test",
-    "testing",
-    "validation",
-    "valid",
-    "val",
-    "dev",
-    "eval",
-    "holdout",
-    "heldout",
-    "held-out",
-    "held_out",
-];
 /// YAML's aliases can make a short text a huge tree, and a card's configs need none.
 const MOST_ALIASES: usize = 4;
-
-pub(crate) fn is_evaluation_split(name: &str) -> bool {
-    EVALUATION_SPLITS.iter().any(|known| known.eq_ignore_ascii_case(name.trim()))
-}
 
 /// A file, and the split that the card gives it.
 type Listed = (String, Option<String>);

@@ -1,0 +1,53 @@
+//! The rendered text and token ids of an example, and its counts.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tooltune_chat::{Conversation, Dialect, Message};
+
+use crate::Encoder;
+use crate::types::fault::Fault;
+
+/// The bulk of an [`Example`].
+pub(crate) struct Body {
+    pub json: String,
+    pub text: String,
+    pub label_spans: Vec<Range<usize>>,
+    pub ids: Vec<u32>,
+    /// The ids of each of `learned_spans`.
+    pub label_ids: Vec<Range<usize>>,
+}
+
+/// What the summary and the packing need to know of an example.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub tokens: usize,
+    pub labelled_tokens: usize,
+    pub offers_tools: bool,
+    /// Learned replies to a user while tools are on offer.
+    pub turns: usize,
+    pub turns_without_call: usize,
+}
+
+impl Body {
+    pub fn new(conversation: &Conversation, encoder: &Encoder, limit: usize) -> Result<(Self, Size), Fault> {
+        let rendered = encoder.render(conversation);
+        let (ids, label_ids) = encoder.encode(&rendered, limit)?;
+        let follows_request =
+            |index: usize| matches!(conversation.messages[..index].last(), Some(Message::User(_)));
+        let turns = || {
+            let replies = conversation.labelled_replies().filter(|_| !conversation.tools.is_empty());
+            replies.filter(|&(index, _)| follows_request(index))
+        };
+        let size = Size {
+            tokens: ids.len(),
+            labelled_tokens: label_ids.iter().map(Range::len).sum(),
+            offers_tools: !conversation.tools.is_empty(),
+            turns: turns().count(),
+            turns_without_call: turns().filter(|(_, reply)| reply.calls.is_empty()).count(),
+        };
+        let json = Value::from(conversation.to_json(Dialect::OpenAi)).to_string();
+        Ok((Self { json, text: rendered.text, label_spans: rendered.label_spans, ids, label_ids }, size))
+    }
+}

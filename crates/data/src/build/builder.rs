@@ -1,0 +1,151 @@
+//! Reads every row, and keeps an entry on what became of it.
+
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+use tooltune_chat::{Conversation, Server, Tool};
+
+use crate::build::body::{Body, Size};
+use crate::build::record::{Entry, Facts};
+use crate::build::spill::Spill;
+use crate::read::rows::{self, Row};
+use crate::read::shapes;
+use crate::types::fault::{Fault, Repairs};
+use crate::types::source_file::SourceFile;
+use crate::util::similarity::Sketch;
+use crate::{DataError, Encoder, OnProgress, Options, Progress, Reading, Split, check, serving_problem};
+
+/// Of rows that are held, and converted side by side.
+const BATCH_BYTES: usize = 2 << 20;
+
+/// What turns conversations into examples, and keeps them.
+#[derive(Clone, Copy)]
+pub(crate) struct Mill<'a> {
+    pub encoder: &'a Encoder,
+    pub spill: &'a Spill,
+    pub options: &'a Options,
+}
+
+impl Mill<'_> {
+    pub fn read<'a>(
+        self,
+        files: &'a [SourceFile],
+        progress: &OnProgress,
+    ) -> Result<Vec<Entry<'a>>, DataError> {
+        let mut entries = Vec::new();
+        for file in files {
+            let (first, total) = (entries.len(), file.len()?.max(1));
+            let report = |done| progress(Progress::Reading { source: file.name.clone(), done, total });
+            let mut convert = |batch: Vec<Row>| -> Result<(), DataError> {
+                let before = entries.len() - first;
+                let rows = batch.into_par_iter().enumerate();
+                let converted = rows.map(|(index, row)| self.enter(file, before + index, row));
+                entries.extend(converted.collect::<Result<Vec<_>, _>>()?);
+                Ok(())
+            };
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            rows::read(file, &mut |row, position| {
+                bytes += row.text.len();
+                batch.push(row);
+                if bytes >= BATCH_BYTES {
+                    convert(std::mem::take(&mut batch))?;
+                    report(position().min(total - 1));
+                    bytes = 0;
+                }
+                Ok(())
+            })?;
+            convert(batch)?;
+            report(total);
+        }
+        Ok(entries)
+    }
+
+    fn enter<'a>(self, file: &'a SourceFile, index: usize, row: Row) -> Result<Entry<'a>, DataError> {
+        let mut repairs = Repairs::new();
+        let value = row.parse(&mut repairs);
+        let is_held_out = value.as_ref().is_ok_and(shapes::is_marked_for_evaluation);
+        let split = if is_held_out { Split::Holdout } else { file.split };
+        let phrasing = value.as_ref().ok().and_then(shapes::template_phrasing);
+        let reading = Reading { tools: &file.tools, ignore_keys: &self.options.ignore_keys };
+        let conversation = value.and_then(|value| shapes::read(&value, reading, &mut repairs));
+        let has_call = match &conversation {
+            Ok(conversation) => conversation.calls().next().is_some(),
+            Err(fault) => suggests_call(&row.text, fault),
+        };
+        let (slot, facts, fault) =
+            match conversation.and_then(|conversation| self.convert(conversation, repairs)) {
+                Ok((body, facts)) => (self.spill.put_body(&body)?, Some(facts), None),
+                Err(fault) => (self.spill.put(row.text.as_bytes())?, None, Some(fault)),
+            };
+        Ok(Entry { file, row: index, line: row.line, split, phrasing, slot, facts, fault, has_call })
+    }
+
+    fn convert(self, mut conversation: Conversation, mut repairs: Repairs) -> Result<(Body, Facts), Fault> {
+        let unchecked = check::check(&mut conversation, &self.encoder.control_tokens, &mut repairs)?;
+        let (body, size) = Body::new(&conversation, self.encoder, self.options.longest_example())?;
+        let mut called: Vec<_> = conversation.calls().map(|call| call.name.clone()).collect();
+        called.sort();
+        called.dedup();
+        let unserved = conversation.tools.iter().find_map(|tool| {
+            Some(format!("{} in `{:.64}`", serving_problem(tool, self.options.server)?, tool.name()).into())
+        });
+        let is_changed =
+            |tool: &&Tool| self.options.server == Server::Ollama && tool.is_changed_by_python_client();
+        let facts = Facts {
+            size,
+            repairs,
+            unchecked,
+            unserved,
+            changed_by_client: conversation
+                .tools
+                .iter()
+                .filter(is_changed)
+                .map(|tool| tool.name().to_owned())
+                .collect(),
+            openings: openings(&body),
+            sketch: Sketch::of(&conversation),
+            called,
+        };
+        Ok((body, facts))
+    }
+
+    /// Checks, renders and tokenizes a conversation that augmentation has made.
+    pub fn grind(self, conversation: &mut Conversation) -> Result<(Body, Size), Fault> {
+        check::check(conversation, &self.encoder.control_tokens, &mut Repairs::new())?;
+        Body::new(conversation, self.encoder, self.options.longest_example())
+    }
+}
+
+fn suggests_call(text: &str, fault: &Fault) -> bool {
+    use crate::Reason::{
+        CallAsText, CallWithoutResult, ResultWithoutCall, UndeclaredArgument, UndeclaredTool,
+    };
+    const SIGNS: [&str; 8] = [
+        "tool_call",
+        "tool_use",
+        "function_call",
+        "functionCall",
+        "toolCall",
+        "toolUse",
+        "\"tool\"",
+        "arguments",
+    ];
+    // Logs and Arrow give a row without calls the same keys, with nothing under them.
+    let is_filled = |(at, sign): (usize, &str)| {
+        let rest = text[at + sign.len()..].trim_start_matches(['s', '"', '\\', ':', ' ']);
+        !["null", "[]", "true", "false"].iter().any(|empty| rest.starts_with(empty))
+    };
+    matches!(
+        fault.reason,
+        CallAsText | CallWithoutResult | ResultWithoutCall | UndeclaredArgument | UndeclaredTool
+    ) || SIGNS.iter().any(|sign| text.match_indices(sign).any(is_filled))
+}
+
+fn openings(body: &Body) -> Vec<u128> {
+    let (mut hash, mut done) = (Sha256::new(), 0);
+    let through = |span: &std::ops::Range<usize>| {
+        hash.update(&body.text[std::mem::replace(&mut done, span.end)..span.end]);
+        hash.update((span.start as u64).to_le_bytes());
+        u128::from_le_bytes(*hash.clone().finalize().first_chunk().expect("a digest has 32 bytes"))
+    };
+    body.label_spans.iter().map(through).collect()
+}

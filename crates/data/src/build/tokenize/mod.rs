@@ -1,0 +1,125 @@
+//! From rendered text to the ids that a server makes of it, and which of them are learned.
+
+mod pieces;
+
+use std::ops::Range;
+use std::path::Path;
+
+use tokenizers::{PostProcessorWrapper, Tokenizer};
+use tooltune_chat::{Conversation, Format, MissingMarker, Rendered, Server};
+
+use crate::check::ControlTokens;
+use crate::types::fault::Fault;
+use crate::{DataError, Reason};
+use pieces::Pieces;
+
+/// Text averages about four bytes a token. Past this many it is too long, and is not tokenized to find out.
+const MAX_BYTES_PER_TOKEN: usize = 64;
+
+/// A model's tokenizer and prompt format.
+pub struct Encoder {
+    tokenizer: Tokenizer,
+    pieces: Pieces,
+    bos: Option<u32>,
+    format: Format,
+    server: Server,
+    pub(crate) control_tokens: ControlTokens,
+}
+
+impl Encoder {
+    pub fn load(path: &Path, format: Format, server: Server) -> Result<Self, DataError> {
+        let bad = |error: tokenizers::Error| DataError::BadTokenizer {
+            path: path.to_owned(),
+            problem: error.to_string(),
+        };
+        let mut tokenizer = Tokenizer::from_file(path).map_err(bad)?;
+        // A tokenizer.json may have been saved with both on.
+        tokenizer.with_padding(None).with_truncation(None).map_err(bad)?;
+        if let Some(MissingMarker { marker, instead }) =
+            format.missing_marker(|marker| is_one_token(&tokenizer, marker))
+        {
+            return Err(DataError::MissingMarker { path: path.to_owned(), format, marker, instead });
+        }
+        let bos = match format.bos_token() {
+            Some(token) => tokenizer.token_to_id(token),
+            None => {
+                let probe = tokenizer.encode("a", true).map_err(bad)?;
+                probe.get_ids().first().copied().filter(|_| probe.get_special_tokens_mask()[0] == 1)
+            }
+        };
+        // Post-processors also trim blanks off the offsets, which must be exact here.
+        tokenizer.with_post_processor(None::<PostProcessorWrapper>);
+
+        let added = tokenizer.get_added_tokens_decoder().into_values();
+        let mut special: Vec<_> = added.filter(|token| token.special).map(|token| token.content).collect();
+        special.extend(format.control_tokens().map(str::to_owned));
+        special.sort();
+        let (pieces, control_tokens) = (Pieces::new(&tokenizer), ControlTokens::new(special));
+        Ok(Self { tokenizer, pieces, bos, format, server, control_tokens })
+    }
+
+    /// The ids that a server gives the model for its next turn, or why there are none.
+    pub fn prompt(&self, conversation: &Conversation) -> Result<Vec<u32>, String> {
+        let encoded = self.control_tokens.refuse_in(conversation).and_then(|()| {
+            self.encode(&Rendered { label_spans: Vec::new(), ..self.render(conversation) }, usize::MAX)
+        });
+        encoded.map(|(ids, _)| ids).map_err(|fault| fault.detail)
+    }
+
+    pub(crate) fn render(&self, conversation: &Conversation) -> Rendered {
+        self.format.render_for(self.server, conversation)
+    }
+
+    /// What no text of a prompt may spell.
+    pub fn control_tokens(&self) -> &[String] {
+        &self.control_tokens.tokens
+    }
+
+    /// Ids that the tokenizer lacks spell nothing.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        self.tokenizer.decode(ids, false).unwrap_or_default()
+    }
+
+    /// The ids that a server makes of the whole text, and those of each learned span.
+    pub(crate) fn encode(
+        &self,
+        rendered: &Rendered,
+        limit: usize,
+    ) -> Result<(Vec<u32>, Vec<Range<usize>>), Fault> {
+        let too_long = |size: usize, unit: &str| {
+            Reason::TooLong.because(format!(
+                "{size} {unit}, over the limit of {limit} tokens; raise data.max_example_len"
+            ))
+        };
+        if rendered.text.len() / MAX_BYTES_PER_TOKEN > limit {
+            return Err(too_long(rendered.text.len(), "bytes"));
+        }
+        let tokens = self.pieces.encode(&self.tokenizer, &rendered.text);
+        let tokens =
+            tokens.map_err(|error| Reason::Unreadable.because(format!("the tokenizer failed: {error}")))?;
+        let ids: Vec<_> = self.bos.into_iter().chain(tokens.iter().map(|&(id, _)| id)).collect();
+        if ids.len() > limit {
+            return Err(too_long(ids.len(), "tokens"));
+        }
+
+        let shift = ids.len() - tokens.len();
+        let ids_of = |span: &Range<usize>| {
+            let [first, last] =
+                [span.start, span.end].map(|at| tokens.partition_point(|&(_, start)| (start as usize) < at));
+            // Otherwise the prompt's tokens would not be a prefix of the example's.
+            if tokens.get(first).is_none_or(|&(_, start)| start as usize != span.start) {
+                return Err(Reason::FusedToken.because("one token joins a reply to the prompt before it"));
+            }
+            Ok(shift + first..shift + last)
+        };
+        Ok((ids, rendered.label_spans.iter().map(ids_of).collect::<Result<_, _>>()?))
+    }
+}
+
+fn is_one_token(tokenizer: &Tokenizer, marker: &str) -> bool {
+    let encoding = tokenizer.encode(marker, false);
+    tokenizer
+        .token_to_id(marker)
+        .zip(encoding.ok())
+        .is_some_and(|(id, encoding)| encoding.get_ids().contains(&id))
+}

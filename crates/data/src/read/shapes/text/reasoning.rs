@@ -1,0 +1,65 @@
+//! Reasoning that a reply holds inline, which is left out as a reasoning field is.
+
+use super::super::{join, unreadable};
+use super::find_at_line_start;
+use crate::Repair;
+use crate::types::fault::{Fault, Repairs};
+
+const TAGS: [(&str, &str); 7] = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("<reasoning>", "</reasoning>"),
+    ("<scratch_pad>", "</scratch_pad>"),
+    ("<scratchpad>", "</scratchpad>"),
+    ("[THINK]", "[/THINK]"),
+];
+
+/// What follows the reasoning that `text` opens with. That comes off first, since it may itself spell calls.
+pub(super) fn after_opening<'a>(mut text: &'a str, repairs: &mut Repairs) -> Result<&'a str, Fault> {
+    loop {
+        let opened =
+            TAGS.iter().find_map(|(open, close)| Some((text.trim_start().strip_prefix(open)?, open, close)));
+        let end = match opened {
+            Some((rest, open, close)) => {
+                Some(rest.split_once(close).ok_or_else(|| unreadable(format!("{open} is never closed")))?)
+            }
+            // Some templates open the block in the prompt, so that the reply only closes it.
+            None => text.split_once("</think>").filter(|(before, after)| {
+                !before.contains("<think>") && (before.ends_with('\n') || after.starts_with('\n'))
+            }),
+        };
+        let Some((_, after)) = end else { return Ok(text) };
+        repairs.insert(Repair::ReasoningRemoved);
+        text = after.trim_start();
+    }
+}
+
+/// A closing tag that ends a reply with no calls, and that nothing opened, has the answer before it and not reasoning.
+pub(super) fn without_stray_ending<'a>(text: &'a str, repairs: &mut Repairs) -> &'a str {
+    let answer = text.trim_end().strip_suffix("\n</think>").filter(|answer| !answer.contains("<think>"));
+    answer.inspect(|_| _ = repairs.insert(Repair::ReasoningRemoved)).unwrap_or(text)
+}
+
+/// Prose without the blocks of reasoning that open any of its lines. `<think>` is one anywhere, but as code.
+pub(super) fn removed_from(text: &str, repairs: &mut Repairs) -> String {
+    let mut kept = text.to_owned();
+    for (open, close) in TAGS {
+        let (mut pieces, mut rest) = (Vec::new(), kept.as_str());
+        let find = |text: &str| match open {
+            "<think>" => text.match_indices(open).map(|(at, _)| at).find(|&at| !text[..at].ends_with('`')),
+            _ => find_at_line_start(text, open),
+        };
+        while let Some(start) = find(rest)
+            && let Some((_, after)) = rest[start..].split_once(close)
+        {
+            pieces.push(rest[..start].trim_end());
+            rest = after.trim_start();
+        }
+        if !pieces.is_empty() {
+            repairs.insert(Repair::ReasoningRemoved);
+            kept = join(pieces.into_iter().chain([rest]));
+        }
+    }
+    kept
+}

@@ -1,0 +1,112 @@
+//! Whether the requests of an evaluation are in the training data.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Serialize;
+
+use crate::util::similarity::ALIKE;
+use crate::{DataError, Phrasing, Prepared, Split};
+
+/// A request, and the first training row that holds it or a near-copy.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Overlap {
+    pub request: String,
+    pub source: String,
+    pub row: usize,
+}
+
+impl Prepared {
+    /// One for each of `requests` that a user makes in the training data, in their order.
+    pub fn overlap(&self, requests: &[&str]) -> Result<Vec<Overlap>, DataError> {
+        let mut index = Index::new(requests);
+        let (mut found, mut seen) = (vec![None; requests.len()], HashSet::new());
+        for example in self.examples()? {
+            let example = example?;
+            if example.split == Split::Holdout {
+                continue;
+            }
+            let conversation = example.conversation();
+            for trained in
+                conversation.requests().map(Phrasing::of).filter(|trained| seen.insert(trained.hash()))
+            {
+                for request in index.take_near_copies(&trained) {
+                    let (source, row) = (example.source.clone(), example.row);
+                    found[request] = Some(Overlap { request: requests[request].to_owned(), source, row });
+                }
+            }
+        }
+        Ok(found.into_iter().flatten().collect())
+    }
+}
+
+/// A prefix filter: near-copies share one of their rarest pairs of words, so the pairs that all requests have, such
+/// as "what is", are never looked up.
+struct Index {
+    /// `None` once it has been found.
+    requests: Vec<Option<Phrasing>>,
+    frequencies: HashMap<u64, usize>,
+    holders: HashMap<u64, Vec<usize>>,
+}
+
+impl Index {
+    fn new(requests: &[&str]) -> Self {
+        let requests = Vec::from_iter(requests.iter().map(|request| Phrasing::of(request)));
+        let mut index = Self { requests: Vec::new(), frequencies: HashMap::new(), holders: HashMap::new() };
+        requests
+            .iter()
+            .flat_map(Phrasing::pairs)
+            .for_each(|&pair| *index.frequencies.entry(pair).or_default() += 1);
+        for (number, request) in requests.into_iter().enumerate() {
+            index
+                .rarest(&request)
+                .into_iter()
+                .for_each(|pair| index.holders.entry(pair).or_default().push(number));
+            index.requests.push(Some(request));
+        }
+        index
+    }
+
+    /// One more than a near-copy can lack.
+    fn rarest(&self, phrasing: &Phrasing) -> Vec<u64> {
+        let mut pairs = phrasing.pairs().to_vec();
+        pairs.sort_by_cached_key(|pair| (self.frequencies.get(pair), *pair));
+        pairs.truncate(pairs.len() - (ALIKE * pairs.len() as f64) as usize + 1);
+        pairs
+    }
+
+    fn take_near_copies(&mut self, trained: &Phrasing) -> Vec<usize> {
+        let mut taken = Vec::new();
+        for pair in self.rarest(trained) {
+            let Some(holders) = self.holders.get_mut(&pair) else { continue };
+            holders.retain(|&number| {
+                let request = &mut self.requests[number];
+                taken.extend(request.take_if(|request| request.is_near_copy_of(trained)).map(|_| number));
+                request.is_some()
+            });
+        }
+        taken
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn the_filter_finds_what_comparing_all_finds(
+            requests in prop::collection::vec("([abc] ){0,12}", 1..40), trained in "([abc] ){0,12}"
+        ) {
+            let (requests, trained) = (Vec::from_iter(requests.iter().map(String::as_str)), Phrasing::of(&trained));
+            let mut found = Index::new(&requests).take_near_copies(&trained);
+            found.sort_unstable();
+            let all = (0..requests.len()).filter(|&number| Phrasing::of(requests[number]).is_near_copy_of(&trained));
+            prop_assert_eq!(found, Vec::from_iter(all));
+        }
+    }
+}

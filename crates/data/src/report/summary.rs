@@ -1,0 +1,167 @@
+//! The figures of a preparation.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::build::body::Size;
+use crate::build::record::{Entry, Planned};
+use crate::types::fault::count;
+use crate::{Augmentation, DroppedRow, Options, Reason, Repair, Split};
+
+const SAMPLES_A_REASON: usize = 3;
+const SHORTEST_BUCKET: usize = 64;
+
+/// `rows_read` is `rows_kept` plus the sum of `dropped`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub rows_read: usize,
+    /// For training and held out.
+    pub rows_kept: usize,
+    pub rows_held_out: usize,
+    pub dropped: BTreeMap<Reason, usize>,
+    /// Of those, the rows that were marked for evaluation and failed a check, and so are never asked.
+    #[serde(default)]
+    pub dropped_from_holdout: BTreeMap<Reason, usize>,
+    /// Kept rows, by repair. A row may count under several.
+    pub repaired: BTreeMap<Repair, usize>,
+    /// Kept rows that offer a tool whose schema the server would hide from the model, or refuse.
+    #[serde(default)]
+    pub rows_with_unserved_schema: usize,
+    /// The kept rows, and what weights and augmentation add.
+    pub examples: usize,
+    /// An example may count under several.
+    pub augmented: BTreeMap<Augmentation, usize>,
+    /// Of all examples, as is `labelled_tokens`.
+    pub tokens: usize,
+    pub labelled_tokens: usize,
+    /// The tokens in the packs.
+    pub train_tokens: usize,
+    pub packs: usize,
+    /// The share of the room in the packs that tokens take.
+    pub fill: f64,
+    /// In the packs, the learned replies to a user while tools are on offer.
+    pub turns: usize,
+    pub turns_without_call: usize,
+    pub lengths: Vec<Bucket>,
+    pub sources: Vec<SourceSummary>,
+    pub unseen_tools: BTreeSet<String>,
+    /// The first rows dropped for each reason.
+    pub samples: Vec<DroppedRow>,
+    pub advice: Vec<String>,
+}
+
+/// Examples of up to this many tokens that fit no earlier bucket.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bucket {
+    pub up_to: usize,
+    pub examples: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceSummary {
+    /// One file.
+    pub source: String,
+    pub rows_read: usize,
+    pub rows_kept: usize,
+    pub dropped: BTreeMap<Reason, usize>,
+}
+
+impl Summary {
+    pub(crate) fn new(
+        entries: &[Entry],
+        examples: &[Planned],
+        packs: &[Vec<usize>],
+        unseen_tools: BTreeSet<String>,
+        options: &Options,
+    ) -> Self {
+        let kept = || entries.iter().filter(|entry| entry.kept().is_some());
+        let of_all = |figure: fn(&Size) -> usize| examples.iter().map(|example| figure(&example.size)).sum();
+        let of_pack = |pack: &[usize], figure: fn(&Size) -> usize| -> usize {
+            pack.iter().map(|&index| figure(&examples[index].size)).sum()
+        };
+        let of_packs = |figure| packs.iter().map(|pack| of_pack(pack, figure)).sum();
+        let room: usize =
+            packs.iter().map(|pack| of_pack(pack, |size| size.tokens).max(options.max_len)).sum();
+        let train_tokens = of_packs(|size| size.tokens);
+        let held_out = entries.iter().filter(|entry| entry.split == Split::Holdout);
+        let faults_in_holdout = held_out.filter_map(|entry| Some(entry.fault.as_ref()?.reason));
+        Self {
+            rows_read: entries.len(),
+            rows_kept: kept().count(),
+            rows_held_out: kept().filter(|entry| entry.split == Split::Holdout).count(),
+            dropped: reasons(entries),
+            dropped_from_holdout: count(faults_in_holdout.filter(|reason| reason.is_fault())),
+            repaired: count(entries.iter().filter_map(Entry::kept).flat_map(|facts| &facts.repairs).copied()),
+            rows_with_unserved_schema: entries
+                .iter()
+                .filter_map(Entry::kept)
+                .filter(|facts| facts.unserved.is_some())
+                .count(),
+            examples: examples.len(),
+            augmented: count(examples.iter().flat_map(|example| &example.augmented).copied()),
+            tokens: of_all(|size| size.tokens),
+            labelled_tokens: of_all(|size| size.labelled_tokens),
+            train_tokens,
+            packs: packs.len(),
+            fill: train_tokens as f64 / room as f64,
+            turns: of_packs(|size| size.turns),
+            turns_without_call: of_packs(|size| size.turns_without_call),
+            lengths: histogram(examples),
+            sources: entries.chunk_by(|a, b| std::ptr::eq(a.file, b.file)).map(SourceSummary::new).collect(),
+            unseen_tools,
+            samples: samples(entries),
+            advice: Vec::new(),
+        }
+    }
+
+    /// Whether two preparations agree in every figure of the rows that they keep, and so all but surely in every example.
+    pub fn has_figures_of(&self, other: &Self) -> bool {
+        let figures = |summary: &Self| Self {
+            sources: Vec::new(),
+            samples: Vec::new(),
+            advice: Vec::new(),
+            rows_read: 0,
+            dropped: BTreeMap::new(),
+            dropped_from_holdout: BTreeMap::new(),
+            rows_with_unserved_schema: 0,
+            ..summary.clone()
+        };
+        figures(self) == figures(other)
+    }
+}
+
+impl SourceSummary {
+    fn new(entries: &[Entry]) -> Self {
+        let rows_kept = entries.iter().filter_map(Entry::kept).count();
+        Self {
+            source: entries[0].file.name.clone(),
+            rows_read: entries.len(),
+            rows_kept,
+            dropped: reasons(entries),
+        }
+    }
+}
+
+fn reasons(entries: &[Entry]) -> BTreeMap<Reason, usize> {
+    count(entries.iter().filter_map(|entry| Some(entry.fault.as_ref()?.reason)))
+}
+
+fn samples(entries: &[Entry]) -> Vec<DroppedRow> {
+    let of_reason = |reason| {
+        let rows = entries
+            .iter()
+            .filter(move |entry| entry.fault.as_ref().is_some_and(|fault| fault.reason == reason));
+        rows.filter_map(Entry::dropped).take(SAMPLES_A_REASON)
+    };
+    reasons(entries).into_keys().flat_map(of_reason).collect()
+}
+
+/// By powers of two, from the shortest example's bucket to the longest's.
+fn histogram(examples: &[Planned]) -> Vec<Bucket> {
+    let counts =
+        count(examples.iter().map(|example| example.size.tokens.max(SHORTEST_BUCKET).next_power_of_two()));
+    let bounds = std::iter::successors(counts.keys().next().copied(), |up_to| Some(2 * up_to));
+    let bounds = bounds.take_while(|up_to| Some(up_to) <= counts.keys().next_back());
+    bounds.map(|up_to| Bucket { up_to, examples: counts.get(&up_to).copied().unwrap_or(0) }).collect()
+}

@@ -1,0 +1,48 @@
+//! One file of a source, ready to be read.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use tooltune_chat::Tool;
+
+use crate::util::checksum::sha256;
+use crate::{DataError, Split};
+
+pub(crate) struct SourceFile {
+    pub name: String,
+    /// Its source's place among `sources` and then `eval_sources`.
+    pub source: usize,
+    /// `Holdout` for a file of `eval_sources`, and for the test file of a folder that has one.
+    pub split: Split,
+    /// Whether its source is a folder that is held out by its own test file.
+    pub is_presplit: bool,
+    pub content: Content,
+    /// For rows that list none.
+    pub tools: Vec<Tool>,
+}
+
+pub(crate) enum Content {
+    Builtin(&'static [u8]),
+    File(PathBuf),
+}
+
+impl SourceFile {
+    pub fn is_folders_test(&self) -> bool {
+        self.is_presplit && self.split == Split::Holdout
+    }
+
+    pub fn len(&self) -> Result<u64, DataError> {
+        match &self.content {
+            Content::Builtin(bytes) => Ok(bytes.len() as u64),
+            Content::File(path) => Ok(fs::metadata(path).map_err(DataError::io("read", path))?.len()),
+        }
+    }
+
+    pub fn sha256(&self) -> Result<String, DataError> {
+        let hash = match &self.content {
+            Content::Builtin(bytes) => sha256(*bytes),
+            Content::File(path) => File::open(path).and_then(sha256),
+        };
+        hash.map_err(DataError::io("read", self.name.as_ref()))
+    }
+}

@@ -1,0 +1,8 @@
+//! Hashing, seeded random numbers, text similarity and lenient parsing, which several stages use.
+
+pub(crate) mod checksum;
+pub(crate) mod literal;
+pub(crate) mod python;
+pub(crate) mod seeded;
+pub(crate) mod similarity;
+pub(crate) mod spelling;

@@ -1,0 +1,83 @@
+//! Finds near-copies: conversations in which the user says nearly the same.
+//!
+//! Two texts are as alike as the share of their pairs of neighbouring words that both have. System prompts and
+//! tools do not count, since unrelated rows share them.
+
+use tooltune_chat::Conversation;
+
+use crate::util::seeded::{hash, mix};
+
+pub(crate) const ALIKE: f64 = 0.65;
+/// MinHash estimates the share to within about 0.05 from this many minima.
+pub(crate) const MINIMA: usize = 96;
+/// A first request of this many words is no mere greeting, so rows that open with it are near-copies.
+const TELLING_WORDS: usize = 8;
+
+/// Sorted hashes of each pair of neighbouring words, in any letter case. The ends count as words.
+fn word_pairs(text: &str) -> Vec<u64> {
+    let lower = text.to_lowercase();
+    // Scripts that are written without spaces get a word for each character.
+    let words = lower
+        .split_inclusive(|c: char| c >= '\u{2e80}')
+        .flat_map(|run| run.split(|c: char| !c.is_alphanumeric()));
+    let words = words.filter(|word| !word.is_empty()).map(|word| hash(word.bytes()));
+    let words: Vec<_> = [0].into_iter().chain(words).chain([0]).collect();
+    let mut pairs: Vec<_> = words.windows(2).map(|pair| mix(pair[0].rotate_left(1) ^ pair[1])).collect();
+    pairs.sort_unstable();
+    pairs.dedup();
+    pairs
+}
+
+fn hash_pairs(pairs: &[u64]) -> u64 {
+    pairs.iter().fold(0, |all, pair| mix(all ^ pair))
+}
+
+/// How something is put, to compare with how other things are.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Phrasing(Vec<u64>);
+
+impl Phrasing {
+    pub fn of(text: &str) -> Self {
+        Self(word_pairs(text))
+    }
+
+    pub(crate) fn pairs(&self) -> &[u64] {
+        &self.0
+    }
+
+    pub(crate) fn hash(&self) -> u64 {
+        hash_pairs(&self.0)
+    }
+
+    /// From 0 to 1.
+    pub fn likeness(&self, other: &Self) -> f64 {
+        let shared = self.0.iter().filter(|pair| other.0.binary_search(pair).is_ok()).count();
+        shared as f64 / (self.0.len() + other.0.len() - shared) as f64
+    }
+
+    pub fn is_near_copy_of(&self, other: &Self) -> bool {
+        self.likeness(other) >= ALIKE
+    }
+}
+
+pub(crate) struct Sketch {
+    /// `None` if the user says nothing.
+    pub minima: Option<[u16; MINIMA]>,
+    pub first_request: Option<u64>,
+}
+
+impl Sketch {
+    pub fn of(conversation: &Conversation) -> Self {
+        let requests: Vec<_> = conversation.requests().map(word_pairs).collect();
+        let least = |number: usize| {
+            let factor = mix(number as u64) | 1;
+            let hashes = requests.iter().flatten().map(|pair| pair.wrapping_mul(factor));
+            hashes.min().map_or(0, |least| mix(least) as u16)
+        };
+        let first = requests.first().filter(|pairs| pairs.len() > TELLING_WORDS);
+        Self {
+            minima: (!requests.is_empty()).then(|| std::array::from_fn(least)),
+            first_request: first.map(|pairs| hash_pairs(pairs)),
+        }
+    }
+}
