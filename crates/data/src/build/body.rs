@@ -10,6 +10,7 @@ use crate::Encoder;
 use crate::types::fault::Fault;
 
 /// The bulk of an [`Example`].
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Body {
     pub json: String,
     pub text: String,

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -18,7 +17,7 @@ pub(crate) struct Spill {
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
     offset: u64,
-    pub len: usize,
+    len: usize,
 }
 
 impl Spill {
@@ -47,46 +46,11 @@ impl Spill {
         Ok(bytes)
     }
 
-    /// Each of the five parts follows its length.
     pub fn put_body(&self, body: &Body) -> Result<Slot, DataError> {
-        let bounds = |ranges: &[Range<usize>]| -> Vec<u8> {
-            ranges
-                .iter()
-                .flat_map(|range| [range.start, range.end])
-                .flat_map(|at| (at as u32).to_le_bytes())
-                .collect()
-        };
-        let ids: Vec<_> = body.ids.iter().map(|id| id.to_le_bytes()).collect();
-        let (spans, learned) = (bounds(&body.label_spans), bounds(&body.label_ids));
-        let mut bytes = Vec::new();
-        for part in [body.json.as_bytes(), body.text.as_bytes(), &spans, ids.as_flattened(), &learned] {
-            bytes.extend((part.len() as u32).to_le_bytes());
-            bytes.extend_from_slice(part);
-        }
-        self.put(&bytes)
+        self.put(&postcard::to_stdvec(body).expect("strings and lists can be serialized"))
     }
 
     pub fn get_body(&self, slot: Slot) -> Result<Body, DataError> {
-        let bytes = self.get(slot)?;
-        let mut rest = bytes.as_slice();
-        let [json, text, spans, ids, learned] = [(); 5].map(|()| {
-            let (len, after) = rest.split_first_chunk().expect("a body has five parts");
-            let (part, after) = after.split_at(u32::from_le_bytes(*len) as usize);
-            rest = after;
-            part
-        });
-        let string = |part: &[u8]| String::from_utf8(part.to_vec()).expect("it was written from a string");
-        let words =
-            |part: &[u8]| Vec::from_iter(part.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)));
-        let ranges = |part| {
-            words(part).as_chunks().0.iter().map(|&[start, end]| start as usize..end as usize).collect()
-        };
-        Ok(Body {
-            json: string(json),
-            text: string(text),
-            label_spans: ranges(spans),
-            ids: words(ids),
-            label_ids: ranges(learned),
-        })
+        Ok(postcard::from_bytes(&self.get(slot)?).expect("the slot was written by `put_body`"))
     }
 }

@@ -127,14 +127,21 @@ fn write_table(
         while bytes < GROUP_BYTES
             && let Some(example) = examples.split_off_first()
         {
-            group.push((&entries[example.entry], example, spill.get_body(example.slot)?));
-            bytes += example.slot.len;
+            let body = spill.get_body(example.slot)?;
+            bytes += column_bytes(&body);
+            group.push((&entries[example.entry], example, body));
         }
         writer.write(&to_batch(&group)?)?;
         writer.flush()?;
     }
     writer.close()?;
     Ok(())
+}
+
+/// The bytes that a body takes in its five Arrow columns, with one 32-bit offset in each.
+fn column_bytes(body: &Body) -> usize {
+    let bounds = 2 * (body.label_spans.len() + body.label_ids.len());
+    body.json.len() + body.text.len() + size_of::<u32>() * (body.ids.len() + bounds + 5)
 }
 
 type Parts<'a> = (&'a Entry<'a>, &'a Planned, Body);
