@@ -51,7 +51,8 @@ impl Quant {
         let is_head =
             weight == Weight::Head || weight == Weight::Embedding && architecture.tie_word_embeddings;
         match (self, weight) {
-            _ if weight.is_norm() => Encoding::F32,
+            // llama.cpp quantizes only matrices.
+            _ if weight.stored_shape(architecture).len() == 1 => Encoding::F32,
             (Self::Q4KM | Self::Q4_0, _) if is_head => Encoding::Q6K,
             (Self::Q4KM, Weight::Projection(layer, Projection::V | Projection::Down))
                 if is_favoured(layer) =>

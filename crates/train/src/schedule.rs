@@ -41,14 +41,9 @@ pub struct Schedule {
 
 /// Steps are counted from 1.
 impl Schedule {
-    /// The schedule for an objective that takes each example alone.
-    pub fn new(data: &Dataset, settings: &Settings) -> Result<Self> {
-        Self::in_groups(data, settings, 1)
-    }
-
     /// The schedule for an objective with this [`crate::Objective::group_size`]. The examples must be whole groups.
     /// A group goes into the pack that lists its first example.
-    pub fn in_groups(data: &Dataset, settings: &Settings, group_size: usize) -> Result<Self> {
+    pub fn new(data: &Dataset, settings: &Settings, group_size: usize) -> Result<Self> {
         let group = |first: usize| first..first + group_size;
         let starts_labelled_group = |first: &usize| {
             first.is_multiple_of(group_size)

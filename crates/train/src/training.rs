@@ -58,7 +58,7 @@ impl Trainer<'_> {
         mut on_event: impl FnMut(Event),
     ) -> Result<Ending> {
         let Self { model, objective, data, settings } = *self;
-        let schedule = Schedule::in_groups(data, settings, objective.group_size())?;
+        let schedule = Schedule::new(data, settings, objective.group_size())?;
         fs::create_dir_all(run_dir).map_err(TrainError::io("create", run_dir))?;
         let output = Output(run_dir);
         let mut checkpoints = Checkpoints::new(output, model, &settings.base_model);

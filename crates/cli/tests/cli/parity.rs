@@ -192,7 +192,7 @@ fn assert_twenty_steps_agree(kind: Tiny) {
     let scratch = TempDir::new().unwrap();
     let first = Adapters::new(settings.lora, settings.seed, &load(&folder, Base::Bf16, Engine::reference()));
     first.to_stored(&config).save(scratch.path(), &config, &settings.base_model).unwrap();
-    let schedule = Schedule::new(&data, &settings).unwrap();
+    let schedule = Schedule::new(&data, &settings, 1).unwrap();
     let job = json!({
         "task": "train", "adapter": scratch.path(), "steps": Value::from_iter((1..=20).map(|n| schedule.examples(n))),
         "lr": settings.lr, "warmup": settings.warmup, "weight_decay": settings.weight_decay, "clip_norm": clip_norm,

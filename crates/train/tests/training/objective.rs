@@ -136,7 +136,7 @@ fn pairs_give_one_gradient_however_the_rows_are_cut_and_on_the_reference_engine(
 fn a_schedule_never_splits_a_group() {
     let data = Dataset { holdout: Vec::new(), ..dataset() };
     for batching in [Batching::Packs(3), Batching::Examples(3)] {
-        let schedule = Schedule::in_groups(&data, &Settings { batching, ..settings() }, 2).unwrap();
+        let schedule = Schedule::new(&data, &Settings { batching, ..settings() }, 2).unwrap();
         let longest = schedule.longest_row(&data, rows(1, false));
         for step in (1..=schedule.steps()).map(|step| schedule.examples(step)) {
             assert!(step.chunks(2).all(|pair| pair[0] % 2 == 0 && pair[1] == pair[0] + 1), "{step:?}");

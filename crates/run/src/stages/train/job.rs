@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use tooltune_data::{Prepared, Split};
 use tooltune_model::{Engine, Model, Plan, RowSize};
 use tooltune_train::{
-    Dataset, Ending, Event as LoopEvent, Schedule, Sequence, Settings, Supervised, Trainer,
+    Dataset, Ending, Event as LoopEvent, Objective, Schedule, Sequence, Settings, Supervised, Trainer,
 };
 
 use crate::config::{Config, Device};
@@ -33,6 +33,7 @@ const FLOPS_A_THREAD: f64 = 50e9;
 pub struct Job {
     pub engine: Engine,
     pub plan: Plan,
+    objective: Box<dyn Objective>,
     data: Dataset,
     settings: Settings,
 }
@@ -40,7 +41,8 @@ pub struct Job {
 impl Job {
     pub fn new(config: &Config, model: &BaseModel, prepared: &Prepared, host: &Host) -> Result<Self> {
         let (data, settings) = (dataset(prepared)?, hyperparameters::settings(config, model, prepared));
-        let schedule = Schedule::new(&data, &settings)?;
+        let objective: Box<dyn Objective> = Box::new(Supervised);
+        let schedule = Schedule::new(&data, &settings, objective.group_size())?;
         let engine = device::open(config, host)?;
         let row = RowSize::all_labelled(schedule.longest_row(&data, settings.rows));
         let target = Target::of(config, &engine);
@@ -49,7 +51,7 @@ impl Job {
             refuse_days_on_the_cpu(&plan, schedule.tokens(&data))?;
         }
         target.admit(&plan, host)?;
-        Ok(Self { engine: device::checked(engine, host)?, plan, data, settings })
+        Ok(Self { engine: device::checked(engine, host)?, plan, objective, data, settings })
     }
 
     /// Returns `Ok` only if training has finished and nobody asked to stop.
@@ -70,7 +72,8 @@ impl Job {
             }
         };
         host.emit(Event::Stoppable(true));
-        let trainer = Trainer { model, objective: &Supervised, data: &self.data, settings: &self.settings };
+        let trainer =
+            Trainer { model, objective: &*self.objective, data: &self.data, settings: &self.settings };
         let ending = trainer.train(&config.train.out, &host.stop, on_event);
         host.emit(Event::Stoppable(false));
         draw();
