@@ -19,8 +19,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from installed import SCRIPTS
-
+SCRIPTS = Path(__file__).resolve().parent
 TOTAL_SECONDS = 470
 GIB = 2**30
 LIMIT_GIB = 22
@@ -101,7 +100,7 @@ def parts(runner: Runner) -> dict[str, tuple[str, Callable[[], Result]]]:
         "operations": ("The operations", lambda: runner.run(150, *runner.on_card("doctor", "--large"))),
         "parity": ("Training beside PyTorch", lambda: runner.script(90, "train_parity.py")),
         "profile": ("A step, by operation", lambda: runner.run(90, *profile)),
-        "speed": ("Speed beside PyTorch + PEFT", lambda: runner.script(180, "bench.py", *bench)),
+        "speed": ("Speed beside PyTorch + PEFT", lambda: runner.script(180, "bench/step.py", *bench)),
         "memory-12b": ("Memory of 12B", lambda: runner.memory(*LARGEST_RUNS[0])),
         "memory-27b": ("Memory of 27B", lambda: runner.memory(*LARGEST_RUNS[1])),
         "sanitizer": ("compute-sanitizer", runner.sanitizer),

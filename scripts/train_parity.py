@@ -13,8 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from installed import SCRIPTS
-
+SCRIPTS = Path(__file__).resolve().parent
 STEPS = 10
 LR = 1e-3
 # With a warm-up the first step changes nothing, so its checkpoint holds the adapter to start PyTorch from.

@@ -1,4 +1,4 @@
-"""PyTorch's side of scripts/bench_sharing.py: an epoch of LoRA, with the head on labelled tokens only.
+"""PyTorch's side of scripts/bench/sharing.py: an epoch of LoRA, with the head on labelled tokens only.
 
 Usage: train_epoch.py MODEL EXAMPLES_JSONL EXAMPLES_PER_STEP
 

@@ -26,7 +26,7 @@ WIDE |= {"num_attention_heads": 16, "num_key_value_heads": 8}
 
 
 def python(script: str, *args: str | Path) -> str:
-    return output(peer("python/bin/python"), SCRIPTS / "peers" / script, *args)
+    return output(peer("python/bin/python"), SCRIPTS / script, *args)
 
 
 def llama(tool: str, *args: str | Path) -> str:
@@ -35,7 +35,7 @@ def llama(tool: str, *args: str | Path) -> str:
 
 
 def random_gemma(sizes: Json, out: Path) -> Path:
-    python("random_gemma.py", peer("gemma-tokenizer/tokenizer.json"), json.dumps(sizes), out)
+    python("bench/peers/random_gemma.py", peer("gemma-tokenizer/tokenizer.json"), json.dumps(sizes), out)
     return out
 
 
@@ -52,10 +52,10 @@ def compare(tune: Path, model: Path, adapter: Path, out: Path) -> dict[str, bool
     export: list[str | Path] = [tune, "export", "--json", "--adapter", adapter, "--out", out]
     export += [f"--set=model.id={model}"]
     files = [file["gguf"] for file in measure(*export, "--quant", ",".join(("f32", *QUANTS)))["files"]]
-    lines = python("compare_quants.py", peer("llama.cpp/bin/llama-quantize"), *files).splitlines()
+    lines = python("peers/compare_quants.py", peer("llama.cpp/bin/llama-quantize"), *files).splitlines()
     text, saved = SCRIPTS.parent / "datasets/agent.jsonl", out / "probabilities"
     divergence(files[0], text, saved)
-    merging = float(python("merge_to_gguf.py", model, adapter, files[0], out / "peft.gguf"))
+    merging = float(python("bench/peers/merge_to_gguf.py", model, adapter, files[0], out / "peft.gguf"))
 
     goals = {}
     for quant, file, found in zip(QUANTS, files[1:], map(json.loads, lines), strict=True):

@@ -76,7 +76,7 @@ def main() -> int:
     length = str(args.len or goals.length)
 
     tune = binary(args.tune)
-    pytorch = [args.python or peer("python/bin/python"), SCRIPTS / "peers/bench_step.py", args.device]
+    pytorch = [args.python or peer("python/bin/python"), SCRIPTS / "bench/peers/torch_step.py", args.device]
 
     print(processor())
     rates = {dtype: measure(*pytorch, dtype, "matmul")["matmul_flops_per_s"] for dtype in ("f32", "bf16")}

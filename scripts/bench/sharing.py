@@ -56,7 +56,7 @@ def drone(tune: Path, folder: Path) -> dict[str, bool]:
 
     examples = folder / "examples.jsonl"
     examples.write_text(output(tune, "inspect", "--json", cwd=folder))
-    script = [peer("python/bin/python"), SCRIPTS / "peers/train_epoch.py"]
+    script = [peer("python/bin/python"), SCRIPTS / "bench/peers/train_epoch.py"]
     theirs = measure(*script, peer("smollm2"), examples, str(EXAMPLES_PER_STEP))
     show(f"PEFT, {theirs['dtype']}", theirs["seconds"], theirs["grad_norms"])
     gain, lead = seconds[False] / seconds[True], theirs["seconds"] / seconds[True]

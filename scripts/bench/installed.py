@@ -1,10 +1,10 @@
-"""Where scripts/install-peers puts things, for the Python scripts beside it."""
+"""Where scripts/install-peers puts things, for the benchmarks."""
 
 import os
 import subprocess
 from pathlib import Path
 
-SCRIPTS = Path(__file__).resolve().parent
+SCRIPTS = Path(__file__).resolve().parents[1]
 
 
 def peer(relative: str) -> Path:

@@ -79,7 +79,7 @@ def main() -> int:
         write_resampled(rows, ROWS, scratch / "rows.jsonl")
         ours = prepare(tune, scratch)
         pack = output(
-            python, SCRIPTS / "peers/pack_with_trl.py", "model", "rows.jsonl", str(MAX_LEN), cwd=scratch
+            python, SCRIPTS / "bench/peers/pack_with_trl.py", "model", "rows.jsonl", str(MAX_LEN), cwd=scratch
         )
         theirs = json.loads(pack.splitlines()[-1])
         print("datasets + TRL: {seconds:.1f} s; {tokens} tokens, packs {fill:.2%} full".format(**theirs))

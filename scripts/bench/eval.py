@@ -36,11 +36,11 @@ def prompts(tune: Path, run: Path, suite: Path, scratch: Path) -> tuple[list[lis
 
 def main() -> int:
     arguments = parser(__doc__)
-    arguments.add_argument("run", type=Path, help="a run of scripts/reference_job.py")
+    arguments.add_argument("run", type=Path, help="a run of scripts/bench/reference_job.py")
     args = arguments.parse_args()
     tune, run, suite = binary(args.tune), args.run.resolve(), real_data() / "bfcl/BFCL_v4_simple_python.json"
     python = peer("python/bin/python")
-    matmul: list[str | Path] = [python, SCRIPTS / "peers/bench_step.py", "cpu"]
+    matmul: list[str | Path] = [python, SCRIPTS / "bench/peers/torch_step.py", "cpu"]
     dtype = max(DTYPES, key=lambda name: measure(*matmul, DTYPES[name], "matmul")["matmul_flops_per_s"])
     ways = [{"dtype": dtype, "batch": batch, "cache": True} for batch in BATCHES]
     with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,9 @@
-"""PyTorch's side of scripts/bench.py. Prints one JSON object, which is empty if the card ran out of memory.
+"""PyTorch's side of scripts/bench/step.py.
 
-Usage: bench_step.py DEVICE DTYPE matmul
-       bench_step.py DEVICE DTYPE step SHAPE LENGTH [recompute]
+Prints one JSON object, which is empty if the card ran out of memory.
+
+Usage: torch_step.py DEVICE DTYPE matmul
+       torch_step.py DEVICE DTYPE step SHAPE LENGTH [recompute]
 """
 
 import json
