@@ -1,4 +1,4 @@
-//! Tools under names that every server takes, each with the way back to its source.
+//! The tool catalog: names that every server accepts, each mapped back to its source's name.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use tooltune_chat::Tool;
 use tooltune_data::{inline_schema, read_tools, schema_problem};
 
-/// OpenAI's limit.
+/// OpenAI's limit on the length of a tool's name.
 const LONGEST_NAME: usize = 64;
 
 /// A tool as its source lists it.
 #[derive(Clone)]
-pub(crate) struct Listed {
-    /// `name`, `description` and `parameters`.
+pub(crate) struct ListedTool {
+    /// The tool's `name`, `description` and `parameters`.
     pub definition: Value,
     pub origin: Origin,
     pub warning: Option<String>,
@@ -26,7 +26,7 @@ pub(crate) struct Origin {
     pub name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub category: Option<String>,
-    /// Which of the source's tools with this name it is, from 0.
+    /// The tool's index among the source's tools of the same name, from 0.
     #[serde(default, skip_serializing_if = "is_first")]
     pub namesake: usize,
 }
@@ -40,13 +40,13 @@ pub struct Entry {
     pub(crate) origin: Origin,
 }
 
-/// Patterns, with `*` and `?`, in any letter case. An empty list lets everything through.
+/// Case-insensitive glob patterns that select tools. An empty list lets everything through.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub names: Vec<String>,
     pub categories: Vec<String>,
     pub excluded: Vec<String>,
-    /// Of Nushell's flags, `input` among them.
+    /// Patterns for the Nushell flags to offer. `input` counts as a flag.
     pub flags: Vec<String>,
 }
 
@@ -76,12 +76,12 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Names are settled before the filter applies, so that they do not depend on it.
-    pub(crate) fn new(listed: Vec<Listed>, filter: &Filter) -> Self {
+    /// Assigns names before filtering, so that a tool's name does not depend on the filter.
+    pub(crate) fn new(listed: Vec<ListedTool>, filter: &Filter) -> Self {
         let names =
             unique_names(listed.iter().map(|tool| tool.definition["name"].as_str().unwrap_or_default()));
         let mut catalog = Self::default();
-        for (Listed { mut definition, origin, warning }, name) in listed.into_iter().zip(names) {
+        for (ListedTool { mut definition, origin, warning }, name) in listed.into_iter().zip(names) {
             definition["name"] = name.as_str().into();
             definition["parameters"] = inline_schema(&definition["parameters"]);
             match read_tools(&definition).map(|mut tools| Entry { tool: tools.remove(0), origin }) {
@@ -124,7 +124,7 @@ impl Catalog {
         self.entries.iter_mut().for_each(|entry| entry.tool = entry.tool.through_python_client());
     }
 
-    /// In OpenAI's form, with `origin` beside `function` where it adds anything.
+    /// The tools in OpenAI's form, with `origin` beside `function` where it adds anything.
     pub fn to_json(&self) -> Value {
         let listed = |Entry { tool, origin }: &Entry| {
             let mut listed = json!({"type": "function", "function": tool.definition()});
@@ -138,15 +138,15 @@ impl Catalog {
 }
 
 /// Numbers the tools that share a name.
-pub(crate) fn count_namesakes(listed: &mut [Listed]) {
+pub(crate) fn count_namesakes(listed: &mut [ListedTool]) {
     let mut seen = HashMap::<String, usize>::new();
-    for Listed { origin, .. } in listed {
+    for ListedTool { origin, .. } in listed {
         let earlier = seen.entry(origin.name.clone()).or_default();
         (origin.namesake, *earlier) = (*earlier, *earlier + 1);
     }
 }
 
-/// Letters, digits, `_` and `-`. A name that is legal as it stands has the first claim to itself.
+/// Makes names unique, and of letters, digits, `_` and `-` only. A name that is already legal has priority.
 pub(crate) fn unique_names<'a>(wanted: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let (wanted, mut taken) = (Vec::from_iter(wanted), HashSet::new());
     let kept =

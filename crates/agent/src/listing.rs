@@ -2,11 +2,11 @@
 
 use serde_json::{Deserializer, Map, Value, json};
 
-use crate::catalog::{Listed, Origin, count_namesakes};
+use crate::catalog::{ListedTool, Origin, count_namesakes};
 use crate::nushell::Command;
 use crate::{AgentError, Catalog, Filter, Result};
 
-/// `text` is one JSON value or several in a row, such as the pages of a listing. Errors name `place`.
+/// Reads a tool list from one JSON value or several in a row, such as a listing's pages. Errors name `place`.
 pub fn read_listing(text: &str, place: &str, filter: &Filter) -> Result<Catalog> {
     let (items, is_cut_short) = items(text).map_err(|problem| AgentError::invalid(place, problem))?;
     let read = |(number, item): (usize, &Value)| {
@@ -28,7 +28,7 @@ pub fn read_listing(text: &str, place: &str, filter: &Filter) -> Result<Catalog>
     Ok(catalog)
 }
 
-/// Also tells whether the last page points to another.
+/// The items of all pages, and whether the last page has a `nextCursor`.
 pub(crate) fn items(text: &str) -> Result<(Vec<Value>, bool), String> {
     // Nushell leaves the escape characters of its coloured examples as they are, which JSON forbids.
     let text = text.trim_start_matches('\u{feff}').replace('\u{1b}', "\\u001b");
@@ -45,8 +45,8 @@ pub(crate) fn items(text: &str) -> Result<(Vec<Value>, bool), String> {
     if items.is_empty() { Err("it lists no tools".into()) } else { Ok((items, is_cut_short)) }
 }
 
-/// Of an MCP or an OpenAI tool, only what a model is shown.
-pub(crate) fn listed(item: &Value) -> Result<Listed, String> {
+/// Reads an MCP or OpenAI tool, keeping only what a model is shown.
+pub(crate) fn listed(item: &Value) -> Result<ListedTool, String> {
     let tool = item.get("function").unwrap_or(item);
     let name = tool["name"].as_str().ok_or("it has no `name`")?;
     let schema = ["parameters", "inputSchema", "input_schema"].iter().find_map(|&key| tool.get(key));
@@ -54,10 +54,10 @@ pub(crate) fn listed(item: &Value) -> Result<Listed, String> {
     if let Some(keys) =
         schema.as_object_mut().filter(|keys| keys.get("type").is_some_and(|kind| kind == "object"))
     {
-        // It would hold the schema to a draft that our validator may lack, and tells a model nothing.
+        // `$schema` may name a draft that our validator lacks, and tells a model nothing.
         keys.shift_remove("$schema");
         let properties = keys.entry("properties").or_insert(Map::new().into());
-        // Ollama refuses `true`, which means the same.
+        // Ollama refuses the schema `true`; `{}` means the same.
         properties
             .as_object_mut()
             .into_iter()
@@ -75,7 +75,7 @@ pub(crate) fn listed(item: &Value) -> Result<Listed, String> {
         origin => serde_json::from_value(origin.clone())
             .map_err(|error| format!("its `origin` is wrong: {error}"))?,
     };
-    Ok(Listed {
+    Ok(ListedTool {
         definition: json!({"name": name, "description": description, "parameters": schema}),
         origin,
         warning: None,

@@ -15,15 +15,15 @@ use serde_json::{Map, Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr};
 
-use crate::catalog::Listed;
+use crate::catalog::ListedTool;
 use crate::{Environment, listing};
 
-/// Of a server's standard error, to explain a failure with.
+/// How much of a server's standard error is kept, to explain a failure.
 const LOG_BYTES: usize = 2000;
 
 #[derive(Clone)]
 pub enum McpAddress {
-    /// A program and its arguments, which speaks over its standard input and output.
+    /// A program and its arguments, for the stdio transport.
     Command(String, Vec<String>),
     Url {
         url: String,
@@ -52,7 +52,7 @@ impl Log {
         }
     }
 
-    pub async fn last_words(&self) -> String {
+    pub async fn tail(&self) -> String {
         // A server's output may close before its error stream has been read.
         tokio::time::sleep(Duration::from_millis(100)).await;
         String::from_utf8_lossy(&self.0.lock().unwrap_or_else(PoisonError::into_inner)).trim().to_owned()
@@ -60,14 +60,12 @@ impl Log {
 }
 
 impl McpServer {
-    /// Begins with `initialize`, which nearly all servers know: older ones crash on its successor, `server/discover`.
+    /// Connects with `initialize` first: older servers crash on its successor, `server/discover`.
     pub async fn connect(address: &McpAddress, environment: &Environment, log: &Log) -> Result<Self, String> {
         let explain = |error| match error {
-            // Its own message is mostly the name of a Rust type.
-            ClientInitializeError::TransportError { error, .. } => {
-                address.without_secrets(&error.error.to_string())
-            }
-            other => address.without_secrets(&other.to_string()),
+            // A transport error's own message is mostly the name of a Rust type.
+            ClientInitializeError::TransportError { error, .. } => address.redact(&error.error.to_string()),
+            other => address.redact(&other.to_string()),
         };
         let first = match Self::start(address, environment, log, ClientLifecycleMode::Initialize).await? {
             Err(
@@ -80,7 +78,7 @@ impl McpServer {
         Self::start(address, environment, &Log::default(), discover).await?.map_err(|_| explain(first))
     }
 
-    /// The outer error is that of starting the program.
+    /// Starts a session. The outer error means that the program could not be spawned.
     async fn start(
         address: &McpAddress,
         environment: &Environment,
@@ -116,8 +114,8 @@ impl McpServer {
         Ok(client.map(|client| Self { client, address: address.clone(), child }))
     }
 
-    /// From all pages.
-    pub async fn list(&self) -> Result<Vec<Listed>, String> {
+    /// The server's tools, from all pages.
+    pub async fn list(&self) -> Result<Vec<ListedTool>, String> {
         self.client
             .list_all_tools()
             .await
@@ -156,9 +154,9 @@ impl McpServer {
 
     fn explain(&self, error: ServiceError) -> String {
         match error {
-            // Over HTTP this is also a refused token, a rate limit or any other bad status.
+            // Over HTTP, a send error also covers a refused token, a rate limit and any other bad status.
             ServiceError::TransportSend(cause) if matches!(self.address, McpAddress::Url { .. }) => {
-                self.address.without_secrets(&format!("the request to its server failed: {}", cause.error))
+                self.address.redact(&format!("the request to its server failed: {}", cause.error))
             }
             ServiceError::TransportClosed | ServiceError::TransportSend(_) => "its server has stopped".into(),
             ServiceError::McpError(error) => error.message.into_owned(),
@@ -168,8 +166,8 @@ impl McpServer {
 }
 
 impl McpAddress {
-    /// An error may quote the token, or the URL in another spelling than it was typed in.
-    fn without_secrets(&self, error: &str) -> String {
+    /// Redacts the token and the URL from an error, which may spell the URL differently than it was typed.
+    fn redact(&self, error: &str) -> String {
         let Self::Url { url, token } = self else { return error.to_owned() };
         let without_url = |word: &str| match word.find("http://").or(word.find("https://")) {
             Some(start) => {
@@ -187,7 +185,7 @@ impl McpAddress {
     }
 }
 
-/// Only the program or the host: an argument, a password, a path or a query may be a key.
+/// Shows only the program or the host: an argument, a password, a path or a query may be a key.
 impl fmt::Display for McpAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -208,9 +206,6 @@ mod tests {
     fn an_error_keeps_no_key_however_it_spells_the_url() {
         let address =
             McpAddress::Url { url: "http://me:pw@box/def?key=abc".into(), token: Some("xyz".into()) };
-        assert_eq!(
-            address.without_secrets("(http://box/def?key=abc) refused xyz"),
-            "(box) refused [the token]"
-        );
+        assert_eq!(address.redact("(http://box/def?key=abc) refused xyz"), "(box) refused [the token]");
     }
 }

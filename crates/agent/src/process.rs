@@ -1,4 +1,4 @@
-//! What MCP servers and Nushell have in common: they are other programs, and may never answer.
+//! Child processes for MCP servers and Nushell: their environment, and time-outs.
 
 use std::env;
 use std::ffi::OsString;
@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-/// What MCP's own SDKs pass on, and the locale, the time zone and the folder for temporary files.
-const HARMLESS: &[&str] = if cfg!(windows) {
+/// The variables that every child inherits: those that MCP's SDKs pass on, the locale, time zone and temp folder.
+const INHERITED: &[&str] = if cfg!(windows) {
     &[
         "APPDATA",
         "HOMEDRIVE",
@@ -27,22 +27,22 @@ const HARMLESS: &[&str] = if cfg!(windows) {
     &["HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"]
 };
 
-/// The variables that the user hands to tools, beyond the harmless ones.
+/// The variables that the user passes to tools, beyond those that every child inherits.
 #[derive(Clone, Default)]
 pub struct Environment(pub Vec<(String, OsString)>);
 
 impl Environment {
-    /// With pipes for all three streams. The program is killed when its handle is dropped.
+    /// A command with all three streams piped. The program is killed when its handle is dropped.
     pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let harmless = HARMLESS.iter().filter_map(|&name| Some((name, env::var_os(name)?)));
-        command.env_clear().envs(harmless).envs(self.0.clone());
+        let inherited = INHERITED.iter().filter_map(|&name| Some((name, env::var_os(name)?)));
+        command.env_clear().envs(inherited).envs(self.0.clone());
         command
     }
 
-    /// A program that fails may print the key that it was given. A short value is no key, and may be part of any word.
-    pub(crate) fn hidden_in(&self, text: String) -> String {
+    /// Redacts the variables' values from a program's output. Short values stay: they may be part of any word.
+    pub(crate) fn redact(&self, text: String) -> String {
         let secrets = self
             .0
             .iter()
@@ -51,7 +51,7 @@ impl Environment {
     }
 }
 
-pub(crate) async fn within<T>(
+pub(crate) async fn with_timeout<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, String>>,
 ) -> Result<T, String> {

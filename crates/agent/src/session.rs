@@ -1,4 +1,4 @@
-//! A conversation in which the model's calls are run.
+//! The agent loop: a conversation in which the model's tool calls are run.
 
 use std::fmt;
 
@@ -7,11 +7,11 @@ use tooltune_chat::{Answer, AnswerError, Answerer, Call, Conversation, Format, M
 use tooltune_client::ClientError;
 use tooltune_data::{call_problem, remove_null_arguments};
 
-use crate::toolbox::Returned;
+use crate::toolbox::ToolOutput;
 use crate::{AgentError, Limits, Result, Toolbox};
 
-/// Besides the formats' own: the tags of calls and results, and how most other models' control tokens begin.
-const STRUCTURE: [&str; 5] = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<|"];
+/// Markers to escape besides the formats' own: call and result tags, and the prefix of most other control tokens.
+const MARKERS: [&str; 5] = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<|"];
 
 /// A model, and how it may be given tools.
 pub struct ChatModel<'a> {
@@ -33,14 +33,14 @@ pub enum Tier {
 pub enum CallStatus {
     Ran,
     Failed,
-    /// It breaks its tool's schema, and was not run.
+    /// The call breaks its tool's schema, and was not run.
     Invalid,
     Refused,
-    /// The fallback asked for what the first model had already run.
+    /// The fallback model repeated a call that the first model had run, and got that result.
     Reused,
 }
 
-/// One call, and what the model was told of it.
+/// One call, and the result that the model was given.
 #[derive(Clone, Debug, Serialize)]
 pub struct Step {
     #[serde(flatten)]
@@ -52,7 +52,7 @@ pub struct Step {
     kept: Option<String>,
 }
 
-/// One request, answered.
+/// The answer to one request, with the calls that led to it.
 #[derive(Debug, Serialize)]
 pub struct Exchange {
     pub answer: String,
@@ -67,7 +67,7 @@ pub enum Event<'a> {
     Step(&'a Step),
 }
 
-/// Whoever the session works for.
+/// The session's user, who approves calls and sees events.
 pub trait Operator {
     fn approves(&mut self, call: &Call) -> bool;
     fn on_event(&mut self, event: Event);
@@ -81,13 +81,13 @@ pub struct Session<'a> {
     limits: Limits,
     /// How many turns of calls each model gets for one request.
     max_rounds: usize,
-    /// What a result must not spell, beyond what no result may.
+    /// The model's own control tokens, to escape in results besides the built-in ones.
     pub control_tokens: Vec<String>,
     last_result: Option<String>,
 }
 
-/// Why a model hands over.
-type Stuck = String;
+/// Why a model could not finish a request, which passes it to the fallback.
+type FallbackReason = String;
 
 impl<'a> Session<'a> {
     pub fn new(toolbox: Toolbox, first: ChatModel<'a>, limits: Limits, max_rounds: usize) -> Self {
@@ -104,14 +104,14 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// If it fails, the conversation keeps the calls that were made, or else loses the request.
+    /// Answers a request. On failure the conversation keeps the calls that were made; with none, it drops the request.
     pub fn ask(&mut self, request: &str, operator: &mut dyn Operator) -> Result<Exchange> {
         self.conversation.messages.push(Message::User(request.to_owned()));
         let mut steps = Vec::new();
-        let mut ending = self.work(false, &mut steps, operator);
+        let mut ending = self.tool_loop(false, &mut steps, operator);
         if let (Ok(Err(why)), Some(_)) = (&ending, &self.fallback) {
             operator.on_event(Event::Tier(Tier::Fallback, why));
-            ending = self.work(true, &mut steps, operator);
+            ending = self.tool_loop(true, &mut steps, operator);
         }
         if steps.is_empty() && matches!(self.conversation.messages.last(), Some(Message::User(_))) {
             self.conversation.messages.pop();
@@ -121,20 +121,20 @@ impl<'a> Session<'a> {
     }
 
     /// Lets one model call tools until it answers in text.
-    fn work(
+    fn tool_loop(
         &mut self,
         is_fallback: bool,
         steps: &mut Vec<Step>,
         operator: &mut dyn Operator,
-    ) -> Result<Result<Exchange, Stuck>> {
+    ) -> Result<Result<Exchange, FallbackReason>> {
         let inherited = steps.len();
         for round in 0.. {
-            let speaker = self.fallback.as_mut().filter(|_| is_fallback).unwrap_or(&mut self.first);
-            let Answer { text, mut calls, flaw, .. } = match speaker.speak(&self.conversation, operator)? {
-                Some(answer) => answer,
-                None => return Ok(Err("it has no tools, and chat.tagged_models does not list it".into())),
+            let chat_model = self.fallback.as_mut().filter(|_| is_fallback).unwrap_or(&mut self.first);
+            let Some(answer) = chat_model.next_turn(&self.conversation, operator)? else {
+                return Ok(Err("it has no tools, and chat.tagged_models does not list it".into()));
             };
-            let tier = if is_fallback { Tier::Fallback } else { speaker.tier() };
+            let Answer { text, mut calls, flaw, .. } = answer;
+            let tier = if is_fallback { Tier::Fallback } else { chat_model.tier() };
             if let Some(flaw) = flaw {
                 return Ok(Err(format!("its answer cannot be used: {flaw}")));
             } else if calls.is_empty() {
@@ -142,7 +142,7 @@ impl<'a> Session<'a> {
                 return Ok(Ok(Exchange {
                     answer: text,
                     tier,
-                    model: speaker.model.name(),
+                    model: chat_model.model.name(),
                     calls: steps.clone(),
                 }));
             } else if round == self.max_rounds {
@@ -152,10 +152,11 @@ impl<'a> Session<'a> {
             let (turn, done) = (self.conversation.messages.len(), steps.len());
             self.conversation.messages.push(Message::assistant(before_calls(&text), calls.clone()));
             for call in calls {
-                let (outcome, result, kept) = self.settle(&call, &steps[..inherited], operator);
-                // Also if there is none: an older result must not pass for this one.
+                let (status, result, kept) = self.run_call(&call, &steps[..inherited], operator);
+                // Overwrite the last result even with `None`: an older result must not pass for this one.
                 self.last_result.clone_from(&kept);
-                let step = Step { call, tier, outcome, result: self.defused(result), kept };
+                let step =
+                    Step { call, tier, outcome: status, result: self.escape_control_tokens(result), kept };
                 self.conversation.messages.push(Message::ToolResult {
                     name: Some(step.call.name.clone()),
                     content: step.result.clone(),
@@ -163,7 +164,7 @@ impl<'a> Session<'a> {
                 operator.on_event(Event::Step(&step));
                 steps.push(step);
             }
-            // In a log, a turn with a refused, invalid or failed call is only context. Such a call keeps no result.
+            // Mask the loss on a turn with a refused, invalid or failed call. Such a call keeps no result.
             if let Message::Assistant(reply) = &mut self.conversation.messages[turn] {
                 reply.trainable = steps[done..].iter().all(|step| step.kept.is_some());
             }
@@ -171,13 +172,13 @@ impl<'a> Session<'a> {
         Ok(Err(format!("it was still calling tools after chat.max_rounds = {}", self.max_rounds)))
     }
 
-    fn settle(
+    fn run_call(
         &self,
         call: &Call,
         inherited: &[Step],
         operator: &mut dyn Operator,
     ) -> (CallStatus, String, Option<String>) {
-        let error = |outcome, problem: &str| (outcome, format!("error: {problem}"), None);
+        let error = |status, problem: &str| (status, format!("error: {problem}"), None);
         // A call that failed may have done part of its work.
         let was_run =
             |step: &&Step| step.call == *call && matches!(step.outcome, CallStatus::Ran | CallStatus::Failed);
@@ -189,15 +190,15 @@ impl<'a> Session<'a> {
             error(CallStatus::Refused, "the user did not allow this call")
         } else {
             match self.toolbox.run(call, self.last_result.as_deref(), self.limits) {
-                Ok(Returned { shown, kept }) => (CallStatus::Ran, shown, Some(kept)),
+                Ok(ToolOutput { shown, kept }) => (CallStatus::Ran, shown, Some(kept)),
                 Err(problem) => error(CallStatus::Failed, &problem),
             }
         }
     }
 
-    /// A space after its first character makes a control token plain text.
-    fn defused(&self, result: String) -> String {
-        let known = Format::ALL.into_iter().flat_map(Format::control_tokens).chain(STRUCTURE);
+    /// Escapes control tokens in a result, by a space after each one's first character.
+    fn escape_control_tokens(&self, result: String) -> String {
+        let known = Format::ALL.into_iter().flat_map(Format::control_tokens).chain(MARKERS);
         let tokens = known.map(str::to_owned).chain(self.control_tokens.iter().cloned());
         tokens.fold(result, |result, token| {
             let (first, rest) = token.split_at(token.ceil_char_boundary(1));
@@ -211,8 +212,12 @@ impl ChatModel<'_> {
         if self.has_tools { Tier::Native } else { Tier::Tagged }
     }
 
-    /// `None` if there is no way to give it tools.
-    fn speak(&mut self, conversation: &Conversation, operator: &mut dyn Operator) -> Result<Option<Answer>> {
+    /// The model's next turn, or `None` if there is no way to give it tools.
+    fn next_turn(
+        &mut self,
+        conversation: &Conversation,
+        operator: &mut dyn Operator,
+    ) -> Result<Option<Answer>> {
         let model = self.model;
         let ask =
             |prompt: &Conversation| model.answer(&[prompt], &mut |_| {}).map(|mut answers| answers.remove(0));
@@ -237,9 +242,9 @@ impl ChatModel<'_> {
     }
 }
 
-/// A whole generation also spells its calls.
+/// The text before the first call marker: a raw generation also spells out its calls.
 fn before_calls(text: &str) -> &str {
-    let marks = Format::ALL.into_iter().flat_map(Format::call_markers).chain(&STRUCTURE[..1]);
+    let marks = Format::ALL.into_iter().flat_map(Format::call_markers).chain(&MARKERS[..1]);
     text[..marks.filter_map(|mark| text.find(mark)).min().unwrap_or(text.len())].trim()
 }
 

@@ -9,10 +9,10 @@ use tooltune_chat::Call;
 use crate::catalog::{Origin, count_namesakes};
 use crate::mcp::{Log, McpServer};
 use crate::nushell::Nushell;
-use crate::process::within;
+use crate::process::with_timeout;
 use crate::{AgentError, Catalog, Environment, Filter, McpAddress, Result};
 
-/// `npx` and `uvx` may have to download a server first.
+/// How long a source may take to start: `npx` and `uvx` may have to download a server first.
 const STARTUP: Duration = Duration::from_secs(120);
 /// How long a server has to end by itself before it is killed.
 const SHUTDOWN: Duration = Duration::from_secs(2);
@@ -20,25 +20,25 @@ const SHUTDOWN: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Sources {
     pub mcp: Vec<McpAddress>,
-    /// Its program.
+    /// The Nushell executable.
     pub nushell: Option<String>,
     pub environment: Environment,
-    /// Patterns of Nushell's commands, or of `command.parameter`, whose paths are globs.
+    /// Patterns for the Nushell commands, or `command.parameter`s, whose paths are globs.
     pub globs: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub timeout: Duration,
-    /// Of a result, as the model gets it.
+    /// The most bytes of a result that the model gets.
     pub output_bytes: usize,
 }
 
 /// What a tool returned.
-pub(crate) struct Returned {
-    /// For the model.
+pub(crate) struct ToolOutput {
+    /// The result as the model sees it.
     pub shown: String,
-    /// For the pipeline of the next call, as NUON, of which a JSON string is one.
+    /// The result as NUON, for the next call's pipeline. A JSON string is valid NUON.
     pub kept: String,
 }
 
@@ -50,9 +50,9 @@ enum Runner {
 pub struct Toolbox {
     pub catalog: Catalog,
     runners: Vec<Runner>,
-    /// Every tool that is listed, with the place of its runner.
+    /// Each listed tool, with the index of its runner.
     routes: Vec<(Origin, usize)>,
-    /// Dropped after the runners, which use it.
+    /// The runtime comes last, so that it is dropped after the runners that use it.
     runtime: Runtime,
 }
 
@@ -60,7 +60,7 @@ impl Toolbox {
     /// Starts the sources, and lists their tools.
     pub fn open(sources: &Sources, filter: &Filter) -> Result<Self> {
         let unlisted = |source_name: String| move |problem| AgentError::Unlisted { source_name, problem };
-        // With a thread of its own, so that a server's pings are answered while the user types or the model writes.
+        // A worker thread answers a server's pings while the user types or the model writes.
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -73,18 +73,18 @@ impl Toolbox {
                 let server = McpServer::connect(address, &sources.environment, &log).await?;
                 Ok((server.list().await?, Runner::Mcp(Box::new(server))))
             };
-            let with_log = |problem| match runtime.block_on(log.last_words()) {
+            let with_log = |problem| match runtime.block_on(log.tail()) {
                 words if words.is_empty() => problem,
-                words => sources.environment.hidden_in(format!(
+                words => sources.environment.redact(format!(
                     "{problem}\nIt gets only the variables that --env names, and said:\n{words}"
                 )),
             };
-            let server = runtime.block_on(within(STARTUP, start)).map_err(with_log);
+            let server = runtime.block_on(with_timeout(STARTUP, start)).map_err(with_log);
             started.push(server.map_err(unlisted(format!("the MCP server `{address}`")))?);
         }
         if let Some(program) = &sources.nushell {
             let shell = runtime
-                .block_on(within(STARTUP, Nushell::start(program, sources)))
+                .block_on(with_timeout(STARTUP, Nushell::start(program, sources)))
                 .map_err(unlisted("Nushell".into()))?;
             started.push((shell.list(&filter.flags), Runner::Nushell(shell)));
         }
@@ -98,7 +98,7 @@ impl Toolbox {
         Ok(Self { catalog: Catalog::new(listed, filter), runners, routes, runtime })
     }
 
-    /// Offers the tools of a file, as it describes them, in place of those listed. Each must be among those.
+    /// Replaces the catalog with a file's. Each of the file's tools must be one that a source listed.
     pub fn offer(&mut self, catalog: Catalog, place: &str) -> Result<()> {
         if let Some(entry) = catalog.entries.iter().find(|entry| self.runner(&entry.origin).is_none()) {
             return Err(AgentError::invalid(
@@ -110,13 +110,13 @@ impl Toolbox {
         Ok(())
     }
 
-    /// Runs a call to a tool in the catalog. `last` is what the call before it kept.
+    /// Runs a call to a tool in the catalog. `last` is the previous call's result, as NUON.
     pub(crate) fn run(
         &self,
         call: &Call,
         last: Option<&str>,
         Limits { timeout, output_bytes }: Limits,
-    ) -> Result<Returned, String> {
+    ) -> Result<ToolOutput, String> {
         let entry = self.catalog.entries.iter().find(|entry| entry.tool.name() == call.name);
         let (origin, runner) = entry
             .and_then(|entry| Some((&entry.origin, self.runner(&entry.origin)?)))
@@ -126,13 +126,15 @@ impl Toolbox {
                 Runner::Mcp(server) => server
                     .call(&origin.name, &call.arguments)
                     .await
-                    .map(|shown| Returned { kept: Value::from(&*shown).to_string(), shown }),
+                    .map(|shown| ToolOutput { kept: Value::from(&*shown).to_string(), shown }),
                 Runner::Nushell(shell) => shell.call(&origin.name, &call.arguments, last).await,
             }
         };
-        let returned =
-            self.runtime.block_on(within(timeout, work)).map_err(|error| capped(error, output_bytes))?;
-        Ok(Returned { shown: capped(returned.shown, output_bytes), ..returned })
+        let returned = self
+            .runtime
+            .block_on(with_timeout(timeout, work))
+            .map_err(|error| truncate(error, output_bytes))?;
+        Ok(ToolOutput { shown: truncate(returned.shown, output_bytes), ..returned })
     }
 
     fn runner(&self, wanted: &Origin) -> Option<&Runner> {
@@ -154,7 +156,7 @@ impl Drop for Toolbox {
     }
 }
 
-fn capped(text: String, bytes: usize) -> String {
+fn truncate(text: String, bytes: usize) -> String {
     match text.floor_char_boundary(bytes) {
         kept if kept < text.len() => {
             format!("{}\n[{} more bytes were cut]", &text[..kept], text.len() - kept)

@@ -1,4 +1,4 @@
-//! Requests with a time-out, which are tried again where that could help.
+//! HTTP requests with a time-out, and retries with exponential backoff.
 
 use std::error::Error;
 use std::fs::File;
@@ -16,13 +16,13 @@ use crate::{ClientError, Settings, unfinished};
 
 const OLLAMA_PORT: u16 = 11434;
 const MAX_BODY_BYTES: u64 = 64 << 20;
-/// Doubled after each failure.
+/// The pause before the first retry. It doubles after each failure.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// A shorter key is a placeholder, such as `x`, and may be part of any word.
+/// The shortest key to redact. A shorter one is a placeholder, such as `x`, and may be part of any word.
 const SHORTEST_SECRET: usize = 8;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Enough for 27B in q8_0 over a slow network.
+/// The time-out for an upload: enough for 27B in q8_0 over a slow network.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
 
 pub(crate) struct Http {
@@ -31,7 +31,7 @@ pub(crate) struct Http {
     settings: Settings,
 }
 
-/// Why an attempt failed, where another might not.
+/// A failure that a retry might not repeat.
 struct RetryableError {
     problem: String,
     retry_after: Option<Duration>,
@@ -76,7 +76,7 @@ impl Http {
         self.host() + self.base.path().trim_end_matches('/')
     }
 
-    /// One attempt, which may well fail.
+    /// GETs JSON in one short attempt. `None` on any failure.
     pub fn probe(&self, path: &str) -> Option<Value> {
         let request = self
             .client
@@ -85,7 +85,7 @@ impl Http {
         self.send(request).ok().filter(|(status, _)| *status == 200)?.1.parse().ok()
     }
 
-    /// Sends a file to `path`, unless there is one already.
+    /// Uploads a file to `path`, unless the server has it already.
     pub fn upload(&self, path: &str, file: File) -> Result<(), ClientError> {
         let (target, host) = (format!("{}{path}", self.base()), self.host());
         if matches!(self.send(self.client.head(&target)), Ok((200, _))) {
@@ -98,7 +98,7 @@ impl Http {
         }
     }
 
-    /// `read` gets the whole body. If it fails, the server broke off or sent nonsense, and is asked again.
+    /// POSTs with retries. `read` parses the whole body; a body that it rejects, cut short or garbled, is retried too.
     pub fn post<T>(
         &self,
         path: &str,
@@ -110,7 +110,7 @@ impl Http {
             attempts += 1;
             let request =
                 self.client.post(format!("{}{path}", self.base())).json(body).timeout(self.settings.timeout);
-            let setback = match self.send(request) {
+            let failure = match self.send(request) {
                 Ok((200..300, text)) => match read(&text) {
                     Ok(answer) => return Ok(answer),
                     Err(problem) => problem.into(),
@@ -118,16 +118,16 @@ impl Http {
                 Ok((status, text)) => {
                     return Err(ClientError::Refused { host, status, message: message(&text) });
                 }
-                Err(setback) => setback,
+                Err(failure) => failure,
             };
-            if is_about_context(&setback.problem) {
-                return Err(too_long(body, setback.problem));
+            if is_about_context(&failure.problem) {
+                return Err(too_long(body, failure.problem));
             }
-            if attempts > self.settings.retries || unfinished::is_about_repeats(&setback.problem) {
-                return Err(ClientError::Failed { host, attempts, problem: setback.problem });
+            if attempts > self.settings.retries || unfinished::is_about_repeats(&failure.problem) {
+                return Err(ClientError::Failed { host, attempts, problem: failure.problem });
             }
             sleep(
-                setback
+                failure
                     .retry_after
                     .unwrap_or(FIRST_PAUSE * 2u32.pow(attempts.min(10) - 1))
                     .min(LONGEST_PAUSE),
@@ -135,15 +135,15 @@ impl Http {
         }
     }
 
-    /// Some servers quote a key that they refuse, or the path that they did not find.
-    fn without_secrets(&self, text: String) -> String {
+    /// Redacts secrets from an error's body: some servers quote a refused key, or a path that they did not find.
+    fn redact(&self, text: String) -> String {
         let in_url = self.base.path_segments().into_iter().flatten().chain(self.base.password());
         let secrets =
             in_url.chain(self.settings.api_key.as_deref()).filter(|secret| secret.len() >= SHORTEST_SECRET);
         secrets.fold(text, |text, secret| text.replace(secret, "[hidden]"))
     }
 
-    /// The status and the body, unless the status is one that may pass or speaks of the context.
+    /// One attempt's status and body. A transient status, or an error about the context length, is an `Err`.
     fn send(&self, mut request: RequestBuilder) -> Result<(u16, String), RetryableError> {
         if let Some(key) = &self.settings.api_key {
             request = request.bearer_auth(key);
@@ -159,7 +159,7 @@ impl Http {
         let mut text = String::new();
         response.take(MAX_BODY_BYTES).read_to_string(&mut text).map_err(|error| causes(&error))?;
         if status >= 400 {
-            text = self.without_secrets(text);
+            text = self.redact(text);
         }
         if matches!(status, 408 | 429 | 500..) || status >= 400 && is_about_context(&text) {
             let problem = format!("status {status}: {}", message(&text));
@@ -169,7 +169,7 @@ impl Http {
     }
 }
 
-/// As in `OLLAMA_HOST`, a bare host has Ollama's usual port, and a bare `:port` is on this machine.
+/// Parses an address as `OLLAMA_HOST` is read: a bare host gets Ollama's port, and a bare `:port` is on loopback.
 fn parse(url: &str, dialect: Dialect) -> Result<Url, String> {
     let is_bare = !url.contains("://");
     let host = if url.starts_with(':') { "127.0.0.1" } else { "" };
@@ -189,12 +189,12 @@ fn too_long(request: &Value, message: String) -> ClientError {
     ClientError::TooLong { model: request["model"].as_str().unwrap_or_default().to_owned(), message }
 }
 
-/// As Ollama, llama.cpp, vLLM and OpenAI put it.
+/// Whether an error says that the context is exceeded, in the words of Ollama, llama.cpp, vLLM or OpenAI.
 fn is_about_context(message: &str) -> bool {
     ["context length", "context size", "context window"].iter().any(|words| message.contains(words))
 }
 
-/// The gist of an error's body.
+/// The message in an error's body, truncated.
 pub(crate) fn message(body: &str) -> String {
     let json: Value = body.parse().unwrap_or_default();
     let message = json["error"].as_str().or(json["error"]["message"].as_str()).unwrap_or(body);
@@ -206,10 +206,10 @@ fn causes(error: &(dyn Error + 'static)) -> String {
         .join(": ")
 }
 
-/// One piece of an answer, which must not be an error.
-pub(crate) fn piece(text: &str) -> Result<Value, String> {
-    let piece: Value = text.parse().map_err(|_| format!("its answer is not JSON: {}", message(text)))?;
-    if piece["error"].is_null() { Ok(piece) } else { Err(message(text)) }
+/// Parses one JSON chunk of an answer. A chunk that reports an error is an `Err`.
+pub(crate) fn parse_chunk(text: &str) -> Result<Value, String> {
+    let chunk: Value = text.parse().map_err(|_| format!("its answer is not JSON: {}", message(text)))?;
+    if chunk["error"].is_null() { Ok(chunk) } else { Err(message(text)) }
 }
 
 #[cfg(test)]

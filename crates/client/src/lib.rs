@@ -2,8 +2,8 @@
 
 mod error;
 mod http;
-mod library;
 mod ollama;
+mod ollama_models;
 mod openai;
 mod unfinished;
 
@@ -15,7 +15,7 @@ use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Dialect, Flaw};
 
 pub use error::ClientError;
 use http::Http;
-pub use library::OllamaModels;
+pub use ollama_models::OllamaModels;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -26,12 +26,12 @@ pub struct Settings {
     pub stream: bool,
     pub max_tokens: usize,
     pub temperature: f32,
-    /// In place of the model's own, on Ollama's own API. 0 keeps every token.
+    /// Overrides the model's `top_k`, on Ollama's native API only. 0 keeps every token.
     pub top_k: Option<usize>,
     pub seed: u64,
-    /// For one attempt at one answer.
+    /// The time limit for one attempt at one answer.
     pub timeout: Duration,
-    /// Further attempts after a failure that may pass.
+    /// How many times a transient failure is retried.
     pub retries: u32,
 }
 
@@ -40,8 +40,8 @@ pub struct Served {
     model: String,
     settings: Settings,
     http: Http,
-    /// Ollama's own API, where the OpenAI endpoint turns out to be Ollama's.
-    behind: Option<Http>,
+    /// Ollama's native API, if the OpenAI endpoint turns out to be Ollama's.
+    native_api: Option<Http>,
     refusals: openai::Refusals,
 }
 
@@ -49,28 +49,28 @@ impl Served {
     pub fn connect(model: &str, settings: &Settings) -> Result<Self, ClientError> {
         let http = Http::new(&settings.url, settings)?;
         let root = http.base().strip_suffix("/v1").filter(|_| settings.dialect == Dialect::OpenAi);
-        let behind = root.map(|root| Http::new(root, settings)).transpose()?.filter(ollama::is_behind);
+        let native_api = root.map(|root| Http::new(root, settings)).transpose()?.filter(ollama::is_ollama);
         Ok(Self {
             model: model.to_owned(),
             settings: settings.clone(),
             http,
-            behind,
+            native_api,
             refusals: Default::default(),
         })
     }
 
-    /// Whether the server takes tools for this model. Only Ollama says; of others it is assumed.
+    /// Whether the server takes tools for this model. Only Ollama reports it; other servers are assumed to.
     pub fn has_tools(&self) -> Result<bool, ClientError> {
         self.native().map_or(Ok(true), |http| ollama::has_tools(http, &self.model))
     }
 
-    /// A key of the model's GGUF file. Only Ollama shows them.
+    /// A metadata value of the model's GGUF file. Only Ollama shows them.
     pub fn gguf_key(&self, key: &str) -> Option<String> {
-        let native = self.native().filter(|http| ollama::is_behind(http))?;
+        let native = self.native().filter(|http| ollama::is_ollama(http))?;
         Some(ollama::show(native, &self.model).ok()?["model_info"][key].as_str()?.to_owned())
     }
 
-    /// Tells this model on this server, by this route, from others, and gives nothing of the address away.
+    /// An id of this model, server and route. It is a hash, so that it does not reveal the address.
     pub fn id(&self) -> String {
         hex::encode(&Sha256::digest(format!("{} {}", self.http.address(), self.model))[..8])
     }
@@ -83,7 +83,7 @@ impl Served {
     pub fn ask_with_seed(&self, prompt: &Conversation, seed: u64) -> Result<Answer, ClientError> {
         let settings = Settings { seed, ..self.settings.clone() };
         match (self.chat(prompt, &settings), self.native()) {
-            // A loop within a call looks like a failure, except in a whole answer from Ollama's own API.
+            // A repetition loop inside a call looks like a failure, except in an unstreamed answer of the native API.
             (Err(error), Some(native)) if unfinished::broke_off(&error) => {
                 let whole =
                     ollama::chat(native, &self.model, prompt, &Settings { stream: false, ..settings });
@@ -93,9 +93,9 @@ impl Served {
         }
     }
 
-    /// Ollama's own API, if the server has it.
+    /// Ollama's native API, if the server has it.
     fn native(&self) -> Option<&Http> {
-        if self.settings.dialect == Dialect::Ollama { Some(&self.http) } else { self.behind.as_ref() }
+        if self.settings.dialect == Dialect::Ollama { Some(&self.http) } else { self.native_api.as_ref() }
     }
 
     fn chat(&self, prompt: &Conversation, settings: &Settings) -> Result<Answer, ClientError> {
@@ -103,8 +103,8 @@ impl Served {
         if settings.dialect == Dialect::Ollama {
             return ollama::chat(http, model, prompt, settings);
         }
-        // That route cannot be told to refuse a prompt that is too long. The other leaves the prompt in the cache.
-        if let Some(native) = &self.behind {
+        // Only Ollama's native route can refuse a prompt that is too long. Asking it first also fills the KV cache.
+        if let Some(native) = &self.native_api {
             ollama::chat(native, model, prompt, &Settings { max_tokens: 1, ..settings.clone() })?;
         }
         openai::chat(http, model, prompt, settings, &self.refusals)
@@ -121,7 +121,7 @@ impl Answerer for Served {
         prompts: &[&Conversation],
         progress: &mut dyn FnMut(usize),
     ) -> Result<Vec<Answer>, AnswerError> {
-        // A server keeps only its last prompt, so those with the same tools go one after another.
+        // A server's KV cache holds only its last prompt, so group the prompts that have the same tools.
         let mut order = Vec::from_iter(0..prompts.len());
         order
             .sort_by_cached_key(|&index| Vec::from_iter(prompts[index].tools.iter().map(|tool| tool.name())));
@@ -136,11 +136,11 @@ impl Answerer for Served {
     }
 }
 
-/// What both APIs' requests share.
+/// The part of a request's body that both APIs share.
 fn request(model: &str, prompt: &Conversation, dialect: Dialect, stream: bool) -> Map<String, Value> {
     let mut request = prompt.to_json(dialect);
     for message in request["messages"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
-        // It is for training files, and strict servers refuse it.
+        // `weight` is for training files, and strict servers refuse it.
         message.shift_remove("weight");
     }
     request.extend([("model".to_owned(), model.into()), ("stream".to_owned(), stream.into())]);

@@ -1,17 +1,17 @@
-//! Ollama's own API.
+//! Ollama's native API.
 
 use serde_json::{Value, json};
 use tooltune_chat::{Answer, Call, Conversation, Dialect};
 
-use crate::http::{Http, piece};
+use crate::http::{Http, parse_chunk};
 use crate::{ClientError, Settings, request, unfinished};
 
-pub(crate) fn is_behind(root: &Http) -> bool {
+pub(crate) fn is_ollama(root: &Http) -> bool {
     root.probe("/api/version").is_some_and(|answer| answer["version"].is_string())
 }
 
 pub(crate) fn show(http: &Http, model: &str) -> Result<Value, ClientError> {
-    http.post("/api/show", &json!({ "model": model }), piece)
+    http.post("/api/show", &json!({ "model": model }), parse_chunk)
 }
 
 pub(crate) fn has_tools(http: &Http, model: &str) -> Result<bool, ClientError> {
@@ -30,7 +30,7 @@ pub(crate) fn chat(
     if let Some(top_k) = settings.top_k {
         body["options"]["top_k"] = top_k.into();
     }
-    // Otherwise it would drop, without a word, what does not fit.
+    // By default Ollama silently drops the messages that do not fit.
     body["truncate"] = false.into();
     // The OpenAI route has no `shift`, and from 0.30 Ollama restarts its runner whenever that changes.
     if settings.dialect == Dialect::Ollama {
@@ -39,22 +39,22 @@ pub(crate) fn chat(
     http.post("/api/chat", &body, |lines| read(lines, prompt, *stream)).or_else(unfinished::reported_loop)
 }
 
-/// A line for each piece. An answer that is not streamed is its own last piece.
+/// Parses an answer of one JSON chunk a line. An unstreamed answer is a single chunk.
 fn read(lines: &str, prompt: &Conversation, stream: bool) -> Result<Answer, String> {
     let (mut text, mut calls, mut is_loop) = (String::new(), Vec::new(), false);
     for line in lines.lines().filter(|line| !line.trim().is_empty()) {
-        let piece = piece(line)?;
+        let chunk = parse_chunk(line)?;
         // Ollama reports its own failures as errors, so only a loop leaves a whole answer that is not done.
-        is_loop = !stream && piece["done"] == false;
-        text.extend(piece["message"]["content"].as_str());
+        is_loop = !stream && chunk["done"] == false;
+        text.extend(chunk["message"]["content"].as_str());
         for call in
-            piece["message"]["tool_calls"].as_array().into_iter().flatten().map(|call| &call["function"])
+            chunk["message"]["tool_calls"].as_array().into_iter().flatten().map(|call| &call["function"])
         {
             let name = call["name"].as_str().unwrap_or_default().to_owned();
             calls.push(Call { name, arguments: call["arguments"].as_object().cloned().unwrap_or_default() });
         }
-        if piece["done"] == true {
-            return Ok(Answer::served(text, calls, piece["done_reason"] == "length", &prompt.tools));
+        if chunk["done"] == true {
+            return Ok(Answer::served(text, calls, chunk["done_reason"] == "length", &prompt.tools));
         }
     }
     unfinished::read(text, calls, is_loop)

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use serde_json::Value;
 use tooltune_chat::{Answer, Call, Conversation, Dialect, Flaw};
 
-use crate::http::{Http, piece};
+use crate::http::{Http, parse_chunk};
 use crate::{ClientError, Settings, request, unfinished};
 
 const NEWER_LIMIT_KEY: &str = "max_completion_tokens";
 
-/// The keys that the model has refused. OpenAI's reasoning models take neither, though all other servers do.
+/// The request keys that the model has refused. OpenAI's reasoning models take neither; other servers take both.
 #[derive(Default)]
 pub(crate) struct Refusals {
     max_tokens: AtomicBool,
@@ -49,15 +49,15 @@ pub(crate) fn chat(
     }
 }
 
-/// One object, or a stream of events.
+/// Parses an answer: one JSON object, or a stream of server-sent events.
 fn read(text: &str, prompt: &Conversation) -> Result<Answer, String> {
     let mut reply = Reply::default();
     if text.trim_start().starts_with('{') {
-        reply.add(&piece(text)?, "message");
+        reply.add(&parse_chunk(text)?, "message");
     }
     for event in text.lines().filter_map(|line| line.strip_prefix("data:")).map(str::trim) {
         if event != "[DONE]" {
-            reply.add(&piece(event)?, "delta");
+            reply.add(&parse_chunk(event)?, "delta");
         }
     }
     reply.finish(prompt)
@@ -78,13 +78,13 @@ struct PartialCall {
 }
 
 impl Reply {
-    fn add(&mut self, piece: &Value, key: &str) {
-        let choice = &piece["choices"][0];
+    fn add(&mut self, chunk: &Value, key: &str) {
+        let choice = &chunk["choices"][0];
         self.came_whole = key == "message" && choice[key].is_object() && choice[key]["tool_calls"].is_null();
         self.text.extend(choice[key]["content"].as_str());
         for call in choice[key]["tool_calls"].as_array().into_iter().flatten() {
             let (index, function) = (call["index"].as_u64(), &call["function"]);
-            // In a stream, a call's first piece has its name.
+            // In a stream, only a call's first chunk has its name.
             if let Some(name) = function["name"].as_str().filter(|name| !name.is_empty() || key == "message")
             {
                 self.calls.push(PartialCall { index, name: name.to_owned(), arguments: String::new() });

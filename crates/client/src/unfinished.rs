@@ -6,12 +6,13 @@ use tooltune_chat::{Answer, Call, Flaw};
 
 use crate::ClientError;
 
-/// How often in a row a token may come, in the releases that just stop.
+/// How many repeats of a token end an answer, in the releases that just stop.
 const REPEATS: usize = 30;
 const LONGEST_TOKEN: usize = 32;
 const BROKE_OFF: &str = "its answer broke off";
 
-/// An answer with no reason for its end. A loop within a call leaves no text, so the caller may have to know.
+/// Reads an answer that has no finish reason, as a loop or a failure. A loop inside a call leaves no text to find it
+/// by, hence `is_known_loop`.
 pub(crate) fn read(text: String, calls: Vec<Call>, is_known_loop: bool) -> Result<Answer, String> {
     let ends_in_repeats = |size: usize| {
         let tail = text.len().checked_sub(REPEATS * size).map(|start| &text.as_bytes()[start..]);
@@ -32,7 +33,7 @@ pub(crate) fn is_about_repeats(problem: &str) -> bool {
     problem.contains("token repeat limit reached")
 }
 
-/// The error that reports a loop is the model's answer. Any other stays an error.
+/// Turns an error that reports a loop into the model's answer. Any other stays an error.
 pub(crate) fn reported_loop(error: ClientError) -> Result<Answer, ClientError> {
     match error {
         ClientError::Failed { problem, .. } if is_about_repeats(&problem) => {

@@ -7,7 +7,7 @@ use tooltune_chat::{Answer, Conversation, Dialect, Flaw, Message, Tool};
 use tooltune_client::{ClientError, Served, Settings};
 use tooltune_testkit::{Posted, ScriptedServer};
 
-/// Asks a server that gives these answers in turn, and then the last again.
+/// Asks a server that gives these answers in turn, and then repeats the last.
 fn ask(dialect: Dialect, answers: &[(u16, String)]) -> (Result<Answer, ClientError>, Vec<Posted>) {
     ask_with(dialect, false, answers)
 }

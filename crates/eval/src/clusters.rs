@@ -1,4 +1,4 @@
-//! Which questions stand or fall together: those of one conversation, one request or one phrasing.
+//! Clusters of correlated questions: those of one conversation, one request or one phrasing.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,15 +9,15 @@ use tooltune_data::DisjointSets;
 
 use crate::Question;
 
-/// Hashes of a row. Rows that share either are of one cluster.
+/// Hashes of a row's requests and phrasing. Rows that share either are in one cluster.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Kinship {
+pub(crate) struct ClusterKeys {
     requests: u64,
     phrasing: u64,
 }
 
-impl Kinship {
-    /// Without a `template`, the phrasing is what the user says, less the values that the `calls` take from it.
+impl ClusterKeys {
+    /// A row's keys. Without a `template`, the phrasing is the user's text with the `calls`' argument values masked.
     pub fn of<'a>(
         conversation: &Conversation,
         calls: impl IntoIterator<Item = &'a Call>,
@@ -35,7 +35,7 @@ impl Kinship {
     }
 }
 
-/// In lower case, each between spaces.
+/// The words of `text` in lower case, each between spaces.
 fn words(text: &str) -> String {
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     words.map(|word| format!(" {} ", word.to_lowercase())).collect()
@@ -57,11 +57,11 @@ fn hash(text: &str) -> u64 {
     hasher.finish()
 }
 
-/// For each question, the index of one that stands for its cluster.
+/// For each question, the index of its cluster's representative.
 pub(crate) fn clusters(questions: &[Question]) -> Vec<usize> {
     let (mut sets, mut firsts) = (DisjointSets::new(questions.len()), HashMap::new());
-    for (index, Question { kinship, .. }) in questions.iter().enumerate() {
-        for key in [kinship.requests, kinship.phrasing] {
+    for (index, Question { cluster_keys, .. }) in questions.iter().enumerate() {
+        for key in [cluster_keys.requests, cluster_keys.phrasing] {
             sets.join(index, *firsts.entry(key).or_insert(index));
         }
     }

@@ -11,7 +11,7 @@ use crate::clusters::clusters;
 use crate::report::Misses;
 use crate::{Comparison, EvalError, Miss, Question, Suite, Tally, Verdict, judge};
 
-/// With more distinct numbers of tools than this, they are gathered into ranges.
+/// The most distinct tool counts to report one by one. More are grouped into ranges.
 const MOST_TOOL_COUNTS: usize = 5;
 const TOOL_RANGES: [usize; 6] = [0, 1, 2, 5, 10, 20];
 
@@ -33,7 +33,7 @@ impl Role {
     }
 }
 
-/// What earned a score.
+/// What produced a score: the adapter or served model, and the temperature.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Provenance {
@@ -101,7 +101,7 @@ pub struct Scores {
     pub categories: BTreeMap<String, Tally>,
     pub by_tools: BTreeMap<String, Tally>,
     pub misses: BTreeMap<Miss, usize>,
-    /// Answers that the limit on tokens ended.
+    /// How many answers hit the token limit.
     pub cut_off: usize,
 }
 
@@ -115,7 +115,7 @@ pub enum Group {
     Training,
 }
 
-/// Both models on some of the questions.
+/// Both models' scores on one group of questions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Line {
     pub group: Group,
@@ -126,17 +126,17 @@ pub struct Line {
     pub comparison: Option<Comparison>,
 }
 
-/// A model that was not asked is `None`, and so is then the comparison.
+/// The scores on one suite. A model that was not asked is `None`, and then so is the comparison.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Results {
     pub suite: String,
     /// A hash of the questions and what they expect.
     #[serde(default)]
     pub suite_id: String,
-    /// The groups of questions that count as independent.
+    /// The number of clusters, which count as independent.
     #[serde(default)]
     pub clusters: Option<usize>,
-    /// The questions that are in the training data.
+    /// How many questions are in the training data.
     #[serde(default)]
     pub trained_on: usize,
     /// The suite's rows that were not asked, by reason.
@@ -156,16 +156,16 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
-    /// Of at least one question.
-    pub fn new(suite: String, Suite { questions, left_out }: &Suite, sittings: &[Answers]) -> Self {
-        let [base, tuned] = Role::ALL.map(|role| sittings.iter().find(|sitting| sitting.role == role));
+    /// Scores each model's answers to a suite, which must have at least one question.
+    pub fn new(suite: String, Suite { questions, left_out }: &Suite, by_model: &[Answers]) -> Self {
+        let [base, tuned] = Role::ALL.map(|role| by_model.iter().find(|model| model.role == role));
         let (groups, clusters) = (groups(questions), &clusters(questions));
         let line = |(group, name, members): &(Group, String, Vec<usize>)| Line {
             group: *group,
             name: name.clone(),
             total: members.len(),
-            base: base.map(|sitting| sitting.tally(members, clusters)),
-            tuned: tuned.map(|sitting| sitting.tally(members, clusters)),
+            base: base.map(|model| model.tally(members, clusters)),
+            tuned: tuned.map(|model| model.tally(members, clusters)),
             comparison: base.zip(tuned).map(|(base, tuned)| {
                 let answers = |&index: &usize| {
                     (clusters[index], base.verdicts[index].is_ok(), tuned.verdicts[index].is_ok())
@@ -173,26 +173,26 @@ impl Evaluation {
                 Comparison::of(members.iter().map(answers))
             }),
         };
-        let scores = |sitting: &Answers| {
+        let scores = |model: &Answers| {
             let tallies = |wanted| {
                 groups
                     .iter()
                     .filter(|(group, ..)| *group == wanted)
-                    .map(|(_, name, members)| (name.clone(), sitting.tally(members, clusters)))
+                    .map(|(_, name, members)| (name.clone(), model.tally(members, clusters)))
                     .collect()
             };
             let mut misses = BTreeMap::new();
-            for verdict in sitting.verdicts.iter().filter_map(|verdict| verdict.as_ref().err()) {
+            for verdict in model.verdicts.iter().filter_map(|verdict| verdict.as_ref().err()) {
                 *misses.entry(verdict.miss).or_default() += 1;
             }
             Scores {
-                model: sitting.model.clone(),
-                source: sitting.source.clone(),
-                all: Tally::of(clusters.iter().copied().zip(&sitting.verdicts)),
+                model: model.model.clone(),
+                source: model.source.clone(),
+                all: Tally::of(clusters.iter().copied().zip(&model.verdicts)),
                 categories: tallies(Group::Category),
                 by_tools: tallies(Group::Tools),
                 misses,
-                cut_off: sitting.answers.iter().filter(|answer| answer.cut_off).count(),
+                cut_off: model.answers.iter().filter(|answer| answer.cut_off).count(),
             }
         };
         let lines: Vec<_> = groups.iter().map(line).collect();
@@ -207,7 +207,7 @@ impl Evaluation {
             comparison: lines[0].comparison,
             lines,
         };
-        Self { results, misses: Misses::gather(questions, sittings) }
+        Self { results, misses: Misses::gather(questions, by_model) }
     }
 }
 
@@ -216,7 +216,7 @@ impl Results {
         if role == Role::Base { self.base.as_ref() } else { self.tuned.as_ref() }
     }
 
-    /// The whole, if the tuned model gets fewer right than its base, or else a category that is significantly worse.
+    /// The line for all questions if the tuned model is worse there, or else a category that is significantly worse.
     pub fn regression(&self) -> Option<&Line> {
         self.lines.iter().find(|line| {
             line.comparison.is_some_and(|change| {
@@ -226,7 +226,7 @@ impl Results {
         })
     }
 
-    /// Whether the one can take the other's place in a report.
+    /// Whether `later` asks the same models the same questions, and so replaces these results in a report.
     pub fn is_repeated_by(&self, later: &Self) -> bool {
         let is_asked_again = |role| {
             self.scores(role).is_none_or(|own| {
@@ -247,7 +247,7 @@ fn suite_id(questions: &[Question]) -> String {
     hex::encode(&hash.finalize()[..8])
 }
 
-/// All the questions; those of each category and of each number of tools; and those that were trained on, if any were.
+/// The groups to report: all questions, each category, each tool count, and trained-on or not if any were.
 fn groups(questions: &[Question]) -> Vec<(Group, String, Vec<usize>)> {
     fn by<K: Ord>(questions: &[Question], key: impl Fn(&Question) -> K) -> BTreeMap<K, Vec<usize>> {
         let mut members = BTreeMap::<K, Vec<usize>>::new();

@@ -110,7 +110,7 @@ fn describe(
 fn require_room(dir: &Path, bytes: u64) -> Result<()> {
     match fs4::available_space(dir) {
         Ok(free) if free < bytes => Err(ExportError::NoRoom { dir: dir.to_owned(), needed: bytes, free }),
-        // Some network file systems do not say.
+        // Some network file systems do not report their free space.
         _ => Ok(()),
     }
 }

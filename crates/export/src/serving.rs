@@ -10,7 +10,7 @@ const RUNTIME: u64 = 600 << 20;
 /// What a card of 24 GB has left beside a desktop.
 const CARD: u64 = 22 << 30;
 
-/// `OLLAMA_KV_CACHE_TYPE`.
+/// The KV cache's type, as in `OLLAMA_KV_CACHE_TYPE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CacheType {

@@ -7,7 +7,7 @@ use crate::folder::{self, unless_absent};
 use crate::manifest::{Manifest, Stamp};
 use crate::{FileError, FileState, Folder, PendingFile, Result};
 
-/// Dropped without a commit, it changes nothing.
+/// Pending writes and deletions in one folder. Dropped without a commit, a batch changes nothing.
 pub struct Batch {
     dir: PathBuf,
     force: bool,
@@ -16,12 +16,12 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// With `force` it replaces and deletes users' files too.
+    /// An empty batch. With `force` it may replace and delete users' files too.
     pub fn new(dir: &Path, force: bool) -> Self {
         Self { dir: dir.to_owned(), force, written: Vec::new(), removed: Vec::new() }
     }
 
-    /// For the folder of `path`, with the file's name. Fails as [`Self::check`] does.
+    /// A batch for the folder of `path`, and the file's name. Fails as [`Self::check`] does.
     pub fn for_file(path: &Path, force: bool) -> Result<(Self, String)> {
         let name = path
             .file_name()
@@ -46,7 +46,7 @@ impl Batch {
         Manifest::load(&self.dir).names().map(str::to_owned).collect()
     }
 
-    /// Fails if one of these may not be replaced. Ask before the work starts.
+    /// Fails if one of these files may not be replaced. Call it before the work starts.
     pub fn check(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
         let manifest = Manifest::load(&self.dir);
         names.into_iter().try_for_each(|name| self.admit(&manifest, name.as_ref()).map(drop))
@@ -77,8 +77,8 @@ impl Batch {
         self.commit_in(&folder)
     }
 
-    /// For a caller that holds the folder's lock. A kill may leave the later files missing, but never an old file
-    /// beside a new one.
+    /// Commits under a folder lock that the caller holds. A kill may leave the later files missing, but never an old
+    /// file beside a new one.
     pub fn commit_in(mut self, _lock: &Folder) -> Result<()> {
         let (mut manifest, mut changed) = (Manifest::load(&self.dir), Vec::new());
         for file in std::mem::take(&mut self.written) {
@@ -97,7 +97,7 @@ impl Batch {
 
         let doomed = self.removed.iter().map(|name| self.dir.join(name));
         let doomed = Vec::from_iter(doomed.chain(changed.iter().skip(1).map(|file| file.path().to_owned())));
-        // Freeing gigabytes takes seconds, and waits until a file is closed.
+        // Hold the old files open: freeing gigabytes takes seconds, and is then put off until after the renames.
         let old = doomed.iter().map(PathBuf::as_path).chain(changed.first().map(PendingFile::path));
         let _held_open = Vec::from_iter(old.map(File::open));
         doomed.iter().try_for_each(|path| unless_absent(fs::remove_file(path), path))?;
@@ -110,7 +110,7 @@ impl Batch {
         folder::sync(&self.dir)
     }
 
-    /// The stamp of the file that is there, if it is as `tune` wrote it.
+    /// Fails if the file may not be replaced. Returns its stamp if it is as `tune` wrote it.
     fn admit(&self, manifest: &Manifest, name: &str) -> Result<Option<Stamp>> {
         match manifest.state(name)? {
             (FileState::Changed, _) if !self.force => Err(FileError::Changed(self.dir.join(name))),

@@ -1,4 +1,4 @@
-//! A folder that other `tune` processes keep out of for a moment, and folders in it that appear by one rename.
+//! A folder locked against other `tune` processes, and atomic writes and deletions of its subfolders.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -7,32 +7,32 @@ use std::path::{Path, PathBuf};
 use crate::manifest::{Manifest, Stamp};
 use crate::{FileError, Result, or_current};
 
-/// Where a folder is while it is written or deleted.
+/// A subfolder's temporary name while it is written or deleted.
 const SCRATCH: &str = ".partial";
 
-/// Locked until it is dropped or the process dies.
+/// A folder that is locked until this is dropped or the process dies.
 pub struct Folder {
     dir: PathBuf,
-    /// Windows and NFS cannot lock a folder, and writing there must still be possible.
+    /// `None` on Windows and NFS, which cannot lock a folder; writing there must still be possible.
     lock: Option<File>,
 }
 
 impl Folder {
-    /// Creates it if it is missing, and waits for whoever holds it.
+    /// Locks a folder, creating it if it is missing and waiting for any other holder.
     pub fn lock(dir: &Path) -> Result<Self> {
         fs::create_dir_all(or_current(dir)).map_err(FileError::io("write", dir))?;
         let lock = File::open(or_current(dir)).ok().filter(|folder| folder.lock().is_ok());
         Ok(Self { dir: dir.to_owned(), lock })
     }
 
-    /// Puts a file that `tune` has written by other means on record, as it is now.
+    /// Adds a file that `tune` wrote by other means to the manifest, as it is now.
     pub fn record(&self, name: &str) -> Result<()> {
         let mut manifest = Manifest::load(&self.dir);
         manifest.record(name, vec![Stamp::of(&self.dir.join(name))?]);
         manifest.save()
     }
 
-    /// As [`Self::record`], for a file that is not on record and that `is_ours` vouches for.
+    /// As [`Self::record`], if the manifest lacks the file and `is_ours` recognises it.
     pub fn adopt(&self, name: &str, is_ours: impl FnOnce(&Path) -> bool) -> Result<()> {
         let path = self.dir.join(name);
         if path.is_file() && !Manifest::load(&self.dir).has(name) && is_ours(&path) {
@@ -58,7 +58,7 @@ impl Folder {
         written.and_then(|()| Ok(sync(&self.dir)?))
     }
 
-    /// Deletes a folder in this one so that it is never seen in part, and what a killed writer left.
+    /// Deletes a subfolder atomically, and any leftovers of a killed writer.
     pub fn remove_folder(&self, dir: &Path) -> Result<()> {
         let scratch = self.scratch();
         unless_absent(fs::remove_dir_all(&scratch), &scratch)?;
@@ -81,7 +81,7 @@ pub(crate) fn unless_absent(removal: io::Result<()>, path: &Path) -> Result<()> 
     }
 }
 
-/// Makes a rename in `dir` last. Windows, and some network and shared-folder file systems, have no way to.
+/// Makes a rename in `dir` durable, by fsync. Windows and some network and shared file systems cannot.
 pub(crate) fn sync(dir: &Path) -> Result<()> {
     if !cfg!(unix) {
         return Ok(());

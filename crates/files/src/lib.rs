@@ -52,7 +52,7 @@ pub fn cache_dir() -> Result<PathBuf> {
     Ok(folders.cache_dir().join("tooltune"))
 }
 
-/// The empty path, which is the parent of a bare name, as the system spells it.
+/// `dir`, or `.` if it is empty, as the parent of a bare name is.
 fn or_current(dir: &Path) -> &Path {
     if dir.as_os_str().is_empty() { Path::new(".") } else { dir }
 }

@@ -13,7 +13,7 @@ use crate::{FileError, Result, write_file};
 
 pub const MANIFEST: &str = ".tune-files.json";
 const VERSION: u32 = 1;
-/// A smaller file is read whatever its time says, since an edit may fall within one tick of the clock.
+/// The size from which an unchanged mtime is trusted. A smaller file is hashed: an edit may fall within one clock tick.
 const TRUSTED_BY_TIME_BYTES: u64 = 64 << 20;
 
 /// Whether `tune` may replace what is at a path.
@@ -23,7 +23,7 @@ pub enum FileState {
     Vacant,
     Unchanged,
     Changed,
-    /// It is not on record.
+    /// The manifest does not list the file.
     Foreign,
 }
 
@@ -66,19 +66,19 @@ fn modified(metadata: &fs::Metadata) -> Option<Duration> {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     version: u32,
-    /// By name: the file as it was last written, and before that, since a kill may come before the rename.
+    /// Each file's latest stamp and the one before, since a kill may come before the rename.
     files: BTreeMap<String, Vec<Stamp>>,
     #[serde(skip)]
     dir: PathBuf,
 }
 
 impl Manifest {
-    /// A record that cannot be read vouches for nothing.
+    /// Loads a folder's manifest. One that cannot be read counts as empty.
     pub fn load(dir: &Path) -> Self {
         let stored =
             fs::read(dir.join(MANIFEST)).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
         let mut files = stored.filter(|stored| stored.version == VERSION).unwrap_or_default().files;
-        // A folder may have come from someone else, and its record must not reach out of it.
+        // A folder may have come from someone else, so drop names that point outside it.
         files.retain(|name, _| Path::new(name).components().all(|part| matches!(part, Component::Normal(_))));
         Self { version: VERSION, files, dir: dir.to_owned() }
     }
@@ -107,7 +107,7 @@ impl Manifest {
         self.files.remove(name);
     }
 
-    /// With the stamp of a file that is unchanged.
+    /// A file's state, with its stamp if it is unchanged.
     pub fn state(&self, name: &str) -> Result<(FileState, Option<Stamp>)> {
         let path = self.dir.join(name);
         let metadata = match fs::symlink_metadata(&path) {

@@ -24,22 +24,22 @@ pub struct PendingFile {
 }
 
 impl PendingFile {
-    /// Also creates the destination's folder, and deletes what killed writers of `path` left there.
+    /// Starts a file for `path`. Creates its folder, and deletes what killed writers of `path` left there.
     pub fn create(path: &Path) -> Result<Self> {
         let (dir, prefix) =
             (folder_of(path), format!(".{}.", path.file_name().unwrap_or_default().display()));
         fs::create_dir_all(dir).map_err(FileError::io("write", dir))?;
         remove_abandoned(dir, &prefix);
         loop {
-            // Opened here because `tempfile` would make it private to its owner, and servers run as other users.
+            // Open the file ourselves: `tempfile` would make it private to its owner, and servers run as other users.
             let file = tempfile::Builder::new()
                 .prefix(&prefix)
                 .suffix(SUFFIX)
                 .make_in(dir, |temporary| File::create_new(temporary))
                 .map_err(FileError::io("write", path))?;
-            // The lock marks it as in use. Where a file system has no locks, `remove_abandoned` cannot take one either.
+            // The lock marks the file as in use. Where a file system has no locks, `remove_abandoned` gets none either.
             let _ = file.as_file().lock();
-            // Until then, another writer could take it for abandoned.
+            // Before the lock was taken, another writer may have deleted the file as abandoned.
             if file.path().exists() {
                 return Ok(Self { file, path: path.to_owned() });
             }
@@ -61,7 +61,7 @@ impl PendingFile {
         self.write(bytes)
     }
 
-    /// Flushes the file to the disk and gives it its name, whatever had that name.
+    /// Flushes the file to the disk and renames it over its destination.
     pub fn commit(self) -> Result<()> {
         let dir = folder_of(&self.path).to_owned();
         self.sync()?;
@@ -85,7 +85,7 @@ impl PendingFile {
     }
 }
 
-/// As far as it can. What a killed export left may be many gigabytes.
+/// Deletes killed writers' temporary files, ignoring errors. A killed export may leave many gigabytes.
 fn remove_abandoned(dir: &Path, prefix: &str) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         let is_pending =

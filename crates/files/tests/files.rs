@@ -105,7 +105,7 @@ proptest! {
         let dir = tempfile::tempdir().unwrap();
         let (dir, read) = (dir.path(), || ["a", "b"].map(|name| fs::read_to_string(dir.path().join(name)).ok()));
         for (number, action) in actions.into_iter().enumerate() {
-            // Of one size, so that only the content tells them apart.
+            // Both texts have one size, so that only the content tells them apart.
             let (ours, theirs, before) = (format!("tune {number:02}"), format!("user {number:02}"), read());
             let holds_edit = before.iter().flatten().any(|text| text.starts_with("user"));
             let (ending, after) = match action {

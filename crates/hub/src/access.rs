@@ -10,8 +10,8 @@ pub(crate) struct Access {
     pub cache: PathBuf,
     pub offline: bool,
     pub use_xet: bool,
-    /// How long the hub may send nothing.
-    pub patience: Duration,
+    /// How long the hub may send nothing before a request fails.
+    pub timeout: Duration,
     pub token: Option<String>,
 }
 
@@ -27,13 +27,13 @@ impl Access {
             cache: hf_hub::resolve_cache_dir(),
             offline: is_set("HF_HUB_OFFLINE"),
             use_xet: !is_set("HF_HUB_DISABLE_XET"),
-            patience: Duration::from_secs(seconds.filter(|&seconds: &u64| seconds > 0).unwrap_or(60)),
+            timeout: Duration::from_secs(seconds.filter(|&seconds: &u64| seconds > 0).unwrap_or(60)),
             token: token().filter(|_| !is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
         }
     }
 }
 
-/// `HF_TOKEN`, or else the one that `hf auth login` stored.
+/// The token in `HF_TOKEN`, or else the one that `hf auth login` stored.
 fn token() -> Option<String> {
     let stored = || {
         fs::read_to_string(variable("HF_TOKEN_PATH").map_or(hf_hub::hf_home().join("token"), PathBuf::from))

@@ -42,16 +42,16 @@ impl RepoCache {
         self.dir.join("snapshots").join(commit)
     }
 
-    /// What the hub said when it was last asked for this revision.
-    pub(crate) fn remembered(&self, revision: &str) -> Option<Listing> {
+    /// The listing that was stored when the hub was last asked for this revision.
+    pub(crate) fn cached_listing(&self, revision: &str) -> Option<Listing> {
         let commit = self.commit_of(revision)?;
         let files = fs::read_to_string(self.list_path(&commit)).ok()?.lines().map(str::to_owned).collect();
         Some(Listing { commit, files })
     }
 
-    /// For a cache that another tool filled: huggingface_hub's list of the files, or else those that are there and
-    /// the shards that their names imply.
-    pub(crate) fn filled_by_others(&self, revision: &str) -> Option<Listing> {
+    /// The listing in a cache that another tool filled: huggingface_hub's list of files, or else the files that are
+    /// there and the shards that their names imply.
+    pub(crate) fn foreign_listing(&self, revision: &str) -> Option<Listing> {
         let commit = self.commit_of(revision)?;
         let tree = fs::read(self.dir.join("trees").join(format!("{commit}.json"))).unwrap_or_default();
         if let Some(files) = serde_json::from_slice::<Value>(&tree).unwrap_or_default()["files"].as_object() {
@@ -61,7 +61,7 @@ impl RepoCache {
         Some(Listing::new(&commit, files.iter().chain(&missing_shards(&files)).map(String::as_str)))
     }
 
-    pub(crate) fn remember(&self, revision: &str, listing: &Listing) -> Result<(), FileError> {
+    pub(crate) fn store_listing(&self, revision: &str, listing: &Listing) -> Result<(), FileError> {
         write_file(&self.list_path(&listing.commit), listing.files.join("\n").as_bytes())?;
         if !is_commit(revision) {
             write_file(&self.dir.join("refs").join(revision), listing.commit.as_bytes())?;
@@ -75,7 +75,7 @@ impl RepoCache {
         self.dir.join("blobs").join(etag)
     }
 
-    /// Waits for any other program that is downloading the same blob.
+    /// Locks a blob, waiting for any other program that is downloading it.
     pub(crate) fn lock_blob(&self, etag: &str) -> Result<File, HubError> {
         for dir in [&self.locks, &self.dir.join("blobs")] {
             fs::create_dir_all(dir).map_err(HubError::io(dir))?;
@@ -85,7 +85,7 @@ impl RepoCache {
         File::create(&path).inspect(|file| drop(file.lock())).map_err(HubError::io(&path))
     }
 
-    /// Gives a blob its name in the commit's snapshot.
+    /// Links a blob into the commit's snapshot, under the file's name.
     pub(crate) fn link(&self, commit: &str, file: &str, etag: &str) -> Result<(), HubError> {
         let link = self.snapshot(commit).join(file);
         link.parent().map_or(Ok(()), fs::create_dir_all).map_err(HubError::io(&link))?;

@@ -1,4 +1,4 @@
-//! One file, from the hub into the cache. What has arrived is kept, so a download goes on where it broke off.
+//! Resumable download of one file from the hub into the cache.
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -11,8 +11,8 @@ use crate::http::{Hub, Request, header};
 use crate::spec::is_plain_path;
 use crate::{Download, HubError, Kind, xet};
 
-/// Attempts in a row that may bring no new byte.
-const FRUITLESS_ATTEMPTS: usize = 3;
+/// How many attempts in a row may bring no new byte before the download fails.
+const MAX_STALLED_ATTEMPTS: usize = 3;
 const BLOCK_BYTES: usize = 1 << 20;
 const NOT_THE_FILE: &str = "the answer was not the file";
 
@@ -25,7 +25,7 @@ struct Transfer<'a> {
 
 struct Metadata {
     etag: String,
-    /// Some mirrors do not say.
+    /// The file's size, which some mirrors do not give.
     size: Option<u64>,
     is_in_xet: bool,
 }
@@ -43,7 +43,7 @@ pub(crate) fn download(hub: &Hub, cache: &RepoCache, commit: &str, file: &str) -
     let blob = cache.blob(&etag);
     let incomplete = blob.with_added_extension("incomplete");
 
-    // Xet cannot resume, and hf-hub would send the token that was refused. It writes in order, so plain HTTP can go on from it.
+    // Xet cannot resume, and hf-hub would send a refused token. Xet writes in order, so plain HTTP can resume after it.
     if is_in_xet && hub.access.use_xet && !hub.is_anonymous() && !blob.exists() && !incomplete.exists() {
         xet::try_download(hub, commit, file, size.unwrap_or_default());
     }
@@ -81,7 +81,7 @@ impl Transfer<'_> {
         let failed = || HubError::io(incomplete);
         let mut out =
             File::options().write(true).create(true).truncate(false).open(incomplete).map_err(failed())?;
-        let (mut most, mut fruitless) = (0, 0);
+        let (mut most, mut stalled) = (0, 0);
         loop {
             let have = out.metadata().map_err(failed())?.len();
             let from = if size.is_some_and(|size| have <= size) { have } else { 0 };
@@ -89,9 +89,9 @@ impl Transfer<'_> {
                 if Some(from) == size { None } else { self.fetch(&mut out, incomplete, from, size)? };
             let have = out.metadata().map_err(failed())?.len();
             let Some(cause) = broke_off else { return out.sync_all().map_err(failed()) };
-            fruitless = if have > most { 0 } else { fruitless + 1 };
+            stalled = if have > most { 0 } else { stalled + 1 };
             most = most.max(have);
-            if fruitless == FRUITLESS_ATTEMPTS {
+            if stalled == MAX_STALLED_ATTEMPTS {
                 return Err(HubError::BrokeOff { what: self.what.clone(), cause });
             }
         }
@@ -109,7 +109,7 @@ impl Transfer<'_> {
             self.hub.send(&Request { method: Method::GET, path: &self.path, from, what: &self.what })?;
         let is_rest = header(&response, "content-range")
             .is_some_and(|range| range.starts_with(&format!("bytes {from}-")));
-        // A server that knows no ranges sends it all.
+        // A server that ignores `Range` sends the whole file.
         let mut done = if is_rest { from } else { 0 };
         let is_another_body =
             response.content_length().zip(size).is_some_and(|(rest, size)| done + rest != size);
@@ -122,7 +122,7 @@ impl Transfer<'_> {
             size.filter(|&size| done < size).into_iter().for_each(|size| self.report(done, size));
             match response.read(&mut block) {
                 Ok(0) if size.is_none_or(|size| done == size) => return Ok(None),
-                // A body that ends in good order at another size is something else, such as a proxy's page.
+                // A body that ends cleanly at the wrong size is not the file, but a proxy's page or the like.
                 Ok(0) => {
                     return out
                         .set_len(start)

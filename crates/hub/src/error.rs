@@ -68,7 +68,7 @@ pub enum HubError {
 }
 
 impl HubError {
-    /// Whether the hub could not be asked, rather than saying no.
+    /// Whether the hub could not be reached, as opposed to refusing.
     pub fn is_unreachable(&self) -> bool {
         matches!(self, Self::Offline { .. } | Self::Unavailable { .. } | Self::RateLimited { .. })
     }

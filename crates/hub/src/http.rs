@@ -1,6 +1,6 @@
 //! Requests about one repository: redirects, the token, pauses, and what a refusal means.
 //!
-//! They are ours because hf-hub has no time-outs, follows no redirect to another host, resumes nothing, and can neither
+//! hf-hub is not used here: it has no time-outs, follows no redirect to another host, resumes nothing, and can neither
 //! leave out a token nor show a rate limit's headers.
 
 use std::error::Error;
@@ -17,9 +17,9 @@ use crate::access::Access;
 use crate::{Download, HubError, Kind, OnDownload};
 
 const RETRIES: u32 = 5;
-/// Doubled after each failure.
+/// The pause before the first retry. It doubles after each failure.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// Twice the hub's window for rate limits.
+/// The longest wait for a rate limit: twice the hub's window.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const MOST_REDIRECTS: usize = 10;
 const MOST_ERROR_BYTES: u64 = 1 << 16;
@@ -29,17 +29,17 @@ pub(crate) struct Hub {
     pub id: String,
     pub access: Access,
     pub progress: OnDownload,
-    /// The hub refused the token, and answered without it.
+    /// Whether the hub refused the token and then answered without it.
     is_anonymous: AtomicBool,
 }
 
 pub(crate) struct Request<'a> {
     pub method: Method,
-    /// Below the endpoint.
+    /// The path's segments below the endpoint.
     pub path: &'a [&'a str],
     /// The first byte wanted.
     pub from: u64,
-    /// What errors call it.
+    /// The resource's name in errors.
     pub what: &'a str,
 }
 
@@ -56,14 +56,14 @@ impl Hub {
         Url::parse(&self.access.endpoint).is_ok_and(|endpoint| endpoint.origin() == url.origin())
     }
 
-    /// A success, or for `HEAD` the redirect that describes a large file.
+    /// Sends a request, with retries. Returns a success or, for `HEAD`, the redirect that describes a large file.
     pub fn send(&self, request: &Request) -> Result<Response, HubError> {
         let Access { offline, cache, token, .. } = &self.access;
         if *offline {
             return Err(HubError::Offline { what: request.what.to_owned(), cache: cache.clone() });
         }
         let token = token.as_deref().filter(|_| !self.is_anonymous());
-        let response = self.send_patiently(request, token)?;
+        let response = self.send_with_retries(request, token)?;
         if response.status().as_u16() < 400 {
             return Ok(response);
         }
@@ -71,7 +71,7 @@ impl Hub {
         let blames_token =
             token.is_some() && matches!(response.status().as_u16(), 401 | 403) && self.is_own(response.url());
         if blames_token
-            && let Ok(public) = self.send_patiently(request, None)
+            && let Ok(public) = self.send_with_retries(request, None)
             && public.status().as_u16() < 400
         {
             self.is_anonymous.store(true, Relaxed);
@@ -80,14 +80,14 @@ impl Hub {
         Err(self.explain(response, request, blames_token))
     }
 
-    fn send_patiently(&self, request: &Request, token: Option<&str>) -> Result<Response, HubError> {
+    fn send_with_retries(&self, request: &Request, token: Option<&str>) -> Result<Response, HubError> {
         let unavailable = |cause| self.unavailable(request.what, cause);
         let mut url = Url::parse(&self.access.endpoint).map_err(|error| unavailable(error.to_string()))?;
         url.path_segments_mut()
             .map_err(|()| unavailable("that is no URL".into()))?
             .pop_if_empty()
             .extend(request.path);
-        let client = Client::builder().redirect(redirect::Policy::none()).timeout(self.access.patience);
+        let client = Client::builder().redirect(redirect::Policy::none()).timeout(self.access.timeout);
         let client = client.user_agent(concat!("tooltune/", env!("CARGO_PKG_VERSION"))).build();
         let client = client.map_err(|error| unavailable(self.cause(&error)))?;
         let (mut waited, mut failures) = (Duration::ZERO, 0);
@@ -108,7 +108,7 @@ impl Hub {
         }
     }
 
-    /// Only the endpoint's own origin gets the token.
+    /// Follows redirects, sending the token only to the endpoint's own origin.
     fn follow(
         &self,
         client: &Client,
@@ -162,7 +162,7 @@ impl Hub {
         }
     }
 
-    /// What the server says of a refusal.
+    /// The server's message in a refusal.
     fn message(&self, response: Response) -> String {
         let in_header = header(&response, "x-error-message").map(str::to_owned);
         let reason = response.status().canonical_reason().unwrap_or_default();
@@ -181,10 +181,7 @@ impl Hub {
         let innermost =
             std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string();
         if innermost.contains("timed out") {
-            format!(
-                "it sent nothing for HF_HUB_DOWNLOAD_TIMEOUT = {} seconds",
-                self.access.patience.as_secs()
-            )
+            format!("it sent nothing for HF_HUB_DOWNLOAD_TIMEOUT = {} seconds", self.access.timeout.as_secs())
         } else {
             innermost
         }
@@ -201,7 +198,7 @@ pub(crate) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> 
     response.headers().get(name)?.to_str().ok()
 }
 
-/// From `Retry-After: 12`, or the hub's `RateLimit: "api";r=0;t=12`.
+/// The pause that a response asks for, in `Retry-After: 12` or the hub's `RateLimit: "api";r=0;t=12`.
 fn asked_pause(response: &Response) -> Option<Duration> {
     let until_reset = || {
         header(response, "ratelimit")?

@@ -27,7 +27,7 @@ use spec::Spec;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Download {
-    /// How far one file has come. The last report of a file has `done == total`.
+    /// One file's progress. The last report of a file has `done == total`.
     Bytes { file: String, done: u64, total: u64 },
     /// The hub has had too many requests, and asks for this pause.
     RateLimited(Duration),
@@ -42,7 +42,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// As the hub's routes and its cache spell it.
+    /// The kind as the hub's routes and its cache spell it.
     fn plural(self) -> &'static str {
         match self {
             Kind::Model => "models",

@@ -28,17 +28,17 @@ impl Remote {
     ) -> Result<Self, HubError> {
         let cache = RepoCache::new(&access.cache, kind, id);
         let hub = Hub::new(kind, id, access, progress);
-        let listing = match cache.remembered(revision) {
-            // A commit never changes, so there is nothing to ask.
+        let listing = match cache.cached_listing(revision) {
+            // A commit never changes, so its cached listing needs no request.
             Some(listing) if is_commit(revision) => listing,
-            remembered => match list(&hub, revision) {
+            cached => match list(&hub, revision) {
                 Ok(listing) => {
-                    // A read-only cache is of use as long as it holds the files; a download will say if not.
-                    let _ = cache.remember(revision, &listing);
+                    // A read-only cache works as long as it holds the files; if it does not, the download reports it.
+                    let _ = cache.store_listing(revision, &listing);
                     listing
                 }
                 Err(error) if error.is_unreachable() => {
-                    remembered.or_else(|| cache.filled_by_others(revision)).ok_or(error)?
+                    cached.or_else(|| cache.foreign_listing(revision)).ok_or(error)?
                 }
                 Err(error) => return Err(error),
             },

@@ -41,7 +41,7 @@ fn is_hub_id(id: &str) -> bool {
     !names_a_file && id.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
 }
 
-/// Revisions and file names become paths in the cache, so no part may be empty, hidden or `..`.
+/// Whether no part is empty, hidden or `..`. Revisions and file names become paths in the cache.
 pub(crate) fn is_plain_path(name: &str) -> bool {
     !name.contains(['\\', '\n']) && name.split('/').all(|part| !part.is_empty() && !part.starts_with('.'))
 }

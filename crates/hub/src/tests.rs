@@ -37,7 +37,7 @@ impl Fixture {
             cache: cache.path().into(),
             offline: false,
             use_xet: true,
-            patience: Duration::from_secs(60),
+            timeout: Duration::from_secs(60),
             token,
         };
         Self { hub, access, commit, _cache: cache }
@@ -233,7 +233,7 @@ fn large_files_come_by_xet_unless_it_is_turned_off_blocked_or_silent() {
         f.hub.offer_xet();
         f.hub.add_model(ID, folder_of(&[("model.safetensors", &text)]).path());
         if let Some(fault) = fault {
-            f.access.patience = Duration::from_secs(5);
+            f.access.timeout = Duration::from_secs(5);
             f.hub.fail("GET /xet", 999, fault);
         }
         assert!(f.read(ID, "model.safetensors").unwrap() == text);

@@ -1,4 +1,4 @@
-//! A large file by Xet, through hf-hub. Xet has hosts of its own, which many firewalls block.
+//! Download of a large file by Xet, through hf-hub. Xet has hosts of its own, which many firewalls block.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,14 +15,15 @@ use crate::{Download, Kind, OnDownload};
 /// Plain HTTP takes over after so long with no new byte, or after `HF_HUB_DOWNLOAD_TIMEOUT` if that is less.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
-/// Leaves the file's blob in the cache if all goes well, and otherwise perhaps its first part.
+/// Tries to download the file's blob into the cache. A failure may leave its first part there.
 pub(crate) fn try_download(hub: &Hub, commit: &str, file: &str, total: u64) {
     let Ok(runtime) = Builder::new_multi_thread().enable_all().build() else { return };
     let mut client = HFClientBuilder::new().endpoint(&hub.access.endpoint).cache_dir(&hub.access.cache);
     if let Some(token) = &hub.access.token {
         client = client.token(token);
     }
-    let relay = Arc::new(Relay { file: file.to_owned(), done: 0.into(), total, to: hub.progress.clone() });
+    let relay =
+        Arc::new(ProgressRelay { file: file.to_owned(), done: 0.into(), total, to: hub.progress.clone() });
     runtime.block_on(async {
         let Ok(client) = client.build() else { return };
         let (owner, name) = hf_hub::split_id(&hub.id);
@@ -31,7 +32,7 @@ pub(crate) fn try_download(hub: &Hub, commit: &str, file: &str, total: u64) {
         let mut download =
             Box::pin(repo.download_file().filename(file).revision(commit).progress(relay.clone()).send());
         let mut seen = 0;
-        while timeout(hub.access.patience.min(LONGEST_SILENCE), &mut download).await.is_err()
+        while timeout(hub.access.timeout.min(LONGEST_SILENCE), &mut download).await.is_err()
             && relay.done.load(Relaxed) > seen
         {
             seen = relay.done.load(Relaxed);
@@ -40,15 +41,15 @@ pub(crate) fn try_download(hub: &Hub, commit: &str, file: &str, total: u64) {
     runtime.shutdown_background();
 }
 
-/// Passes on all reports but the last, which waits until the file is in place.
-struct Relay {
+/// Forwards all progress reports but the last, which waits until the file is in place.
+struct ProgressRelay {
     file: String,
     done: AtomicU64,
     total: u64,
     to: OnDownload,
 }
 
-impl ProgressHandler for Relay {
+impl ProgressHandler for ProgressRelay {
     fn on_progress(&self, event: &ProgressEvent) {
         if let &ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed: done, .. }) =
             event

@@ -17,7 +17,7 @@ use crate::xet;
 type Files = BTreeMap<String, Vec<u8>>;
 pub(crate) type Reply = Response<Cursor<Vec<u8>>>;
 
-/// Serves until it is dropped. Point `HF_ENDPOINT` at [`StandInHub::url`].
+/// A mock hub that serves until it is dropped. Point `HF_ENDPOINT` at [`StandInHub::url`].
 pub struct StandInHub {
     server: Arc<Server>,
     state: Arc<Mutex<State>>,
@@ -29,24 +29,24 @@ pub enum HubFault {
     Status(u16),
     /// The status 429, with the seconds until the limit is lifted in the hub's `RateLimit` header.
     RateLimit(u64),
-    /// No answer comes.
+    /// The response never comes.
     Stall,
-    /// Half of the answer comes, and then what breaks its framing.
+    /// Half of the response comes, and then bytes that break its framing.
     BreakOff,
 }
 
 #[derive(Default)]
 struct State {
-    /// By `models/ID` or `datasets/ID`: its commits, of which the last is `main`.
+    /// The commits of each `models/ID` or `datasets/ID`. The last is `main`.
     repos: HashMap<String, Vec<(String, Files)>>,
-    /// By id: the token of the one account that has accepted the licence.
+    /// For each gated id, the token of the one account that has accepted the licence.
     gates: HashMap<String, String>,
-    /// With the start of the requests that it strikes, and how many more.
+    /// The fault to inject, the prefix of the requests that get it, and how many more do.
     fault: Option<(HubFault, &'static str, usize)>,
     requests: Vec<String>,
     tokens: Vec<String>,
     url: String,
-    /// Where every request is sent on to.
+    /// The hub to which every request is redirected.
     mirrored: Option<String>,
     has_xet: bool,
 }
@@ -64,7 +64,7 @@ impl StandInHub {
                 let mut stalled = Vec::new();
                 for request in server.incoming_requests() {
                     let mut state = state.lock().unwrap();
-                    let (reply, fault) = (state.answer(&request), state.strike());
+                    let (reply, fault) = (state.answer(&request), state.take_fault());
                     drop(state);
                     // A test may have killed the client.
                     let _ = match fault {
@@ -105,27 +105,27 @@ impl StandInHub {
         self.commit(format!("datasets/{id}"), Some(commit), dir);
     }
 
-    /// From now on the repository's files need this token. Its list of files stays public.
+    /// Makes the repository's files need this token. Its list of files stays public.
     pub fn gate(&self, id: &str, token: &str) {
         self.state.lock().unwrap().gates.insert(id.to_owned(), token.to_owned());
     }
 
-    /// From now on safetensors files are offered by Xet, and by a redirect to `/cdn`.
+    /// Offers safetensors files by Xet, and by a redirect to `/cdn`.
     pub fn offer_xet(&self) {
         self.state.lock().unwrap().has_xet = true;
     }
 
-    /// From now on it is a mirror that redirects every request to another hub.
+    /// Makes this hub a mirror that redirects every request to another.
     pub fn mirror(&self, of: &Self) {
         self.state.lock().unwrap().mirrored = Some(of.url());
     }
 
-    /// The tokens that it has been sent. It takes `expired` for one that has.
+    /// The tokens that the hub has been sent. It treats the token `expired` as expired.
     pub fn tokens(&self) -> Vec<String> {
         self.state.lock().unwrap().tokens.clone()
     }
 
-    /// Strikes the next `times` requests that start so, as in `GET /owner/name/resolve`.
+    /// Injects a fault into the next `times` requests with this prefix, such as `GET /owner/name/resolve`.
     pub fn fail(&self, start: &'static str, times: usize, fault: HubFault) {
         self.state.lock().unwrap().fault = Some((fault, start, times));
     }
@@ -154,8 +154,8 @@ impl Drop for StandInHub {
 }
 
 impl State {
-    /// What happens to the request that was last answered.
-    fn strike(&mut self) -> Option<HubFault> {
+    /// The fault to inject into the request that was last answered, if any.
+    fn take_fault(&mut self) -> Option<HubFault> {
         let (fault, _, times) =
             self.fault.as_mut().filter(|(_, start, _)| self.requests.last().unwrap().starts_with(start))?;
         *times = times.checked_sub(1)?;
@@ -242,7 +242,7 @@ impl State {
     }
 }
 
-/// tiny_http cannot close a connection.
+/// Sends half of a reply and breaks its framing, since tiny_http cannot close a connection.
 fn break_off(request: Request, reply: Reply) -> io::Result<()> {
     let (status, headers) = (
         reply.status_code().0,
@@ -272,7 +272,7 @@ pub(crate) fn header(name: &str, value: &str) -> Header {
     Header::from_bytes(name, value).expect("an ASCII header")
 }
 
-/// Forty hex digits, as git's hashes have.
+/// A hash of forty hex digits, like git's.
 pub(crate) fn digest(value: &impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

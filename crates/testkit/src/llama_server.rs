@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::peers::peer;
 use crate::server::Server;
 
-/// Stops when dropped.
+/// A running llama-server, which stops when dropped.
 pub struct LlamaServer(Server);
 
 impl LlamaServer {

@@ -10,7 +10,7 @@ use crate::server::Server;
 
 const PROGRAM: &str = "ollama/bin/ollama";
 
-/// Stops, and deletes its models, when dropped.
+/// A running Ollama, which stops and deletes its models when dropped.
 pub struct Ollama(Server);
 
 impl Ollama {
@@ -59,8 +59,8 @@ impl Ollama {
         prompt.unwrap_or_else(|| panic!("Ollama rendered no prompt: {answer}")).to_owned()
     }
 
-    /// The greedy continuation of a prompt as it stands. Its `context` has the ids of the prompt and the
-    /// answer, without the added BOS.
+    /// The greedy continuation of a raw prompt. Its `context` has the ids of the prompt and the answer, without the
+    /// added BOS.
     pub fn generate(&self, model: &str, prompt: &str, tokens: u32) -> Value {
         // A request's stop list replaces the Modelfile's, so only the GGUF file's ids can end the turn.
         let options =

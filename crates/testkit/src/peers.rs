@@ -37,7 +37,7 @@ pub fn gemma_tokenizer() -> PathBuf {
     peer("gemma-tokenizer/tokenizer.json")
 }
 
-/// Nushell's program.
+/// The Nushell executable.
 pub fn nushell() -> PathBuf {
     peer("nushell/bin/nu")
 }

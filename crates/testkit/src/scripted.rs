@@ -14,7 +14,7 @@ pub struct Posted {
     pub body: Value,
 }
 
-/// Serves until it is dropped.
+/// A mock server that serves until it is dropped.
 pub struct ScriptedServer {
     server: Arc<Server>,
     posts: Arc<Mutex<Vec<Posted>>>,

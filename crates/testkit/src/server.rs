@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// Long enough to load a model on a busy machine; it only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// The time-out for a start or a request. It is long enough for a busy machine, and only turns a hang into a failure.
+const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Becomes the server, and leaves a watcher that terminates it once standard input closes. That happens
+/// A shell script that execs the server, and leaves a watcher to terminate it once standard input closes. That happens
 /// even when the test process is killed, and SIGTERM lets Ollama end its own child processes.
 const UNTIL_STDIN_CLOSES: &str = r#"exec 3<&0; (read -r _ <&3; kill $$) & exec "$@" </dev/null 3<&-"#;
 
@@ -43,14 +43,14 @@ impl Server {
             .proxy(None)
             .max_idle_connections(0)
             .http_status_as_error(false)
-            .timeout_global(Some(PATIENCE))
+            .timeout_global(Some(TIMEOUT))
             .build()
             .into();
         let mut server = Self { child: command.spawn().unwrap(), agent, address, scratch };
 
         let (url, started) = (server.url(ready_path), Instant::now());
         while !server.agent.get(&url).call().is_ok_and(|response| response.status().is_success()) {
-            let hopeful = server.child.try_wait().unwrap().is_none() && started.elapsed() < PATIENCE;
+            let hopeful = server.child.try_wait().unwrap().is_none() && started.elapsed() < TIMEOUT;
             assert!(hopeful, "{} did not start:\n{}", program.display(), server.log());
             sleep(Duration::from_millis(50));
         }

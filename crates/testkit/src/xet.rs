@@ -19,7 +19,7 @@ pub(crate) fn grant(hub: &str) -> Reply {
         .with_header(header("X-Xet-Token-Expiration", &expiry.to_string()))
 }
 
-/// `route` follows `/xet`, and `from` is the first byte that is asked for.
+/// Answers a Xet request. `route` follows `/xet`, and `from` is the first byte that is asked for.
 pub(crate) fn answer<'a>(
     hub: &str,
     route: &[&str],
@@ -29,7 +29,7 @@ pub(crate) fn answer<'a>(
     let name = *route.last()?;
     let file = files.find(|file| hash(file) == name)?;
     let with_header = |chunk: &[u8]| {
-        // A version, the stored size, a scheme of compression and the plain size.
+        // A chunk's header: a version, the stored size, a compression scheme and the plain size.
         let size = &(chunk.len() as u32).to_le_bytes()[..3];
         [&[0], size, &[0], size, chunk].concat()
     };

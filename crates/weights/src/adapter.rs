@@ -219,7 +219,7 @@ fn halves(
 }
 
 fn check_version(file: &TensorFile, path: &Path) -> Result<()> {
-    // PEFT's own files have none.
+    // PEFT's own files have no format version.
     match file.metadata(VERSION_KEY).map(str::parse) {
         None | Some(Ok(..=VERSION)) => Ok(()),
         Some(Ok(found)) => {

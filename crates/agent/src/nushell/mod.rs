@@ -7,30 +7,30 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::Filter;
-use crate::catalog::{Listed, Origin, unique_names};
+use crate::catalog::{ListedTool, Origin, unique_names};
 pub(crate) use run::Nushell;
 use shape::Shape;
 
-/// The parameter that a command's pipeline input is.
+/// The name of the parameter for a command's pipeline input.
 const INPUT: &str = "input";
-/// As [`INPUT`], the result of the call before.
+/// The value of [`INPUT`] that stands for the previous call's result.
 const LAST_RESULT: &str = "$in";
 
 pub(crate) struct Command {
     name: String,
     description: String,
     category: Option<String>,
-    /// Part of the language, so that its arguments are not evaluated as others' are.
+    /// Whether the command is a keyword, whose arguments are not evaluated as plain values.
     is_keyword: bool,
     parameters: Vec<Parameter>,
-    /// Whether it runs only on pipeline input.
+    /// Whether the command runs only on pipeline input.
     needs_input: bool,
 }
 
 struct Parameter {
-    /// In the schema.
+    /// The parameter's name in the JSON Schema.
     key: String,
-    /// In Nushell.
+    /// The parameter's name in Nushell.
     name: String,
     role: Role,
     shape: Shape,
@@ -51,7 +51,7 @@ enum Role {
 
 /// A row of one of a command's `signatures`.
 #[derive(Deserialize)]
-struct Row {
+struct SignatureRow {
     parameter_name: Option<String>,
     parameter_type: Role,
     syntax_shape: Option<String>,
@@ -61,7 +61,7 @@ struct Row {
 }
 
 impl Command {
-    /// After `select`, any columns may be missing.
+    /// Whether `item` is a row of `scope commands`. After `select`, any column may be missing.
     pub fn is_listed_in(item: &Value) -> bool {
         ["signatures", "search_terms", "extra_description", "decl_id"]
             .iter()
@@ -74,7 +74,7 @@ impl Command {
             .as_object()
             .ok_or("it has no `signatures`, which hold its parameters; add them to `select`")?;
         // The signatures differ only in their input and output.
-        let rows = by_input.values().next().map(Vec::<Row>::deserialize).transpose();
+        let rows = by_input.values().next().map(Vec::<SignatureRow>::deserialize).transpose();
         let mut rows =
             rows.map_err(|error| format!("its `signatures` are not Nushell's: {error}"))?.unwrap_or_default();
         let takes_input = by_input.keys().any(|input| input != "nothing");
@@ -84,14 +84,14 @@ impl Command {
             row.parameter_type != Role::Output && (row.parameter_type != Role::Input || takes_input)
         });
 
-        let name_of = |row: &Row| match row.parameter_name.as_deref() {
+        let name_of = |row: &SignatureRow| match row.parameter_name.as_deref() {
             _ if row.parameter_type == Role::Input => INPUT.to_owned(),
             None | Some("") => "rest".to_owned(),
             Some(name) => name.to_owned(),
         };
         let names = Vec::from_iter(rows.iter().map(name_of));
         let keys = unique_names(names.iter().map(String::as_str));
-        let parameter = |((row, name), key): ((Row, String), String)| {
+        let parameter = |((row, name), key): ((SignatureRow, String), String)| {
             let (role, mut shape, mut description) = (
                 row.parameter_type,
                 Shape::of(row.syntax_shape.as_deref()),
@@ -123,8 +123,8 @@ impl Command {
         })
     }
 
-    /// With only the flags that `flags` match, if there are any.
-    pub fn listed(&self, flags: &[String]) -> Listed {
+    /// The command as a tool. Unless `flags` is empty, only the flags that it matches are offered.
+    pub fn listed(&self, flags: &[String]) -> ListedTool {
         let is_offered = |parameter: &&Parameter| {
             let is_wanted = matches!(parameter.role, Role::Positional | Role::Rest)
                 || flags.is_empty()
@@ -138,7 +138,7 @@ impl Command {
             offered().filter(|parameter| parameter.is_required).map(|parameter| &parameter.key),
         );
         let parameters = json!({"type": "object", "properties": properties, "required": required});
-        Listed {
+        ListedTool {
             definition: json!({"name": self.name, "description": self.description, "parameters": parameters}),
             origin: Origin { name: self.name.clone(), category: self.category.clone(), namesake: 0 },
             warning: self.takes_code().then(|| "takes code, so `tune chat` will not run it".to_owned()),

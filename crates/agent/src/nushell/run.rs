@@ -4,15 +4,15 @@ use serde_json::{Map, Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Command, LAST_RESULT, Role};
-use crate::catalog::Listed;
-use crate::toolbox::Returned;
+use crate::catalog::ListedTool;
+use crate::toolbox::ToolOutput;
 use crate::{Environment, Filter, Sources, listing};
 
-/// Of what a command returns, whatever the model is then shown of it.
+/// The limit on a command's output, before it is truncated for the model.
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
 const LISTING: &str =
     "scope commands | select name description category type signatures | to json --raw --serialize";
-/// NUON keeps sizes and dates as what they are, for the next command.
+/// Ends a script: the result as JSON for the model, and as NUON, which keeps sizes and dates, for the next call.
 const RETURN: &str =
     "{kept: ($result | to nuon --serialize), shown: ($result | to json --raw --serialize)} | to json --raw";
 
@@ -34,17 +34,17 @@ impl Nushell {
         })
     }
 
-    pub fn list(&self, flags: &[String]) -> Vec<Listed> {
+    pub fn list(&self, flags: &[String]) -> Vec<ListedTool> {
         self.commands.iter().map(|command| command.listed(flags)).collect()
     }
 
-    /// `last` is the result of the call before, as NUON.
+    /// Runs a command. `last` is the previous call's result, as NUON.
     pub async fn call(
         &self,
         name: &str,
         arguments: &Map<String, Value>,
         last: Option<&str>,
-    ) -> Result<Returned, String> {
+    ) -> Result<ToolOutput, String> {
         let command =
             self.commands.iter().find(|command| command.name == name).ok_or("Nushell has no such command")?;
         let (script, values) = command.script(arguments, last, &self.globs)?;
@@ -60,7 +60,7 @@ impl Nushell {
             Ok(Value::Null) => printed.to_owned(),
             _ => shown,
         };
-        Ok(Returned { shown, kept })
+        Ok(ToolOutput { shown, kept })
     }
 }
 

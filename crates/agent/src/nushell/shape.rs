@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-/// Each choice of a `oneof` that data can fill: its JSON type, if it has one, and what converts it.
+/// A parameter's syntax shape: the choices that data can fill, each with its JSON type and conversion.
 pub(super) struct Shape(Vec<Choice>);
 
 #[derive(Clone)]
@@ -17,7 +17,7 @@ const CELL_PATH: &str =
     "split row '.' | each {|part| try { $part | into int } catch { $part } } | into cell-path";
 
 impl Shape {
-    /// `None` is a switch's.
+    /// Parses a syntax shape. A switch has none, and is a `bool`.
     pub fn of(spelled: Option<&str>) -> Self {
         Self(choices(spelled.unwrap_or("bool")))
     }

@@ -1,4 +1,4 @@
-//! A teacher's answers, on disk from the moment they arrive.
+//! An append-only journal of a teacher's answers, so that a run can resume.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -25,7 +25,8 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    /// Its first line holds `asked`, all that the questions depend on. A last line that was torn is dropped.
+    /// Opens or creates a journal, dropping a torn last line. Its header holds `asked`: all that the requests depend
+    /// on.
     pub fn open(path: &Path, asked: Value) -> Result<Self> {
         let (failed, invalid) =
             (AgentError::io(path), |problem| AgentError::invalid(path.display(), problem));

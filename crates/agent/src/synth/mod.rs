@@ -1,9 +1,9 @@
 //! Makes training and test data for a list of tools.
 
 mod journal;
-mod lesson;
 mod slots;
 mod teacher;
+mod teacher_request;
 mod templates;
 
 use std::collections::{BTreeMap, HashSet};
@@ -15,8 +15,8 @@ use serde_json::Value;
 use tooltune_chat::{Conversation, Dialect, Tool};
 use tooltune_data::Phrasing;
 
-pub use lesson::Kind;
 pub use teacher::{Teacher, from_teacher};
+pub use teacher_request::Kind;
 pub use templates::from_templates;
 
 pub struct SynthOptions {
@@ -34,14 +34,14 @@ pub struct SynthOptions {
 pub struct SynthData {
     pub train: Vec<Value>,
     pub test: Vec<Value>,
-    /// For each reason, how many, and what was wrong with the first.
+    /// For each reason to reject, the count and the first case's detail.
     pub rejected: BTreeMap<String, (usize, String)>,
 }
 
 /// An example that has passed its checks.
 struct Draft {
     conversation: Conversation,
-    /// Its first request without the values.
+    /// The first request without its argument values.
     phrasing: String,
     is_test: bool,
     category: String,
@@ -49,14 +49,14 @@ struct Draft {
 }
 
 impl SynthOptions {
-    /// A stream of its own for each purpose, so that one draw does not move another.
+    /// A random stream for one purpose, so that its draws do not shift another's.
     fn random(&self, stream: usize) -> ChaCha8Rng {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
         random.set_stream(stream as u64);
         random
     }
 
-    /// The tools that are `needed` and others besides, in the order of the list. Rows that offer all share their prompt.
+    /// The `needed` tools plus random distractors, in list order, so that rows that offer all tools share a prefix.
     fn offer(&self, needed: &[&str], random: &mut ChaCha8Rng) -> Vec<Tool> {
         let others = Vec::from_iter(self.tools.iter().map(Tool::name).filter(|name| !needed.contains(name)));
         let room = self.max_tools.saturating_sub(self.tools.len() - others.len());
@@ -70,8 +70,8 @@ impl SynthData {
         self.rejected.entry(reason.to_string()).or_insert_with(|| (0, detail.to_string())).0 += 1;
     }
 
-    /// Leaves out repeats, and test rows that are put as a training row is.
-    fn take(&mut self, mut drafts: Vec<Draft>) {
+    /// Adds the drafts as rows, except duplicates and test rows that are phrased like a training row.
+    fn add(&mut self, mut drafts: Vec<Draft>) {
         drafts.sort_by_key(|draft| draft.is_test);
         let (mut said, mut trained) = (HashSet::new(), HashSet::new());
         for Draft { conversation, phrasing, is_test, category, origin } in drafts {

@@ -10,7 +10,7 @@ use serde_json::Value;
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(untagged)]
 pub(super) enum Filler {
-    /// A request says one thing, and means another: "five", and 5.
+    /// A value that a request words differently: "five" for 5.
     Worded {
         say: String,
         value: Value,
@@ -20,7 +20,7 @@ pub(super) enum Filler {
 
 pub(super) type Lists = BTreeMap<String, Vec<Filler>>;
 
-/// The values of one example. A slot keeps the one that it got first.
+/// The slot values of one example. A slot keeps the first value that it is given.
 pub(super) struct Filling<'a> {
     lists: &'a Lists,
     random: &'a mut ChaCha8Rng,
@@ -32,7 +32,7 @@ impl<'a> Filling<'a> {
         Self { lists, random, chosen: BTreeMap::new() }
     }
 
-    /// As a user would say it.
+    /// Fills the slots with their `say` wording, for a request.
     pub fn said(&mut self, text: &str) -> Result<String, String> {
         self.fill(text, true)
     }
@@ -41,7 +41,7 @@ impl<'a> Filling<'a> {
         self.fill(text, false)
     }
 
-    /// An argument of a call. A slot that was not said before would teach the model to make its value up.
+    /// Fills a call's argument. A slot that the request lacks is an error: it would teach the model to invent values.
     pub fn argument(&mut self, template: &Value) -> Result<Value, String> {
         let said = self.chosen.clone();
         let value = self.value(template)?;
@@ -53,7 +53,7 @@ impl<'a> Filling<'a> {
         }
     }
 
-    /// A string that is only a slot becomes the value, of whatever type.
+    /// Fills a JSON template. A string that is only a slot becomes the slot's value, of whatever type.
     fn value(&mut self, template: &Value) -> Result<Value, String> {
         match template {
             Value::String(text) => match slot_at(text).filter(|slot| slot.len() + 2 == text.len()) {

@@ -11,23 +11,23 @@ use tooltune_chat::{Answerer, Tool};
 use tooltune_client::Served;
 
 use super::journal::Journal;
-use super::lesson::{Kind, TeacherRequest};
+use super::teacher_request::{Kind, TeacherRequest};
 use super::{Draft, SynthData, SynthOptions};
 use crate::{AgentError, Result};
 
 pub struct Teacher<'a> {
     pub model: &'a Served,
-    /// What the rows call it.
+    /// The teacher's name in each row's `origin`.
     pub name: &'a str,
-    /// At least one.
+    /// The kinds of example to ask for; at least one.
     pub kinds: &'a [Kind],
-    /// Requests at a time.
+    /// How many requests are in flight at a time.
     pub concurrency: usize,
-    /// Keeps the answers, so that none is asked for twice.
+    /// The file that keeps the answers, so that none is asked for twice.
     pub journal: &'a Path,
 }
 
-/// `progress` gets the answers that there are, and how many are wanted.
+/// Makes examples with a teacher model. `progress` gets the number of answers so far, and the total.
 pub fn from_teacher(
     teacher: &Teacher,
     options: &SynthOptions,
@@ -36,15 +36,15 @@ pub fn from_teacher(
     let tools = Vec::from_iter(options.tools.iter().map(Tool::definition));
     let asked = json!({"teacher": teacher.name, "kinds": teacher.kinds, "seed": options.seed, "max_tools": options.max_tools, "tools": tools});
     let mut journal = Journal::open(teacher.journal, asked)?;
-    ask_for_the_rest(teacher, options, &mut journal, progress)?;
+    request_missing(teacher, options, &mut journal, progress)?;
 
-    let (mut made, mut drafts) = (SynthData::default(), Vec::new());
+    let (mut data, mut drafts) = (SynthData::default(), Vec::new());
     for (&number, text) in journal.answers.range(..options.count) {
-        let lesson = TeacherRequest::numbered(number, teacher.kinds, options);
-        let category = lesson.kind.name().to_owned();
-        match lesson.read(text) {
+        let request = TeacherRequest::numbered(number, teacher.kinds, options);
+        let category = request.kind.name().to_owned();
+        match request.read(text) {
             Ok((conversation, phrasing)) => {
-                // By the phrasing, so that its rows are all on one side.
+                // Split by a hash of the phrasing, so that its rows are all in train or all in test.
                 let stream = phrasing
                     .bytes()
                     .fold(0usize, |hash, byte| hash.wrapping_mul(257).wrapping_add(byte.into()));
@@ -52,15 +52,15 @@ pub fn from_teacher(
                 let origin = json!({"made_by": "model-written", "teacher": teacher.name, "number": number});
                 drafts.push(Draft { conversation, phrasing, is_test, category, origin });
             }
-            Err((reason, problem)) => made.reject(reason, format!("answer {number}: {problem}")),
+            Err((reason, problem)) => data.reject(reason, format!("answer {number}: {problem}")),
         }
     }
-    made.take(drafts);
-    Ok(made)
+    data.add(drafts);
+    Ok(data)
 }
 
-/// After a failure nothing more is asked, but what is on its way is still kept.
-fn ask_for_the_rest(
+/// Requests the answers that the journal lacks. A failure stops new requests; those in flight are still recorded.
+fn request_missing(
     teacher: &Teacher,
     options: &SynthOptions,
     journal: &mut Journal,

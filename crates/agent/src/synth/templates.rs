@@ -14,7 +14,7 @@ use super::slots::{Filling, Lists};
 use super::{Draft, SynthData, SynthOptions};
 use crate::{AgentError, Result};
 
-/// A shorter list is taken for a closed set, such as the days of the week, all of which must be taught.
+/// The shortest list to hold values out of. A shorter one is a closed set, such as weekdays, and is trained whole.
 const FEWEST_TO_HOLD_OUT: usize = 10;
 /// Draws for each row that is wanted, since some are repeats.
 const TRIES: usize = 4;
@@ -55,8 +55,8 @@ struct Step {
     result: Option<String>,
 }
 
-/// The test rows have phrasings of their own, and values of their own from the longer lists. A template whose calls
-/// break their schemas is an error.
+/// Makes examples from a template file. Test rows get held-out phrasings, and held-out values from the longer lists. A
+/// template whose calls break their schemas is an error.
 pub fn from_templates(path: &Path, options: &SynthOptions) -> Result<SynthData> {
     let file = File::read(path)?;
     let mut lists = [Lists::new(), Lists::new()];
@@ -97,12 +97,12 @@ pub fn from_templates(path: &Path, options: &SynthOptions) -> Result<SynthData> 
             }
         }
     }
-    let mut made = SynthData::default();
-    made.take(drafts);
-    Ok(made)
+    let mut data = SynthData::default();
+    data.add(drafts);
+    Ok(data)
 }
 
-/// For training and for the test. Training keeps at least half.
+/// Splits `items` into train and test. Train keeps at least half.
 fn split<T: Clone>(items: &[T], share: f64, fewest: usize, random: &mut ChaCha8Rng) -> [Vec<T>; 2] {
     let mut train = items.to_vec();
     train.shuffle(random);
@@ -115,7 +115,7 @@ fn invalid_example(path: &Path, number: usize, problem: &str) -> AgentError {
     AgentError::invalid(format!("{}, example {number}", path.display()), problem)
 }
 
-/// JSON has no dates, and one would become a table with a key that is private to the TOML reader.
+/// The first bare TOML date. JSON has no dates, so it would become a table with a key private to the TOML reader.
 fn first_date(value: &toml::Value) -> Option<String> {
     match value {
         toml::Value::Datetime(date) => Some(date.to_string()),
@@ -126,7 +126,7 @@ fn first_date(value: &toml::Value) -> Option<String> {
 }
 
 impl File {
-    /// Every template is checked before any is filled, since each one's share depends on all the weights.
+    /// Reads and checks all templates before any is filled, since each one's share depends on all the weights.
     fn read(path: &Path) -> Result<Self> {
         let text = read_text(path)?;
         if let Some(date) = toml::from_str::<toml::Value>(&text).ok().as_ref().and_then(first_date) {
@@ -138,15 +138,15 @@ impl File {
         let mut file: Self =
             toml::from_str(&text).map_err(|error| AgentError::invalid(path.display(), error))?;
         for (number, template) in (1..).zip(&mut file.examples) {
-            template.settle().map_err(|problem| invalid_example(path, number, problem))?;
+            template.normalize().map_err(|problem| invalid_example(path, number, problem))?;
         }
         Ok(file)
     }
 }
 
 impl Template {
-    /// Moves the first call to the others, and checks what its types cannot.
-    fn settle(&mut self) -> Result<(), &'static str> {
+    /// Moves the first call into `then`, and checks the rules that the types cannot express.
+    fn normalize(&mut self) -> Result<(), &'static str> {
         match self.tool.take() {
             Some(tool) => self.then.insert(
                 0,
@@ -174,7 +174,7 @@ impl Template {
         self.category.clone().unwrap_or(if tools.is_empty() { "no tool".into() } else { tools })
     }
 
-    /// A test row ends with its calls: any text would pass for the answer to a result.
+    /// Makes one conversation. A test row ends at its calls, since any text would pass as the reply to a result.
     fn fill(&self, phrasing: &str, mut filling: Filling, is_test: bool) -> Result<Conversation, String> {
         let mut messages = vec![Message::User(filling.said(phrasing)?)];
         let (mut calls, mut results) = (Vec::new(), Vec::new());

@@ -1,8 +1,8 @@
-//! A curve over the steps, in the coordinates of its picture.
+//! A line chart over the training steps, in SVG coordinates.
 
 use serde::Serialize;
 
-/// Of the plot, within the page's `viewBox`.
+/// The plot's bounds, within the page's `viewBox`.
 const LEFT: f64 = 48.0;
 const RIGHT: f64 = 328.0;
 const TOP: f64 = 10.0;
@@ -14,16 +14,16 @@ pub(super) type Point = (f64, f64);
 #[derive(Serialize)]
 pub(super) struct Chart {
     title: &'static str,
-    /// As an SVG polyline takes them.
+    /// The line's points, as an SVG polyline takes them.
     line: String,
     dots: Vec<[f64; 2]>,
-    /// Each is a place and its label.
+    /// Each tick's position and label.
     x_ticks: Vec<(f64, String)>,
     y_ticks: Vec<(f64, String)>,
 }
 
 impl Chart {
-    /// `None` if the line has no points. Both axes start at zero.
+    /// A chart with both axes from zero, or `None` if the line has no points.
     pub fn new(title: &'static str, line: &[Point], dots: &[Point]) -> Option<Self> {
         let last_step = dots.iter().map(|dot| dot.0).fold(line.last()?.0.max(1.0), f64::max);
         let highest = line.iter().chain(dots).map(|point| point.1).fold(1e-12, f64::max);
@@ -42,7 +42,7 @@ impl Chart {
     }
 }
 
-/// 1, 2 or 5 times a power of ten, of which up to five reach `highest`.
+/// The tick spacing: 1, 2 or 5 times a power of ten, such that at most five reach `highest`.
 fn round_unit(highest: f64) -> f64 {
     let power = 10f64.powf((highest / 5.0).log10().floor());
     [1.0, 2.0, 5.0]
@@ -53,6 +53,6 @@ fn round_unit(highest: f64) -> f64 {
 }
 
 fn label(value: f64) -> String {
-    // As f32, which hides the error of adding tenths.
+    // Print as f32, which hides the rounding error of adding tenths.
     if value != 0.0 && value < 0.01 { format!("{:e}", value as f32) } else { (value as f32).to_string() }
 }

@@ -1,10 +1,10 @@
-//! The curves of a run, gathered from its steps in memory that does not grow with their number.
+//! A run's training curves, downsampled in constant memory.
 
 use serde::Deserialize;
 
 use super::chart::{Chart, Point};
 
-/// A longer curve is drawn through the means of its stretches.
+/// The most points in a curve. A longer one is drawn through the means of its buckets.
 const MOST_POINTS: usize = 400;
 
 /// A line of `metrics.jsonl`.
@@ -56,15 +56,15 @@ impl FromIterator<Step> for Curves {
     }
 }
 
-/// All stretches but the last hold as many points as the first.
+/// A downsampled curve. All buckets but the last hold as many points as the first.
 #[derive(Default)]
 struct Curve {
-    stretches: Vec<Stretch>,
+    buckets: Vec<Bucket>,
 }
 
 /// The sums of neighbouring points.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct Bucket {
     steps: f64,
     values: f64,
     points: usize,
@@ -75,24 +75,24 @@ impl Curve {
         if !value.is_finite() {
             return;
         }
-        let point = Stretch { steps: step as f64, values: value, points: 1 };
-        match &mut self.stretches[..] {
+        let point = Bucket { steps: step as f64, values: value, points: 1 };
+        match &mut self.buckets[..] {
             [first, .., last] if last.points < first.points => *last = last.join(point),
-            _ => self.stretches.push(point),
+            _ => self.buckets.push(point),
         }
-        if self.stretches.len() > MOST_POINTS {
-            let join = |pair: &[Stretch]| pair.iter().copied().reduce(Stretch::join);
-            self.stretches = self.stretches.chunks(2).filter_map(join).collect();
+        if self.buckets.len() > MOST_POINTS {
+            let join = |pair: &[Bucket]| pair.iter().copied().reduce(Bucket::join);
+            self.buckets = self.buckets.chunks(2).filter_map(join).collect();
         }
     }
 
     fn means(&self) -> Vec<Point> {
-        let mean = |sums: &Stretch| (sums.steps / sums.points as f64, sums.values / sums.points as f64);
-        self.stretches.iter().map(mean).collect()
+        let mean = |sums: &Bucket| (sums.steps / sums.points as f64, sums.values / sums.points as f64);
+        self.buckets.iter().map(mean).collect()
     }
 }
 
-impl Stretch {
+impl Bucket {
     fn join(self, next: Self) -> Self {
         Self {
             steps: self.steps + next.steps,
@@ -107,13 +107,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_curve_is_the_means_of_equal_stretches() {
+    fn a_long_curve_is_the_means_of_equal_buckets() {
         let mut curve = Curve::default();
         for step in 0..=1600 {
             curve.add(step, (step % 2) as f64);
-            assert!(curve.stretches.len() <= MOST_POINTS);
+            assert!(curve.buckets.len() <= MOST_POINTS);
         }
-        let stretches = (0..200).map(|stretch| (f64::from(8 * stretch) + 3.5, 0.5));
-        assert_eq!(curve.means(), Vec::from_iter(stretches.chain([(1600.0, 0.0)])));
+        let buckets = (0..200).map(|bucket| (f64::from(8 * bucket) + 3.5, 0.5));
+        assert_eq!(curve.means(), Vec::from_iter(buckets.chain([(1600.0, 0.0)])));
     }
 }

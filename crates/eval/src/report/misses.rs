@@ -9,7 +9,7 @@ use crate::{Answers, Question, Role, Verdict};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Misses {
     cases: Vec<Case>,
-    /// Kept apart, since hundreds of cases may share one that is very long.
+    /// The distinct system prompts and tool lists: hundreds of cases may share a very long one.
     contexts: Vec<Context>,
 }
 
@@ -18,11 +18,11 @@ struct Case {
     id: String,
     category: String,
     context: usize,
-    /// Each is a speaker and a text.
+    /// Each message's role and text.
     messages: Vec<(String, String)>,
     expected: String,
-    /// The tuned model's first.
-    answers: Vec<Given>,
+    /// Each model's answer, the tuned model's first.
+    answers: Vec<CaseAnswer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ struct Context {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Given {
+struct CaseAnswer {
     role: Role,
     text: String,
     cut_off: bool,
@@ -41,10 +41,10 @@ struct Given {
 }
 
 impl Misses {
-    pub fn gather(questions: &[Question], sittings: &[Answers]) -> Self {
+    pub fn gather(questions: &[Question], by_model: &[Answers]) -> Self {
         let mut misses = Self::default();
         for (index, Question { id, category, prompt, expected, .. }) in questions.iter().enumerate() {
-            if sittings.iter().all(|sitting| sitting.verdicts[index].is_ok()) {
+            if by_model.iter().all(|model| model.verdicts[index].is_ok()) {
                 continue;
             }
             let (system, messages) = match prompt.messages.as_slice() {
@@ -61,19 +61,19 @@ impl Misses {
                 misses.contexts.push(context);
                 misses.contexts.len() - 1
             });
-            let given = |sitting: &Answers| Given {
-                role: sitting.role,
-                text: shown(&sitting.answers[index]),
-                cut_off: sitting.answers[index].cut_off,
-                verdict: sitting.verdicts[index].clone().err(),
+            let case_answer = |model: &Answers| CaseAnswer {
+                role: model.role,
+                text: shown(&model.answers[index]),
+                cut_off: model.answers[index].cut_off,
+                verdict: model.verdicts[index].clone().err(),
             };
-            let mut answers: Vec<_> = sittings.iter().map(given).collect();
+            let mut answers: Vec<_> = by_model.iter().map(case_answer).collect();
             answers.sort_by_key(|answer| answer.role == Role::Base);
             misses.cases.push(Case {
                 id: id.clone(),
                 category: category.clone(),
                 context: place,
-                messages: messages.iter().map(spoken).collect(),
+                messages: messages.iter().map(role_and_text).collect(),
                 expected: expected.to_string(),
                 answers,
             });
@@ -87,13 +87,13 @@ fn with_calls(text: &str, calls: &[Call]) -> String {
     Vec::from_iter([text.to_owned()].into_iter().filter(|text| !text.is_empty()).chain(calls)).join("\n")
 }
 
-/// A raw generation spells its calls already.
+/// An answer's text, with its calls appended unless the text already spells them out.
 fn shown(answer: &Answer) -> String {
     let is_spelled = answer.calls.iter().all(|call| answer.text.contains(&format!("\"{}\"", call.name)));
     with_calls(&answer.text, if is_spelled { &[] } else { &answer.calls })
 }
 
-fn spoken(message: &Message) -> (String, String) {
+fn role_and_text(message: &Message) -> (String, String) {
     match message {
         Message::System(text) => ("system".into(), text.clone()),
         Message::User(text) => ("user".into(), text.clone()),

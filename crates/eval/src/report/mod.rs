@@ -12,7 +12,7 @@ use crate::{Comparison, Evaluation};
 pub use curves::{Curves, Step};
 pub(crate) use misses::Misses;
 
-/// A part that is empty is left out.
+/// The content of `report.html`. An empty section is left out.
 #[derive(Default)]
 pub struct Report {
     pub title: String,
@@ -20,7 +20,7 @@ pub struct Report {
     pub facts: Vec<(String, String)>,
     pub curves: Curves,
     pub data: Option<Summary>,
-    /// The newest last.
+    /// The evaluations, the newest last.
     pub evaluations: Vec<Evaluation>,
 }
 
@@ -39,7 +39,7 @@ impl Report {
     }
 }
 
-/// With commas between the thousands.
+/// Formats a number with thousands separators.
 fn grouped(number: u64) -> String {
     if number < 1000 {
         number.to_string()

@@ -1,11 +1,11 @@
-//! When BFCL takes a value for one of a parameter's possible ones.
+//! BFCL's rules for matching a value against a parameter's possible values.
 //!
 //! The rules are odd in places, and are kept so that scores can be set beside published ones: the tests hold
 //! them to the `bfcl-eval` package.
 
 use serde_json::Value;
 
-/// As Python tells them apart.
+/// A value's Python type.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Text,
@@ -41,13 +41,13 @@ impl Kind {
         })
     }
 
-    /// Of the first possible value. It may differ from the declared kind, as when a variable's name is expected.
+    /// The type of the first possible value. It may not be the declared one, as when a variable's name is expected.
     fn shown_by(options: &[Value]) -> Option<Self> {
         options.iter().find(|&option| option != "").map(Self::of)
     }
 }
 
-/// An empty string is an empty list too, which is how an optional list may be given as `[]`.
+/// A list's items. An empty string counts as an empty list, which lets an optional list be given as `[]`.
 fn items(value: &Value) -> Option<&[Value]> {
     if value == "" { Some(&[]) } else { value.as_array().map(Vec::as_slice) }
 }
@@ -84,7 +84,7 @@ pub(super) fn fits(value: &Value, options: &Value, schema: &Value) -> bool {
     })
 }
 
-/// `option` lists the possible values of each key in turn.
+/// Whether an object matches `option`, which lists the possible values of each key.
 fn map_fits(value: &Value, option: &Value) -> bool {
     let (Some(given), Some(wanted)) = (value.as_object(), option.as_object()) else { return false };
     let is_possible = |(key, value): (&String, &Value)| {
@@ -97,7 +97,7 @@ fn map_fits(value: &Value, option: &Value) -> bool {
         && wanted.iter().all(|(key, options)| given.contains_key(key) || is_optional(options))
 }
 
-/// Text is compared without letter case, spaces and some signs, but only where it stands by itself.
+/// Equality that ignores case, spaces and some punctuation, but only in strings that are not nested.
 fn resembles(value: &Value, option: &Value) -> bool {
     let plain = |text: &str| {
         text.replace([' ', ',', '.', '/', '-', '_', '*', '^'], "").to_lowercase().replace('\'', "\"")

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-/// Words that mark such text in a parameter's name or description, in the singular.
+/// Singular words that mark a parameter as case-sensitive, in its name or description.
 const PLACES: &str =
     "path filepath pathname file filename folder directory dir glob regex regexp url uri sensitive";
-/// The same, but only in a name: descriptions use them loosely.
+/// Words that mark a parameter as case-sensitive only in its name: descriptions use them loosely.
 const NAMES: &str =
     "pattern command cmd script sql code content branch ref id key token password hash old new";
 
-/// Where a value stands in a call.
+/// A value's position in a call, which decides whether its case matters.
 #[derive(Clone, Copy)]
 pub(super) struct Slot<'a> {
     schema: &'a Value,
@@ -36,7 +36,7 @@ impl<'a> Slot<'a> {
     }
 }
 
-/// In snake case, camel case or a sentence.
+/// Whether `text`, in snake case, camel case or a sentence, has one of `words`.
 fn has_word(text: &str, words: &str) -> bool {
     let mut spaced = String::new();
     for (before, c) in " ".chars().chain(text.chars()).zip(text.chars()) {
@@ -49,7 +49,7 @@ fn has_word(text: &str, words: &str) -> bool {
     spaced.split(|c: char| !c.is_alphabetic()).any(is_listed)
 }
 
-/// No word of it looks like a path, a file's name, a flag or an identifier. An e-mail address has no case.
+/// Whether no word looks like a path, a file name, a flag or an identifier. An e-mail address counts as prose.
 fn is_prose(text: &str) -> bool {
     let is_code = |word: &str| {
         let extension = word.rsplit_once('.').map_or("", |(_, ending)| ending);

@@ -28,7 +28,7 @@ pub enum Miss {
     WrongArgument,
 }
 
-/// On an answer that is not right.
+/// Why an answer is wrong.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub miss: Miss,
@@ -47,7 +47,7 @@ impl fmt::Display for Miss {
     }
 }
 
-/// A malformed answer is never right, not even where no call is expected.
+/// Scores one answer. A malformed answer is always wrong, even where no call is expected.
 pub fn judge(question: &Question, answer: &Answer) -> Result<(), Verdict> {
     if let Some(flaw) = answer.flaw {
         return Miss::Malformed.because(flaw);
@@ -72,7 +72,7 @@ fn match_calls(expected: &[(Call, Rule)], calls: &[Call], tools: &[Tool]) -> Res
             && check_arguments(&expected[one], &calls[call], tools).is_ok()
     };
     for (index, one) in expected.iter().enumerate() {
-        // In BFCL, the first to take a call keeps it.
+        // BFCL matches greedily: the first expectation to take a call keeps it.
         let mut settled = vec![matches!(one.1, Rule::Bfcl(_)); calls.len()];
         if !take_call(index, &fits, &mut owners, &mut settled) {
             unmet.push(one);
@@ -96,7 +96,7 @@ fn match_calls(expected: &[(Call, Rule)], calls: &[Call], tools: &[Tool]) -> Res
     }
 }
 
-/// Gives an expected call the first free call that fits it, or else one whose owner can take another.
+/// One augmenting path of bipartite matching: takes a free call that fits, or one whose owner can take another.
 fn take_call(
     one: usize,
     fits: &impl Fn(usize, usize) -> bool,

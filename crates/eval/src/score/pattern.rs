@@ -8,7 +8,7 @@ const ONE_OF: &str = "$oneOf";
 const CONTAINS: &str = "$contains";
 const OPTIONAL: &str = "$optional";
 
-/// The name and the operand, if this is an object of one key that starts with `$`.
+/// An operator's name and operand, if `pattern` is an object whose one key starts with `$`.
 fn operator(pattern: &Value) -> Option<(&str, &Value)> {
     let (name, operand) = pattern.as_object().filter(|object| object.len() == 1)?.iter().next()?;
     name.starts_with('$').then_some((name, operand))
@@ -48,7 +48,7 @@ pub(super) fn is_optional(pattern: &Value) -> bool {
     matches!(operator(pattern), Some((OPTIONAL, _)))
 }
 
-/// The values that a pattern names. None if it takes others too.
+/// The literal values that a pattern accepts. Empty if it accepts others too.
 pub(crate) fn literals(pattern: &Value) -> Vec<&Value> {
     match operator(pattern) {
         None => vec![pattern],
@@ -71,7 +71,7 @@ pub(super) fn fits(value: &Value, pattern: &Value, slot: Slot) -> bool {
     }
 }
 
-/// `1` is `1.0`. Text is the same with blanks around it, as `./text/` and, if it is prose, in any letter case.
+/// Lenient equality: `1` is `1.0`; text may have blanks around it, be `./text/` or, if prose, differ in case.
 pub(super) fn equals(value: &Value, expected: &Value, slot: Slot) -> bool {
     fn plain(text: &str) -> &str {
         let text = text.trim();

@@ -1,4 +1,4 @@
-//! Wilson's 95% interval, at the number of independent questions that the clusters are worth.
+//! Wilson's 95% confidence interval, at the effective sample size of clustered questions.
 
 /// The normal quantile that leaves 2.5% on each side.
 const Z: f64 = 1.959_964;
@@ -33,7 +33,7 @@ fn wilson(accuracy: f64, n: f64) -> [f64; 2] {
         .map(|offset| ((n * accuracy + Z * Z / 2.0 + offset) / (n + Z * Z)).clamp(0.0, 1.0))
 }
 
-/// Student's counterpart of [`Z`], by the Cornish-Fisher expansion.
+/// The quantile of Student's t that corresponds to [`Z`], by the Cornish-Fisher expansion.
 fn student_quantile(freedom: f64) -> f64 {
     [2.3723, 2.8225, 2.5558, 1.5895].iter().rfold(0.0, |rest, term| (term + rest) / freedom) + Z
 }
@@ -75,7 +75,7 @@ mod tests {
     fn it_covers_the_truth_95_times_in_100_where_phrasings_differ_in_difficulty() {
         let mut random = ChaCha8Rng::seed_from_u64(0);
         let mut cluster = |_| {
-            // Its mean is a third.
+            // A cluster's accuracy is a squared uniform, whose mean is a third.
             let (skill, total) = (random.random::<f64>().powi(2), random.random_range(1..10));
             Cluster { total, correct: (0..total).filter(|_| random.random_bool(skill)).count() }
         };

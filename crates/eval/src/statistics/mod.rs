@@ -1,4 +1,4 @@
-//! How sure a score is, and how sure a difference. Questions of one cluster do not count as independent.
+//! Confidence intervals and significance tests. Questions of one cluster do not count as independent.
 
 mod interval;
 mod sign_test;
@@ -17,12 +17,12 @@ pub struct Tally {
     pub correct: usize,
     pub malformed: usize,
     pub accuracy: f64,
-    /// At 95%.
+    /// The 95% confidence interval of the accuracy.
     pub interval: [f64; 2],
 }
 
 impl Tally {
-    /// Of at least one answer, each with its question's cluster.
+    /// Counts at least one verdict, each with its question's cluster.
     pub(crate) fn of<'a>(verdicts: impl Iterator<Item = (usize, &'a Result<(), Verdict>)>) -> Self {
         let (mut clusters, mut malformed) = (BTreeMap::<usize, interval::Cluster>::new(), 0);
         for (cluster, verdict) in verdicts {
@@ -50,13 +50,13 @@ pub struct Comparison {
     /// Questions that only the tuned model gets right.
     pub gained: usize,
     pub lost: usize,
-    /// The chance of so uneven a split, either way, if the two were equally good.
+    /// The two-sided p-value, under the hypothesis that the models are equally good.
     pub p_value: f64,
     pub significant: bool,
 }
 
 impl Comparison {
-    /// Of each question's cluster, and whether the base and the tuned model get it right.
+    /// Compares the models from each question's cluster, and whether the base and the tuned model are right.
     pub(crate) fn of(answers: impl Iterator<Item = (usize, bool, bool)>) -> Self {
         let (mut gained, mut lost, mut net) = (0, 0, BTreeMap::<usize, isize>::new());
         for (cluster, _, tuned) in answers.filter(|(_, base, tuned)| base != tuned) {
@@ -75,7 +75,7 @@ impl Comparison {
         }
     }
 
-    /// Such as `p = 0.031`.
+    /// The p-value as text, such as `p = 0.031`.
     pub fn shown_p(&self) -> String {
         if self.p_value < 0.001 { "p < 0.001".into() } else { format!("p = {:.3}", self.p_value) }
     }

@@ -1,4 +1,4 @@
-//! The exact test that swaps the two models within each cluster. With one question a cluster it is McNemar's.
+//! An exact permutation test that swaps the two models within each cluster. With one question each it is McNemar's.
 
 /// The two-sided p-value of the sum of the clusters' net gains, where each could as well have had the other sign.
 pub(super) fn p_value(gains: &[isize]) -> f64 {
@@ -6,9 +6,9 @@ pub(super) fn p_value(gains: &[isize]) -> f64 {
         gains.iter().filter(|gain| gain.signum() == sign).map(|gain| gain.unsigned_abs()).sum()
     };
     let (smaller, ones) = (side(1).min(side(-1)), gains.iter().filter(|gain| gain.abs() == 1).count());
-    // The chance of each sum of one side, up to the smaller one's. Most gains are of one, and give a binomial.
+    // The probability of each sum of one side, up to the smaller side's. Most gains are 1, and give a binomial.
     let mut chances = vec![0.0; smaller + 1];
-    // In logarithms, since 2 to the power of thousands is no float.
+    // Work in logarithms, since 2 to the power of thousands overflows a float.
     let mut log_chance = -(ones as f64) * std::f64::consts::LN_2;
     for (count, chance) in chances.iter_mut().enumerate().take(ones + 1) {
         *chance = log_chance.exp();

@@ -9,7 +9,7 @@ use tooltune_data::{JsonRow, read_conversation, read_json_rows};
 
 use super::{Expectation, Question, Rule};
 use crate::EvalError;
-use crate::clusters::Kinship;
+use crate::clusters::ClusterKeys;
 
 const ANSWERS_FOLDER: &str = "possible_answer";
 
@@ -50,11 +50,11 @@ fn question(row: &Value, answer: Option<&Value>, answers_path: &Path) -> Result<
         None => return Err(format!("{} has no answer to {id}", answers_path.display())),
     };
     let prompt = read_conversation(&json!({"messages": messages, "tools": functions}), Default::default())?;
-    let kinship = Kinship::of(&prompt, [], None);
-    Ok(Question::new(id.to_owned(), category, prompt, expected, kinship))
+    let cluster_keys = ClusterKeys::of(&prompt, [], None);
+    Ok(Question::new(id.to_owned(), category, prompt, expected, cluster_keys))
 }
 
-/// Each is `{name: {parameter: [possible values]}}`.
+/// The expected calls. Each item of `ground_truth` is `{name: {parameter: [possible values]}}`.
 fn calls(ground_truth: &Value, functions: &[Value]) -> Option<Vec<(Call, Rule)>> {
     let call = |expected: &Value| {
         let (name, arguments) = expected.as_object()?.iter().next()?;

@@ -15,7 +15,7 @@ use tooltune_data::{
 };
 
 use crate::EvalError;
-use crate::clusters::Kinship;
+use crate::clusters::ClusterKeys;
 
 /// The name of the suite that [`holdout_questions`] makes.
 pub const HOLDOUT: &str = "holdout";
@@ -30,9 +30,9 @@ pub struct Question {
     pub category: String,
     pub prompt: Conversation,
     pub expected: Expected,
-    /// Whether what it asks is in the training data.
+    /// Whether the question's requests are in the training data.
     pub is_trained_on: bool,
-    pub(crate) kinship: Kinship,
+    pub(crate) cluster_keys: ClusterKeys,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -64,19 +64,19 @@ pub struct Expected(pub(crate) Expectation);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Expectation {
-    /// In any order. With none, the answer must be text.
+    /// The expected calls, in any order. With none, the answer must be text.
     Calls(Vec<(Call, Rule)>),
     AnyCall,
 }
 
-/// How a call's arguments are held to the expected ones.
+/// How a call's arguments are compared with the expected ones.
 #[derive(Clone, Debug)]
 pub(crate) enum Rule {
-    /// They are the same.
+    /// The arguments equal the expected ones.
     Exact,
-    /// Those that are listed fit their patterns, and the others are declared.
+    /// The listed arguments fit their patterns, and the tool declares any others.
     Patterns,
-    /// Each lists its possible values, to be read by these properties, as BFCL spells them.
+    /// Each argument is one of its possible values, typed by these BFCL `properties`.
     Bfcl(Map<String, Value>),
 }
 
@@ -86,7 +86,7 @@ impl Question {
         category: &str,
         prompt: Conversation,
         expected: Expectation,
-        kinship: Kinship,
+        cluster_keys: ClusterKeys,
     ) -> Self {
         Self {
             id,
@@ -94,11 +94,11 @@ impl Question {
             prompt,
             expected: Expected(expected),
             is_trained_on: false,
-            kinship,
+            cluster_keys,
         }
     }
 
-    /// What the user asks last, if the user speaks last.
+    /// The last message, if it is the user's.
     pub fn request(&self) -> Option<&str> {
         match self.prompt.messages.last()? {
             Message::User(text) => Some(text),
@@ -150,7 +150,7 @@ pub fn read_suite(name: &str, tools: Option<&Path>, ignore_keys: &[String]) -> R
     Ok(Suite { questions, left_out })
 }
 
-/// Each turn that the model would learn from the held-out conversations, after all that came before it.
+/// A question for each labelled turn of the held-out conversations, with the earlier messages as its prompt.
 pub fn holdout_questions(prepared: &Prepared) -> Result<Suite, EvalError> {
     let mut questions = Vec::new();
     for example in prepared.examples()? {
@@ -184,7 +184,7 @@ fn turns_of_row(place: &str, row: &Value, reading: Reading) -> Result<Vec<Questi
 }
 
 fn turns(place: &str, conversation: &Conversation, template: Option<u64>) -> Vec<Question> {
-    let kinship = Kinship::of(conversation, conversation.calls(), template);
+    let cluster_keys = ClusterKeys::of(conversation, conversation.calls(), template);
     let question = |(turn, (index, reply)): (usize, (usize, &tooltune_chat::Reply))| {
         let before = &conversation.messages[..index];
         let category = match (reply.calls.len(), before.last()) {
@@ -194,7 +194,7 @@ fn turns(place: &str, conversation: &Conversation, template: Option<u64>) -> Vec
         let prompt = Conversation { tools: conversation.tools.clone(), messages: before.to_vec() };
         let expected =
             Expectation::Calls(reply.calls.iter().map(|call| (call.clone(), Rule::Exact)).collect());
-        Question::new(format!("{place}, turn {turn}"), category, prompt, expected, kinship)
+        Question::new(format!("{place}, turn {turn}"), category, prompt, expected, cluster_keys)
     };
     (1..).zip(conversation.labelled_replies()).map(question).collect()
 }
@@ -203,7 +203,7 @@ fn default_category(calls: usize) -> &'static str {
     ["no call", "one call", "several calls"][calls.min(2)]
 }
 
-/// An expectation that no answer could meet is a mistake in the suite, and no fault of the model's.
+/// Fails if the expected tool or argument is not offered: that is the suite's mistake, and not the model's.
 fn require_offered(Call { name, arguments }: &Call, tools: &[Tool]) -> Result<(), String> {
     let namesakes = tools.iter().filter(|tool| tool.name() == name);
     match namesakes.map(|tool| arguments.keys().find(|key| !tool.declares(key))).min() {

@@ -5,25 +5,25 @@ use tooltune_chat::{Call, Conversation, Message, Tool};
 use tooltune_data::{JsonRow, Reading, argument_problem, is_parameter_column, read_conversation, read_tools};
 
 use super::{Expectation, Question, Rule, default_category, require_offered};
-use crate::clusters::Kinship;
+use crate::clusters::ClusterKeys;
 use crate::score::pattern;
 
 const KEYS: [&str; 10] =
     ["request", "calls", "tool", "arguments", "category", "system", "tools", "answer", "split", "id"];
-/// Of a row that holds many requests.
+/// The keys of a row that holds many requests.
 const LIST_KEYS: [&str; 4] = ["requests", "tools", "offers", "system"];
 
 pub(super) fn recognises(row: &Value) -> bool {
-    // A log has a whole request under that key.
+    // An API log has a whole request object under `request`.
     let is_log = row["request"].is_object() || row.get("response").is_some() && row.get("tool").is_none();
     !is_log && ["request", "requests", "tool", "calls"].iter().any(|key| row.get(key).is_some())
 }
 
-/// With `offers`, each request is asked once with each of those lists of tools.
+/// A row's questions. With `offers`, each request is asked once with each of those tool lists.
 pub(super) fn questions(row: &JsonRow, reading: Reading) -> Result<Vec<Question>, String> {
     let JsonRow { place, value: row, is_from_table } = row;
     let Some(requests) = row.get("requests") else {
-        // A spreadsheet has columns for notes and the like.
+        // A spreadsheet may have extra columns, such as notes, so only JSON is checked for unknown keys.
         let question = if *is_from_table { question } else { typed_question };
         return Ok(vec![question(place.to_owned(), row, reading)?]);
     };
@@ -64,7 +64,7 @@ fn named_tools(offers: &Value, tools: &[Tool]) -> Result<Vec<Vec<Tool>>, String>
     offers.iter().map(|names| names.iter().map(named).collect()).collect()
 }
 
-/// A misspelled key would otherwise change what is asked or expected, in silence.
+/// Rejects unknown keys: a misspelled one would silently change what is asked or expected.
 fn require_known_keys(
     row: &Value,
     what: &str,
@@ -78,7 +78,7 @@ fn require_known_keys(
     }
 }
 
-/// A request in JSON, where each key was typed for a purpose.
+/// A question from a JSON row, in which an unknown key is an error.
 fn typed_question(place: String, row: &Value, reading: Reading) -> Result<Question, String> {
     let is_known_too = |key: &str| {
         reading.ignore_keys.iter().any(|ignored| ignored == key)
@@ -101,13 +101,19 @@ fn question(place: String, row: &Value, reading: Reading) -> Result<Question, St
         require_possible(call, &tools)?;
     }
     let prompt = Conversation { tools, messages };
-    let kinship = Kinship::of(&prompt, &calls, None);
+    let cluster_keys = ClusterKeys::of(&prompt, &calls, None);
     let category = row["category"].as_str().unwrap_or(default_category(calls.len()));
     let expected = Expectation::Calls(calls.into_iter().map(|call| (call, Rule::Patterns)).collect());
-    Ok(Question::new(row["id"].as_str().map_or(place, str::to_owned), category, prompt, expected, kinship))
+    Ok(Question::new(
+        row["id"].as_str().map_or(place, str::to_owned),
+        category,
+        prompt,
+        expected,
+        cluster_keys,
+    ))
 }
 
-/// An argument that breaks its schema is wrong, so it cannot be expected.
+/// Fails if an expected argument breaks its schema, since no answer could then be right.
 fn require_possible(Call { name, arguments }: &Call, tools: &[Tool]) -> Result<(), String> {
     for (key, expected) in arguments {
         let problem = |value| {

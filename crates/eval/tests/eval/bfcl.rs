@@ -19,7 +19,7 @@ const CORRUPTIONS_A_QUESTION: usize = 6;
 
 type Calls = Vec<(String, Map<String, Value>)>;
 
-/// One of the possible values of each key. An empty string among them means that it may be left out.
+/// Picks one possible value for each key. An empty string among them makes the key optional.
 fn choose(possible: &Map<String, Value>, random: &mut ChaCha8Rng) -> Map<String, Value> {
     let choose_one = |(key, options): (&String, &Value)| {
         let option = options.as_array().map_or(Some(options), |options| options.choose(random))?;
@@ -41,7 +41,7 @@ fn right_calls(truth: &Value, random: &mut ChaCha8Rng) -> Calls {
     expected.map(|(name, possible)| (name.clone(), choose(possible.as_object().unwrap(), random))).collect()
 }
 
-/// Some of these changes leave the value right, by BFCL's rules.
+/// Changes a value at random. Some changes leave it right, by BFCL's rules.
 fn corrupt_value(value: &mut Value, random: &mut ChaCha8Rng) {
     *value = match (&mut *value, random.random_range(0..7)) {
         (Value::Array(items), 0..=2) if !items.is_empty() => {

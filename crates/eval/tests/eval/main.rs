@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Format};
 use tooltune_eval::{Answers, EvalError, Evaluation, Question, Role, Suite, read_suite};
 
-/// A model that writes what a function of its prompt says.
+/// A model whose generation is a function of its prompt.
 struct Scripted<F>(F);
 
 impl<F: Fn(&Conversation) -> String> Answerer for Scripted<F> {
@@ -29,7 +29,7 @@ impl<F: Fn(&Conversation) -> String> Answerer for Scripted<F> {
     }
 }
 
-/// A long text is taken to have been cut off.
+/// Parses a generation, taking a long one as cut off.
 fn parse(text: &str, prompt: &Conversation) -> Answer {
     Format::GEMMA.parse(text, text.len() > 500, &prompt.tools)
 }
@@ -59,7 +59,7 @@ fn tools() -> Value {
     ])
 }
 
-/// A file of this name and content, with `tools.json` for its tools.
+/// Reads a suite from a file of this name and content, with `tools.json` for its tools.
 fn suite(name: &str, content: impl AsRef<[u8]>) -> Result<Vec<Question>, EvalError> {
     let dir = tempfile::tempdir().unwrap();
     let [file, tools_file] = [name, "tools.json"].map(|name| dir.path().join(name));

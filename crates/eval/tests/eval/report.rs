@@ -1,4 +1,4 @@
-//! The page.
+//! The content of `report.html`.
 
 use serde_json::json;
 use tooltune_eval::Report;

@@ -20,7 +20,7 @@ pub(super) struct Parts<const PARTS: usize, const LEN: usize> {
 }
 
 impl<const PARTS: usize, const LEN: usize> Parts<PARTS, LEN> {
-    /// `codes` are the lowest and the highest.
+    /// Splits a block into parts. `codes` are the lowest and the highest code.
     pub fn new(block: &[f32; 256], codes: [f32; 2]) -> Self {
         let values: [[f32; PARTS]; LEN] = from_fn(|at| from_fn(|part| block[part * LEN + at]));
         let typical: [f32; PARTS] =

@@ -29,7 +29,7 @@ pub(super) fn decode_q4_0(bytes: &[u8; 18]) -> Block {
     from_fn(|at| scale * (f32::from(nibble(&bytes[2..], at)) - 8.0))
 }
 
-/// The fifth bits come first.
+/// Encodes a Q5_0 block, in which the fifth bits come before the nibbles.
 pub(super) fn encode_q5_0(block: &Block) -> [u8; 22] {
     let (scale, codes) = centred(block, 16.0);
     let fifth_bits = (0..32).fold(0u32, |bits, at| bits | u32::from(codes[at] >> 4) << at);
@@ -52,7 +52,7 @@ fn centred(block: &Block, zero: f32) -> (f32, [u8; 32]) {
     (scale, block.map(|value| (value * inverse + (zero + 0.5)).min(2.0 * zero - 1.0) as u8))
 }
 
-/// The block's first half goes into the low nibbles.
+/// Packs each code's low four bits. The block's first half goes into the low nibbles.
 fn low_nibbles(codes: &[u8; 32]) -> [u8; 16] {
     from_fn(|at| codes[at] & 15 | codes[at + 16] << 4)
 }
@@ -68,7 +68,7 @@ fn with_scale<const BYTES: usize>(scale: f32, codes: &[u8]) -> [u8; BYTES] {
     bytes
 }
 
-/// `f32::round`, which is a library call on baseline x86-64.
+/// A faster `f32::round`, which is a library call on baseline x86-64.
 fn round(value: f32) -> i32 {
     (value + 0.5f32.next_down().copysign(value)) as i32
 }

@@ -49,7 +49,7 @@ pub(super) fn recognize(file: &TokenizerFile, opens_with_marker: bool) -> Result
     }
 }
 
-/// "A, B and C".
+/// The known tokenizers' models, as "A, B and C".
 fn list_models(known: &[KnownTokenizer]) -> String {
     let mut models = Vec::from_iter(known.iter().map(|tokenizer| tokenizer.models));
     models.dedup();
@@ -61,7 +61,7 @@ fn has_fields(step: &Value, pattern: &Value) -> bool {
     pattern.as_object().into_iter().flatten().all(|(key, value)| step[key] == *value)
 }
 
-/// `<0x00>` to `<0xFF>`.
+/// Whether `text` is one of `<0x00>` to `<0xFF>`.
 pub(super) fn is_byte_token(text: &str) -> bool {
     let digits = text.strip_prefix("<0x").and_then(|rest| rest.strip_suffix('>'));
     digits.is_some_and(|hex| hex.len() == 2 && hex.bytes().all(|c| matches!(c, b'0'..=b'9' | b'A'..=b'F')))

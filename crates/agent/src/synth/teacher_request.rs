@@ -28,7 +28,7 @@ impl Kind {
     }
 }
 
-/// Left to itself, a model writes the same few requests again and again.
+/// Styles to ask for: without one, a model writes the same few requests again and again.
 const VOICES: [&str; 8] = [
     "terse, in a few words and without punctuation",
     "polite and complete",
@@ -65,7 +65,7 @@ struct Turn {
 }
 
 impl TeacherRequest {
-    /// Depends only on its number, so that a longer run goes on from a shorter. Each tool gets each kind in turn.
+    /// The request with this number, whatever the count, so a longer run extends a shorter. Each tool gets each kind.
     pub fn numbered(number: usize, kinds: &[Kind], options: &SynthOptions) -> Self {
         let (kind, target) =
             (kinds[number % kinds.len()], &options.tools[number / kinds.len() % options.tools.len()]);
@@ -118,7 +118,7 @@ impl TeacherRequest {
         }
     }
 
-    /// The example and its phrasing, or the reason to reject it and what is wrong.
+    /// Parses the teacher's answer into an example and its phrasing, or a rejection's reason and detail.
     pub fn read(self, text: &str) -> Result<(Conversation, String), (String, String)> {
         let text = text.rsplit("</think>").next().unwrap_or(text);
         let written =
@@ -177,7 +177,7 @@ impl TeacherRequest {
     }
 }
 
-/// Requests that differ only in their arguments have one phrasing.
+/// A request's phrasing: its words without the argument values.
 fn without_values(turn: &Turn) -> String {
     fn words(value: &Value) -> String {
         match value {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tooltune_chat::{Conversation, Dialect};
 
-use crate::http::{Http, piece};
+use crate::http::{Http, parse_chunk};
 use crate::{ClientError, Settings, ollama, request};
 
 pub struct OllamaModels(Http);
@@ -18,7 +18,7 @@ impl OllamaModels {
     /// Fails unless an Ollama answers.
     pub fn connect(settings: &Settings) -> Result<Self, ClientError> {
         let http = Http::new(&settings.url, settings)?;
-        if ollama::is_behind(&http) {
+        if ollama::is_ollama(&http) {
             Ok(Self(http))
         } else {
             Err(ClientError::NoOllama { host: http.host() })
@@ -34,14 +34,14 @@ impl OllamaModels {
         self.0.upload(&format!("/api/blobs/{digest}"), File::open(gguf).map_err(unreadable)?)?;
         (fields["model"], fields["stream"]) = (model.into(), false.into());
         fields["files"] = json!({ "model.gguf": digest });
-        self.0.post("/api/create", &fields, piece).map(drop)
+        self.0.post("/api/create", &fields, parse_chunk).map(drop)
     }
 
-    /// Without the BOS that the tokenizer adds. `None` from a release too old to tell.
+    /// The prompt that Ollama renders, without the tokenizer's BOS. `None` from a release too old to show it.
     pub fn prompt(&self, model: &str, conversation: &Conversation) -> Result<Option<String>, ClientError> {
         let mut body = Value::from(request(model, conversation, Dialect::Ollama, false));
         (body["_debug_render_only"], body["options"]) = (true.into(), json!({ "num_predict": 1 }));
-        let answer = self.0.post("/api/chat", &body, piece)?;
+        let answer = self.0.post("/api/chat", &body, parse_chunk)?;
         Ok(answer["_debug_info"]["rendered_template"].as_str().map(str::to_owned))
     }
 }
