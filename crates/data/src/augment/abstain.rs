@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use tooltune_chat::{Conversation, Message};
 
 use super::topic::Topic;
-use crate::types::example::parse_own;
-use crate::util::seeded::{self, Dice};
+use crate::types::example::parse_stored;
+use crate::util::seeded::{self, SeededRng};
 
 const NO_TOOL: &str = include_str!("../../../../datasets/no-tool.jsonl");
 /// So that memory does not grow with the data.
@@ -35,13 +35,15 @@ impl Exchanges {
     pub fn needing_no_tool() -> Self {
         let exchange =
             |(number, one): (u64, Conversation)| ((number, 0), (one.messages.clone(), Topic::of(&one)));
-        Self((0..).zip(NO_TOOL.lines().map(parse_own)).map(exchange).collect())
+        Self((0..).zip(NO_TOOL.lines().map(parse_stored)).map(exchange).collect())
     }
 
     /// Takes the first request of a row that answers it with a call, as it is answered where that tool is missing.
-    pub fn add_refusal(&mut self, row: &Conversation, identity: u128) {
-        let opening = row.messages.iter().take_while(|message| matches!(message, Message::System(_))).count();
-        let [request @ Message::User(text), Message::Assistant(reply), ..] = &row.messages[opening..] else {
+    pub fn add_refusal(&mut self, row: &Conversation, content_hash: u128) {
+        let system_messages =
+            row.messages.iter().take_while(|message| matches!(message, Message::System(_))).count();
+        let [request @ Message::User(text), Message::Assistant(reply), ..] = &row.messages[system_messages..]
+        else {
             return;
         };
         if reply.trainable && !reply.calls.is_empty() && text.len() <= LONGEST_REQUEST {
@@ -49,9 +51,9 @@ impl Exchanges {
             let refusal = Message::assistant(NO_SUCH_TOOL[hash as usize % NO_SUCH_TOOL.len()], Vec::new());
             let topic = Topic::of(&Conversation {
                 tools: row.tools.clone(),
-                messages: row.messages[..opening + 2].to_vec(),
+                messages: row.messages[..system_messages + 2].to_vec(),
             });
-            self.0.insert((hash, identity), (vec![request.clone(), refusal], topic));
+            self.0.insert((hash, content_hash), (vec![request.clone(), refusal], topic));
         }
         if self.0.len() > MOST_KEPT {
             self.0.pop_last();
@@ -59,14 +61,14 @@ impl Exchanges {
     }
 
     /// Puts one before or after a row's own exchanges, and returns its topic. `None` if the row's tools might answer any.
-    pub fn weave_into(&self, row: &mut Conversation, dice: &mut Dice) -> Option<&Topic> {
-        let mut drawn = dice.shuffled(self.0.values()).take(TRIES);
-        let (exchange, topic) = drawn.find(|(_, topic)| topic.is_beyond(&row.tools))?;
+    pub fn insert_into(&self, row: &mut Conversation, rng: &mut SeededRng) -> Option<&Topic> {
+        let mut drawn = rng.shuffled(self.0.values()).take(TRIES);
+        let (exchange, topic) = drawn.find(|(_, topic)| topic.is_unanswerable_by(&row.tools))?;
         drop(drawn);
         let awaits_result =
             matches!(row.messages.last(), Some(Message::Assistant(reply)) if !reply.calls.is_empty());
         let first_request = row.messages.iter().position(|message| matches!(message, Message::User(_)))?;
-        let at = if dice.chance(0.5) || awaits_result { first_request } else { row.messages.len() };
+        let at = if rng.chance(0.5) || awaits_result { first_request } else { row.messages.len() };
         row.messages.splice(at..at, exchange.iter().cloned());
         Some(topic)
     }

@@ -13,11 +13,11 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 use tooltune_chat::Conversation;
 
-use crate::build::builder::Mill;
-use crate::build::record::{Entry, Planned};
-use crate::types::example::parse_own;
+use crate::build::builder::ExampleBuilder;
+use crate::build::record::{PlannedExample, Record};
+use crate::types::example::parse_stored;
 use crate::types::fault::Fault;
-use crate::util::seeded::{self, Dice};
+use crate::util::seeded::{self, SeededRng};
 use crate::{Augmentation, DataError, Options, Split};
 use pool::Pool;
 pub(crate) use prompt::Prompt;
@@ -25,24 +25,24 @@ use topic::Topic;
 
 /// The examples, in the order of their entries. A row that does not fit under its prompt is dropped.
 pub(crate) fn plan(
-    entries: &mut [Entry],
+    records: &mut [Record],
     copies: &[usize],
     unseen_tools: &BTreeSet<String>,
     prompt: Option<&Prompt>,
     options: &Options,
-    mill: Mill,
-) -> Result<Vec<Planned>, DataError> {
+    builder: ExampleBuilder,
+) -> Result<Vec<PlannedExample>, DataError> {
     let pool = if options.augment.draws() {
-        Pool::gather(entries, unseen_tools, mill.spill)?
+        Pool::gather(records, unseen_tools, builder.spill)?
     } else {
         Pool::default()
     };
-    let maker = Maker { options, mill, pool, prompt, unseen_tools };
-    let each = entries.par_iter_mut().zip(copies).enumerate();
-    let examples = each.map(|(index, (entry, &copies))| match maker.examples(index, entry, copies) {
+    let augmenter = Augmenter { options, builder, pool, prompt, unseen_tools };
+    let each = records.par_iter_mut().zip(copies).enumerate();
+    let examples = each.map(|(index, (record, &copies))| match augmenter.examples(index, record, copies) {
         Ok(examples) => Ok(examples),
         Err(Failure::Row(fault)) => {
-            entry.fault = Some(fault);
+            record.fault = Some(fault);
             Ok(Vec::new())
         }
         Err(Failure::Run(error)) => Err(error),
@@ -55,9 +55,9 @@ enum Failure {
     Run(DataError),
 }
 
-struct Maker<'a> {
+struct Augmenter<'a> {
     options: &'a Options,
-    mill: Mill<'a>,
+    builder: ExampleBuilder<'a>,
     pool: Pool,
     prompt: Option<&'a Prompt>,
     unseen_tools: &'a BTreeSet<String>,
@@ -72,24 +72,25 @@ struct Draft {
     topic: Topic,
 }
 
-impl Maker<'_> {
-    fn examples(&self, index: usize, entry: &Entry, copies: usize) -> Result<Vec<Planned>, Failure> {
-        let Some(facts) = entry.kept() else { return Ok(Vec::new()) };
+impl Augmenter<'_> {
+    fn examples(&self, index: usize, record: &Record, copies: usize) -> Result<Vec<PlannedExample>, Failure> {
+        let Some(stats) = record.kept() else { return Ok(Vec::new()) };
         let as_read = |copy: usize| {
             let augmented = Vec::from_iter((copy > 0).then_some(Augmentation::Repeated));
-            Planned { entry: index, slot: entry.slot, size: facts.size, augmented }
+            PlannedExample { record: index, slot: record.slot, size: stats.size, augmented }
         };
         let Options { augment, sources, seed, .. } = self.options;
         let prompt = self
             .prompt
-            .filter(|_| sources.get(entry.file.source).is_some_and(|source| augment.prompts(source)));
-        if entry.split == Split::Holdout
+            .filter(|_| sources.get(record.file.source).is_some_and(|source| augment.prompts(source)));
+        if record.split == Split::Holdout
             || prompt.is_none() && !augment.draws() && self.unseen_tools.is_empty()
         {
             return Ok((0..copies).map(as_read).collect());
         }
 
-        let mut conversation = parse_own(&self.mill.spill.get_body(entry.slot).map_err(Failure::Run)?.json);
+        let mut conversation =
+            parse_stored(&self.builder.spill.get_body(record.slot).map_err(Failure::Run)?.json);
         let offered = conversation.tools.len();
         conversation.tools.retain(|tool| !self.unseen_tools.contains(tool.name()));
         let augmented =
@@ -98,10 +99,10 @@ impl Maker<'_> {
 
         let mut examples = Vec::new();
         for copy in 0..copies {
-            let mut dice = Dice::new(seeded::rank(
+            let mut rng = SeededRng::new(seeded::rank(
                 *seed,
                 "augment",
-                (facts.identity() as u64).wrapping_add(copy as u64),
+                (stats.content_hash() as u64).wrapping_add(copy as u64),
             ));
             let mut own = row.clone();
             own.augmented.extend(as_read(copy).augmented);
@@ -111,19 +112,19 @@ impl Maker<'_> {
                 examples.push(self.finish(index, own)?);
                 continue;
             }
-            let mut woven = own.clone();
+            let mut extended = own.clone();
             for (share, exchanges, kind) in [
                 (augment.tool_removed, &self.pool.refusals, Augmentation::ToolRemoved),
                 (augment.no_tool, &self.pool.needing_no_tool, Augmentation::NoTool),
             ] {
-                if dice.chance(share)
-                    && let Some(topic) = exchanges.weave_into(&mut woven.conversation, &mut dice)
+                if rng.chance(share)
+                    && let Some(topic) = exchanges.insert_into(&mut extended.conversation, &mut rng)
                 {
-                    woven.topic.include(topic);
-                    woven.augmented.push(kind);
+                    extended.topic.include(topic);
+                    extended.augmented.push(kind);
                 }
             }
-            examples.push(match self.vary(index, woven, &mut dice) {
+            examples.push(match self.vary(index, extended, &mut rng) {
                 // It has grown too long.
                 Err(Failure::Row(_)) => self.finish(index, own)?,
                 varied => varied?,
@@ -133,26 +134,27 @@ impl Maker<'_> {
     }
 
     /// Adds distractors and renames. Where the result is too long, it tries half as many.
-    fn vary(&self, entry: usize, draft: Draft, dice: &mut Dice) -> Result<Planned, Failure> {
-        let (augment, own) = (&self.options.augment, &draft.conversation.tools);
+    fn vary(&self, record: usize, draft: Draft, rng: &mut SeededRng) -> Result<PlannedExample, Failure> {
+        let augment = &self.options.augment;
+        let own = &draft.conversation.tools;
         let room = augment.max_tools.saturating_sub(own.len());
-        let count = if dice.chance(augment.distractors) && !own.is_empty() && room > 0 {
-            1 + dice.below(room)
+        let count = if rng.chance(augment.distractors) && !own.is_empty() && room > 0 {
+            1 + rng.below(room)
         } else {
             0
         };
-        let (mut added, renames) =
-            (self.pool.draw(count, &draft.topic, own, dice), dice.chance(augment.rename));
+        let mut added = self.pool.draw(count, &draft.topic, own, rng);
+        let renames = rng.chance(augment.rename);
         loop {
             let mut varied = draft.clone();
             if !added.is_empty() {
-                varied.conversation.tools = dice.shuffled(own.iter().chain(&added).cloned()).collect();
+                varied.conversation.tools = rng.shuffled(own.iter().chain(&added).cloned()).collect();
                 varied.augmented.push(Augmentation::Distractors);
             }
-            if renames && rename::rename(&mut varied.conversation, dice) {
+            if renames && rename::rename(&mut varied.conversation, rng) {
                 varied.augmented.push(Augmentation::Renamed);
             }
-            match self.finish(entry, varied) {
+            match self.finish(record, varied) {
                 Err(Failure::Row(_)) if !added.is_empty() => added.truncate(added.len() / 2),
                 finished => return finished,
             }
@@ -161,14 +163,19 @@ impl Maker<'_> {
 
     fn finish(
         &self,
-        entry: usize,
+        record: usize,
         Draft { mut conversation, augmented, .. }: Draft,
-    ) -> Result<Planned, Failure> {
-        let (body, size) = self.mill.grind(&mut conversation).map_err(|fault| {
+    ) -> Result<PlannedExample, Failure> {
+        let (body, size) = self.builder.build(&mut conversation).map_err(|fault| {
             let context =
                 if augmented.contains(&Augmentation::Prompt) { "under augment.prompt, " } else { "" };
             Failure::Row(fault.reason.because(format!("{context}{}", fault.detail)))
         })?;
-        Ok(Planned { entry, slot: self.mill.spill.put_body(&body).map_err(Failure::Run)?, size, augmented })
+        Ok(PlannedExample {
+            record,
+            slot: self.builder.spill.put_body(&body).map_err(Failure::Run)?,
+            size,
+            augmented,
+        })
     }
 }

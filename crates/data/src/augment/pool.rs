@@ -6,11 +6,11 @@ use tooltune_chat::{Conversation, Tool};
 
 use super::abstain::Exchanges;
 use super::topic::{Purpose, Topic};
-use crate::build::record::Entry;
+use crate::build::record::Record;
 use crate::build::spill::Spill;
 use crate::source::builtin::QUICKSTART;
-use crate::types::example::parse_own;
-use crate::util::seeded::{self, Dice};
+use crate::types::example::parse_stored;
+use crate::util::seeded::{self, SeededRng};
 use crate::{DataError, Split};
 
 /// Of tools, so that memory does not grow with the data.
@@ -26,34 +26,35 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn gather(
-        entries: &[Entry],
+        records: &[Record],
         unseen_tools: &BTreeSet<String>,
         spill: &Spill,
     ) -> Result<Self, DataError> {
-        let (mut own, mut built_in) = (Shelf::new(), Shelf::new());
-        let shelve = |shelf: &mut Shelf, conversation: Conversation, row: u128| {
+        let mut own = ToolsByName::new();
+        let mut built_in = ToolsByName::new();
+        let add_tools = |offered: &mut ToolsByName, conversation: Conversation, row: u128| {
             for tool in conversation.tools.into_iter().filter(|tool| !unseen_tools.contains(tool.name())) {
                 // By hashes, so that the order of the rows has no say in which tools stay.
-                let place = shelf.entry(seeded::hash(tool.name().bytes())).or_insert((row, tool.clone()));
+                let place = offered.entry(seeded::hash(tool.name().bytes())).or_insert((row, tool.clone()));
                 if row < place.0 {
                     *place = (row, tool);
                 }
-                if shelf.len() > MOST_KEPT {
-                    shelf.pop_last();
+                if offered.len() > MOST_KEPT {
+                    offered.pop_last();
                 }
             }
         };
         let mut refusals = Exchanges::default();
-        for entry in entries.iter().filter(|entry| entry.split == Split::Train) {
-            if let Some(facts) = entry.kept() {
-                let conversation = parse_own(&spill.get_body(entry.slot)?.json);
-                refusals.add_refusal(&conversation, facts.identity());
-                shelve(&mut own, conversation, facts.identity());
+        for record in records.iter().filter(|record| record.split == Split::Train) {
+            if let Some(stats) = record.kept() {
+                let conversation = parse_stored(&spill.get_body(record.slot)?.json);
+                refusals.add_refusal(&conversation, stats.content_hash());
+                add_tools(&mut own, conversation, stats.content_hash());
             }
         }
-        QUICKSTART.lines().for_each(|row| shelve(&mut built_in, parse_own(row), 0));
-        let with_purposes = |shelf: Shelf| {
-            shelf
+        QUICKSTART.lines().for_each(|row| add_tools(&mut built_in, parse_stored(row), 0));
+        let with_purposes = |offered: ToolsByName| {
+            offered
                 .into_values()
                 .filter_map(|(_, tool)| Purpose::of(&tool).map(|purpose| (tool, purpose)))
                 .collect()
@@ -66,16 +67,16 @@ impl Pool {
     }
 
     /// Up to `count` tools that have nothing to do with `topic`, and other names than those of `present`.
-    pub fn draw(&self, count: usize, topic: &Topic, present: &[Tool], dice: &mut Dice) -> Vec<Tool> {
+    pub fn draw(&self, count: usize, topic: &Topic, present: &[Tool], rng: &mut SeededRng) -> Vec<Tool> {
         let mut drawn: Vec<Tool> = Vec::new();
-        for shelf in &self.tools {
+        for offered in &self.tools {
             if drawn.len() == count {
                 break;
             }
-            for (tool, purpose) in dice.shuffled(shelf) {
+            for (tool, purpose) in rng.shuffled(offered) {
                 let is_taken =
                     present.iter().chain(&drawn).any(|other| other.name().eq_ignore_ascii_case(tool.name()));
-                if !is_taken && !topic.touches(purpose) {
+                if !is_taken && !topic.overlaps(purpose) {
                     drawn.push(tool.clone());
                 }
                 if drawn.len() == count {
@@ -88,4 +89,4 @@ impl Pool {
 }
 
 /// By the hash of a tool's name: the row that it is from, and the tool.
-type Shelf = BTreeMap<u64, (u128, Tool)>;
+type ToolsByName = BTreeMap<u64, (u128, Tool)>;

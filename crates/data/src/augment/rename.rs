@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 use tooltune_chat::{Conversation, Message, Tool};
 
-use crate::util::seeded::Dice;
+use crate::util::seeded::SeededRng;
 
 type Names = HashMap<String, String>;
 
 /// Says whether anything was renamed. What has no description, or is named in a text, keeps its name.
-pub(super) fn rename(conversation: &mut Conversation, dice: &mut Dice) -> bool {
+pub(super) fn rename(conversation: &mut Conversation, rng: &mut SeededRng) -> bool {
     let prose = prose(conversation);
     let offered = conversation.tools.clone();
     let mut renamed = false;
@@ -19,11 +19,14 @@ pub(super) fn rename(conversation: &mut Conversation, dice: &mut Dice) -> bool {
         if !is_unique || tool.description().is_empty() || is_named_in(&prose, tool.name()) {
             continue;
         }
-        let name = fresh_name(dice, |name| conversation.tools.iter().any(|tool| tool.name() == name));
-        let parameters = parameter_names(tool, &prose, dice);
+        let name = fresh_name(rng, |name| conversation.tools.iter().any(|tool| tool.name() == name));
+        let parameters = parameter_names(tool, &prose, rng);
         let Ok(new) = Tool::from_json(&definition(tool, &name, &parameters)) else { continue };
         conversation.tools[index] = new;
-        conversation.messages.iter_mut().for_each(|message| follow(message, tool.name(), &name, &parameters));
+        conversation
+            .messages
+            .iter_mut()
+            .for_each(|message| rename_in_message(message, tool.name(), &name, &parameters));
         renamed = true;
     }
     renamed
@@ -55,11 +58,11 @@ fn is_named_in(prose: &str, name: &str) -> bool {
     }
 }
 
-fn parameter_names(tool: &Tool, prose: &str, dice: &mut Dice) -> Names {
+fn parameter_names(tool: &Tool, prose: &str, rng: &mut SeededRng) -> Names {
     let mut names = Names::new();
     for (old, schema) in properties(tool) {
         if schema["description"].as_str().is_some_and(|text| !text.is_empty()) && !is_named_in(prose, old) {
-            let new = fresh_name(dice, |name| {
+            let new = fresh_name(rng, |name| {
                 names.values().chain(properties(tool).map(|(old, _)| old)).any(|taken| taken == name)
             });
             names.insert(old.clone(), new);
@@ -69,16 +72,17 @@ fn parameter_names(tool: &Tool, prose: &str, dice: &mut Dice) -> Names {
 }
 
 /// Two or three syllables, such as `kemu` or `dalo_ri`.
-fn fresh_name(dice: &mut Dice, is_taken: impl Fn(&str) -> bool) -> String {
+fn fresh_name(rng: &mut SeededRng, is_taken: impl Fn(&str) -> bool) -> String {
     loop {
         let mut syllable = || {
             String::from_iter(
                 [&b"bdfgklmnprstvz"[..], b"aeiou"]
-                    .map(|letters| char::from(letters[dice.below(letters.len())])),
+                    .map(|letters| char::from(letters[rng.below(letters.len())])),
             )
         };
-        let (word, tail) = (syllable() + &syllable(), syllable());
-        let name = if dice.chance(0.5) { word } else { format!("{word}_{tail}") };
+        let word = syllable() + &syllable();
+        let tail = syllable();
+        let name = if rng.chance(0.5) { word } else { format!("{word}_{tail}") };
         if !is_taken(&name) {
             return name;
         }
@@ -108,7 +112,7 @@ fn definition(tool: &Tool, name: &str, parameters: &Names) -> Value {
     definition
 }
 
-fn follow(message: &mut Message, old: &str, new: &str, parameters: &Names) {
+fn rename_in_message(message: &mut Message, old: &str, new: &str, parameters: &Names) {
     match message {
         Message::Assistant(reply) => {
             for call in reply.calls.iter_mut().filter(|call| call.name == old) {

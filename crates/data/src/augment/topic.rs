@@ -8,14 +8,14 @@ use tooltune_chat::{Conversation, Tool};
 use crate::util::seeded;
 
 /// Words that say nothing of what a tool is for.
-const EMPTY: &str = "about all an and any api are as at based be between by calculate calculation can check compute could \
+const STOP_WORDS: &str = "about all an and any api are as at based be between by calculate calculation can check compute could \
     create current data detail determine do does fetch find for from function generate get give given has have help how if in \
     info information is it its let like list look make me my need new of on or please provide provided query retrieve return \
     search set show some specific specified tell thank that the their there this to tool two up use user using value want \
     what when where which who will with would you your";
 
 /// A tool with one of these in its name can answer nearly anything.
-const GENERAL: &str = "bash browse browser calculator cmd code command eval evaluate exec execute expression google http \
+const GENERAL_PURPOSE: &str = "bash browse browser calculator cmd code command eval evaluate exec execute expression google http \
     internet interpreter math python run script shell sql terminal url web wiki wikipedia wolfram";
 
 /// Each line is words that count as one.
@@ -55,10 +55,10 @@ pub(super) struct Purpose {
 impl Purpose {
     /// `None` for a tool that might be for anything.
     pub fn of(tool: &Tool) -> Option<Self> {
-        let is_general = split(tool.name()).any(|word| GENERAL.split(' ').any(|general| general == word));
-        let name = telling_words(tool.name());
-        (!is_general && !name.is_empty())
-            .then(|| Self { name, description: telling_words(tool.description()) })
+        let is_general =
+            split(tool.name()).any(|word| GENERAL_PURPOSE.split(' ').any(|general| general == word));
+        let name = keywords(tool.name());
+        (!is_general && !name.is_empty()).then(|| Self { name, description: keywords(tool.description()) })
     }
 }
 
@@ -78,21 +78,21 @@ impl Topic {
         let texts =
             conversation.requests().chain(called().flat_map(|tool| [tool.name(), tool.description()]));
         Self {
-            words: texts.flat_map(telling_words).collect(),
-            called_names: called().flat_map(|tool| telling_words(tool.name())).collect(),
+            words: texts.flat_map(keywords).collect(),
+            called_names: called().flat_map(|tool| keywords(tool.name())).collect(),
         }
     }
 
-    pub fn touches(&self, Purpose { name, description }: &Purpose) -> bool {
+    pub fn overlaps(&self, Purpose { name, description }: &Purpose) -> bool {
         !name.is_disjoint(&self.words)
             || !description.is_disjoint(&self.called_names)
             || description.intersection(&self.words).count() >= 2
     }
 
     /// Whether there are tools, and none of them could answer.
-    pub fn is_beyond(&self, tools: &[Tool]) -> bool {
+    pub fn is_unanswerable_by(&self, tools: &[Tool]) -> bool {
         !tools.is_empty()
-            && tools.iter().all(|tool| Purpose::of(tool).is_some_and(|purpose| !self.touches(&purpose)))
+            && tools.iter().all(|tool| Purpose::of(tool).is_some_and(|purpose| !self.overlaps(&purpose)))
     }
 
     pub fn include(&mut self, other: &Self) {
@@ -117,7 +117,7 @@ fn stem(word: &str) -> u64 {
     seeded::hash(stem.bytes())
 }
 
-fn telling_words(text: &str) -> Words {
+fn keywords(text: &str) -> Words {
     static CANONICAL: LazyLock<HashMap<u64, u64>> = LazyLock::new(|| {
         let line = |line: &str| {
             let stems: Vec<_> = line.split_whitespace().map(stem).collect();
@@ -125,13 +125,15 @@ fn telling_words(text: &str) -> Words {
         };
         SYNONYMS.lines().flat_map(line).collect()
     });
-    static SILENT: LazyLock<BTreeSet<&str>> = LazyLock::new(|| EMPTY.split(' ').collect());
+    static STOP_WORD_SET: LazyLock<BTreeSet<&str>> = LazyLock::new(|| STOP_WORDS.split(' ').collect());
 
-    let is_telling = |word: &String| {
-        word.len() > 1 && !SILENT.contains(word.as_str()) && !SILENT.contains(word.trim_end_matches('s'))
+    let is_keyword = |word: &String| {
+        word.len() > 1
+            && !STOP_WORD_SET.contains(word.as_str())
+            && !STOP_WORD_SET.contains(word.trim_end_matches('s'))
     };
     split(text)
-        .filter(is_telling)
+        .filter(is_keyword)
         .map(|word| stem(&word))
         .map(|stem| CANONICAL.get(&stem).copied().unwrap_or(stem))
         .collect()

@@ -11,7 +11,7 @@ use crate::types::fault::Fault;
 
 /// The bulk of an [`Example`].
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Body {
+pub(crate) struct ExampleBody {
     pub json: String,
     pub text: String,
     pub label_spans: Vec<Range<usize>>,
@@ -22,7 +22,7 @@ pub(crate) struct Body {
 
 /// What the summary and the packing need to know of an example.
 #[derive(Clone, Copy)]
-pub(crate) struct Size {
+pub(crate) struct ExampleStats {
     pub tokens: usize,
     pub labelled_tokens: usize,
     pub offers_tools: bool,
@@ -31,8 +31,12 @@ pub(crate) struct Size {
     pub turns_without_call: usize,
 }
 
-impl Body {
-    pub fn new(conversation: &Conversation, encoder: &Encoder, limit: usize) -> Result<(Self, Size), Fault> {
+impl ExampleBody {
+    pub fn new(
+        conversation: &Conversation,
+        encoder: &Encoder,
+        limit: usize,
+    ) -> Result<(Self, ExampleStats), Fault> {
         let rendered = encoder.render(conversation);
         let (ids, label_ids) = encoder.encode(&rendered, limit)?;
         let follows_request =
@@ -41,7 +45,7 @@ impl Body {
             let replies = conversation.labelled_replies().filter(|_| !conversation.tools.is_empty());
             replies.filter(|&(index, _)| follows_request(index))
         };
-        let size = Size {
+        let size = ExampleStats {
             tokens: ids.len(),
             labelled_tokens: label_ids.iter().map(Range::len).sum(),
             offers_tools: !conversation.tools.is_empty(),

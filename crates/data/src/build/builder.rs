@@ -4,14 +4,14 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use tooltune_chat::{Conversation, Server, Tool};
 
-use crate::build::body::{Body, Size};
-use crate::build::record::{Entry, Facts};
+use crate::build::body::{ExampleBody, ExampleStats};
+use crate::build::record::{Record, RowStats};
 use crate::build::spill::Spill;
-use crate::read::rows::{self, Row};
+use crate::read::rows::{self, RawRow};
 use crate::read::shapes;
 use crate::types::fault::{Fault, Repairs};
 use crate::types::source_file::SourceFile;
-use crate::util::similarity::Sketch;
+use crate::util::similarity::MinHash;
 use crate::{DataError, Encoder, OnProgress, Options, Progress, Reading, Split, check, serving_problem};
 
 /// Of rows that are held, and converted side by side.
@@ -19,30 +19,32 @@ const BATCH_BYTES: usize = 2 << 20;
 
 /// What turns conversations into examples, and keeps them.
 #[derive(Clone, Copy)]
-pub(crate) struct Mill<'a> {
+pub(crate) struct ExampleBuilder<'a> {
     pub encoder: &'a Encoder,
     pub spill: &'a Spill,
     pub options: &'a Options,
 }
 
-impl Mill<'_> {
+impl ExampleBuilder<'_> {
     pub fn read<'a>(
         self,
         files: &'a [SourceFile],
         progress: &OnProgress,
-    ) -> Result<Vec<Entry<'a>>, DataError> {
-        let mut entries = Vec::new();
+    ) -> Result<Vec<Record<'a>>, DataError> {
+        let mut records = Vec::new();
         for file in files {
-            let (first, total) = (entries.len(), file.len()?.max(1));
+            let first = records.len();
+            let total = file.len()?.max(1);
             let report = |done| progress(Progress::Reading { source: file.name.clone(), done, total });
-            let mut convert = |batch: Vec<Row>| -> Result<(), DataError> {
-                let before = entries.len() - first;
+            let mut convert = |batch: Vec<RawRow>| -> Result<(), DataError> {
+                let before = records.len() - first;
                 let rows = batch.into_par_iter().enumerate();
-                let converted = rows.map(|(index, row)| self.enter(file, before + index, row));
-                entries.extend(converted.collect::<Result<Vec<_>, _>>()?);
+                let converted = rows.map(|(index, row)| self.record_row(file, before + index, row));
+                records.extend(converted.collect::<Result<Vec<_>, _>>()?);
                 Ok(())
             };
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             rows::read(file, &mut |row, position| {
                 bytes += row.text.len();
                 batch.push(row);
@@ -56,10 +58,15 @@ impl Mill<'_> {
             convert(batch)?;
             report(total);
         }
-        Ok(entries)
+        Ok(records)
     }
 
-    fn enter<'a>(self, file: &'a SourceFile, index: usize, row: Row) -> Result<Entry<'a>, DataError> {
+    fn record_row<'a>(
+        self,
+        file: &'a SourceFile,
+        index: usize,
+        row: RawRow,
+    ) -> Result<Record<'a>, DataError> {
         let mut repairs = Repairs::new();
         let value = row.parse(&mut repairs);
         let is_held_out = value.as_ref().is_ok_and(shapes::is_marked_for_evaluation);
@@ -71,17 +78,21 @@ impl Mill<'_> {
             Ok(conversation) => conversation.calls().next().is_some(),
             Err(fault) => suggests_call(&row.text, fault),
         };
-        let (slot, facts, fault) =
+        let (slot, stats, fault) =
             match conversation.and_then(|conversation| self.convert(conversation, repairs)) {
-                Ok((body, facts)) => (self.spill.put_body(&body)?, Some(facts), None),
+                Ok((body, stats)) => (self.spill.put_body(&body)?, Some(stats), None),
                 Err(fault) => (self.spill.put(row.text.as_bytes())?, None, Some(fault)),
             };
-        Ok(Entry { file, row: index, line: row.line, split, phrasing, slot, facts, fault, has_call })
+        Ok(Record { file, row: index, line: row.line, split, phrasing, slot, stats, fault, has_call })
     }
 
-    fn convert(self, mut conversation: Conversation, mut repairs: Repairs) -> Result<(Body, Facts), Fault> {
+    fn convert(
+        self,
+        mut conversation: Conversation,
+        mut repairs: Repairs,
+    ) -> Result<(ExampleBody, RowStats), Fault> {
         let unchecked = check::check(&mut conversation, &self.encoder.control_tokens, &mut repairs)?;
-        let (body, size) = Body::new(&conversation, self.encoder, self.options.longest_example())?;
+        let (body, size) = ExampleBody::new(&conversation, self.encoder, self.options.longest_example())?;
         let mut called: Vec<_> = conversation.calls().map(|call| call.name.clone()).collect();
         called.sort();
         called.dedup();
@@ -90,7 +101,7 @@ impl Mill<'_> {
         });
         let is_changed =
             |tool: &&Tool| self.options.server == Server::Ollama && tool.is_changed_by_python_client();
-        let facts = Facts {
+        let stats = RowStats {
             size,
             repairs,
             unchecked,
@@ -101,17 +112,17 @@ impl Mill<'_> {
                 .filter(is_changed)
                 .map(|tool| tool.name().to_owned())
                 .collect(),
-            openings: openings(&body),
-            sketch: Sketch::of(&conversation),
+            prefix_hashes: prefix_hashes(&body),
+            minhash: MinHash::of(&conversation),
             called,
         };
-        Ok((body, facts))
+        Ok((body, stats))
     }
 
     /// Checks, renders and tokenizes a conversation that augmentation has made.
-    pub fn grind(self, conversation: &mut Conversation) -> Result<(Body, Size), Fault> {
+    pub fn build(self, conversation: &mut Conversation) -> Result<(ExampleBody, ExampleStats), Fault> {
         check::check(conversation, &self.encoder.control_tokens, &mut Repairs::new())?;
-        Body::new(conversation, self.encoder, self.options.longest_example())
+        ExampleBody::new(conversation, self.encoder, self.options.longest_example())
     }
 }
 
@@ -140,8 +151,9 @@ fn suggests_call(text: &str, fault: &Fault) -> bool {
     ) || SIGNS.iter().any(|sign| text.match_indices(sign).any(is_filled))
 }
 
-fn openings(body: &Body) -> Vec<u128> {
-    let (mut hash, mut done) = (Sha256::new(), 0);
+fn prefix_hashes(body: &ExampleBody) -> Vec<u128> {
+    let mut hash = Sha256::new();
+    let mut done = 0;
     let through = |span: &std::ops::Range<usize>| {
         hash.update(&body.text[std::mem::replace(&mut done, span.end)..span.end]);
         hash.update((span.start as u64).to_le_bytes());

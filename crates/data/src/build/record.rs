@@ -1,22 +1,22 @@
 //! What stays in memory of each row and each example while their text is in the spill file.
 
-use crate::build::body::Size;
+use crate::build::body::ExampleStats;
 use crate::build::spill::Slot;
 use crate::check::Unchecked;
 use crate::types::fault::{Fault, Repairs};
 use crate::types::source_file::SourceFile;
-use crate::util::similarity::Sketch;
+use crate::util::similarity::MinHash;
 use crate::{Augmentation, DroppedRow, Split};
 
-pub(crate) struct Entry<'a> {
+pub(crate) struct Record<'a> {
     pub file: &'a SourceFile,
     pub row: usize,
     pub line: Option<usize>,
     pub split: Split,
     pub phrasing: Option<u64>,
-    /// A [`Body`] if there are `facts`, and otherwise the row as it was read.
+    /// A [`ExampleBody`] if there are `facts`, and otherwise the row as it was read.
     pub slot: Slot,
-    pub facts: Option<Facts>,
+    pub stats: Option<RowStats>,
     /// Why it is dropped, if it is.
     pub fault: Option<Fault>,
     /// For a row that cannot be read, whether its text suggests one.
@@ -24,8 +24,8 @@ pub(crate) struct Entry<'a> {
 }
 
 /// Of a row that passed the checks.
-pub(crate) struct Facts {
-    pub size: Size,
+pub(crate) struct RowStats {
+    pub size: ExampleStats,
     pub repairs: Repairs,
     pub unchecked: Unchecked,
     /// The first tool whose schema the server would hide or refuse, and the keyword at fault.
@@ -33,27 +33,29 @@ pub(crate) struct Facts {
     /// The names of the tools that Ollama's Python client would send otherwise.
     pub changed_by_client: Vec<String>,
     /// A hash of the text and its labels up to the end of each learned turn.
-    pub openings: Vec<u128>,
-    pub sketch: Sketch,
+    pub prefix_hashes: Vec<u128>,
+    pub minhash: MinHash,
     /// The names of the tools that it calls.
     pub called: Vec<String>,
 }
 
-impl Facts {
+impl RowStats {
     /// Equal examples, and no others, have the same.
-    pub fn identity(&self) -> u128 {
-        self.openings[self.openings.len() - 1]
+    pub fn content_hash(&self) -> u128 {
+        self.prefix_hashes[self.prefix_hashes.len() - 1]
     }
 }
 
-impl Entry<'_> {
-    pub fn kept(&self) -> Option<&Facts> {
-        self.facts.as_ref().filter(|_| self.fault.is_none())
+impl Record<'_> {
+    pub fn kept(&self) -> Option<&RowStats> {
+        self.stats.as_ref().filter(|_| self.fault.is_none())
     }
 
     pub fn dropped(&self) -> Option<DroppedRow> {
         let Fault { reason, detail } = self.fault.clone()?;
-        let (source, row, line) = (self.file.name.clone(), self.row, self.line);
+        let source = self.file.name.clone();
+        let row = self.row;
+        let line = self.line;
         Some(DroppedRow { source, row, line, reason, detail, content: None })
     }
 
@@ -64,15 +66,15 @@ impl Entry<'_> {
 }
 
 /// Each kept entry, with its index.
-pub(crate) fn kept<'a>(entries: &'a [Entry]) -> impl Iterator<Item = (usize, &'a Facts)> + Clone {
-    entries.iter().enumerate().filter_map(|(index, entry)| Some((index, entry.kept()?)))
+pub(crate) fn kept<'a>(records: &'a [Record]) -> impl Iterator<Item = (usize, &'a RowStats)> + Clone {
+    records.iter().enumerate().filter_map(|(index, record)| Some((index, record.kept()?)))
 }
 
 /// An example that will be stored.
 #[derive(Clone)]
-pub(crate) struct Planned {
-    pub entry: usize,
+pub(crate) struct PlannedExample {
+    pub record: usize,
     pub slot: Slot,
-    pub size: Size,
+    pub size: ExampleStats,
     pub augmented: Vec<Augmentation>,
 }

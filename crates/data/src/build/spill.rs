@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use crate::DataError;
-use crate::build::body::Body;
+use crate::build::body::ExampleBody;
 
 pub(crate) struct Spill {
     file: Mutex<File>,
@@ -46,11 +46,11 @@ impl Spill {
         Ok(bytes)
     }
 
-    pub fn put_body(&self, body: &Body) -> Result<Slot, DataError> {
+    pub fn put_body(&self, body: &ExampleBody) -> Result<Slot, DataError> {
         self.put(&postcard::to_stdvec(body).expect("strings and lists can be serialized"))
     }
 
-    pub fn get_body(&self, slot: Slot) -> Result<Body, DataError> {
+    pub fn get_body(&self, slot: Slot) -> Result<ExampleBody, DataError> {
         Ok(postcard::from_bytes(&self.get(slot)?).expect("the slot was written by `put_body`"))
     }
 }

@@ -63,7 +63,8 @@ fn is_empty(reply: &Reply) -> bool {
 
 fn calls_and_results(conversation: &Conversation) -> Result<Unchecked, Fault> {
     let mut calls: &[Call] = &[];
-    let (mut results, mut unchecked) = (0, None);
+    let mut results = 0;
+    let mut unchecked = None;
     for message in &conversation.messages {
         match message {
             Message::Assistant(reply) => {

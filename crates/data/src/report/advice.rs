@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use tooltune_chat::Server;
 
-use crate::build::record::{Entry, Facts, Planned};
+use crate::build::record::{PlannedExample, Record, RowStats};
 use crate::{Augmentation, Options, Reason, SourceSummary, Summary};
 
 const MOST_TOOLS_NAMED: usize = 8;
 
 pub(crate) fn of(
     summary: &Summary,
-    entries: &[Entry],
-    examples: &[Planned],
+    records: &[Record],
+    examples: &[PlannedExample],
     options: &Options,
 ) -> Vec<String> {
     let mut advice: Vec<_> = summary.sources.iter().filter_map(heavy_loss).collect();
@@ -57,16 +57,16 @@ pub(crate) fn of(
         ];
     advice
         .extend(unhealthy.into_iter().filter_map(|(applies, text): (bool, String)| applies.then_some(text)));
-    advice.extend(unchecked_calls(entries).into_iter().chain(unserved_schemas(entries, options.server)));
-    let changed = entries.iter().filter_map(Entry::kept).flat_map(|facts| &facts.changed_by_client);
+    advice.extend(unchecked_calls(records).into_iter().chain(unserved_schemas(records, options.server)));
+    let changed = records.iter().filter_map(Record::kept).flat_map(|stats| &stats.changed_by_client);
     advice.extend(python_client_advice(changed.map(String::as_str)));
     advice
 }
 
 fn heavy_loss(source: &SourceSummary) -> Option<String> {
     let losses = || source.dropped.iter().filter(|&(&reason, _)| reason != Reason::NotSampled);
-    let (lost, (reason, _)) =
-        (losses().map(|(_, rows)| rows).sum::<usize>(), losses().max_by_key(|&(_, rows)| rows)?);
+    let lost = losses().map(|(_, rows)| rows).sum::<usize>();
+    let (reason, _) = losses().max_by_key(|&(_, rows)| rows)?;
     (2 * lost > source.rows_read).then(|| {
             let SourceSummary { source, rows_read, .. } = source;
             format!("{source} lost over half its rows: {lost} of {rows_read}. With this config, `tune inspect --reason {reason}` shows most of them.")
@@ -74,22 +74,22 @@ fn heavy_loss(source: &SourceSummary) -> Option<String> {
 }
 
 /// How many kept rows have a note, the first note, and its row.
-fn noted<'a>(entries: &'a [Entry], note: fn(&Facts) -> Option<&str>) -> Option<(usize, &'a str, String)> {
-    let mut rows = entries.iter().filter_map(|entry| Some((entry, note(entry.kept()?)?)));
+fn noted<'a>(records: &'a [Record], note: fn(&RowStats) -> Option<&str>) -> Option<(usize, &'a str, String)> {
+    let mut rows = records.iter().filter_map(|record| Some((record, note(record.kept()?)?)));
     let (first, note) = rows.next()?;
     Some((1 + rows.count(), note, first.place()))
 }
 
-fn unchecked_calls(entries: &[Entry]) -> Option<String> {
-    let (rows, tool, place) = noted(entries, |facts| facts.unchecked.as_deref())?;
+fn unchecked_calls(records: &[Record]) -> Option<String> {
+    let (rows, tool, place) = noted(records, |stats| stats.unchecked.as_deref())?;
     Some(format!(
         "{rows} of the rows call a tool whose parameters are no valid JSON Schema, so only the names of its arguments \
          were checked. The first is {tool}, in {place}."
     ))
 }
 
-fn unserved_schemas(entries: &[Entry], server: Server) -> Option<String> {
-    let (rows, keyword, place) = noted(entries, |facts| facts.unserved.as_deref())?;
+fn unserved_schemas(records: &[Record], server: Server) -> Option<String> {
+    let (rows, keyword, place) = noted(records, |stats| stats.unserved.as_deref())?;
     Some(match server {
         Server::Ollama => format!(
             "{rows} of the rows offer a tool whose schema Ollama partly hides from the model: it drops {keyword}, in {place}. \

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use crate::util::similarity::ALIKE;
+use crate::util::similarity::MIN_JACCARD;
 use crate::{DataError, Phrasing, Prepared, Split};
 
 /// A request, and the first training row that holds it or a near-copy.
@@ -18,8 +18,9 @@ pub struct Overlap {
 impl Prepared {
     /// One for each of `requests` that a user makes in the training data, in their order.
     pub fn overlap(&self, requests: &[&str]) -> Result<Vec<Overlap>, DataError> {
-        let mut index = Index::new(requests);
-        let (mut found, mut seen) = (vec![None; requests.len()], HashSet::new());
+        let mut filter = PrefixFilter::new(requests);
+        let mut found = vec![None; requests.len()];
+        let mut seen = HashSet::new();
         for example in self.examples()? {
             let example = example?;
             if example.split == Split::Holdout {
@@ -29,8 +30,9 @@ impl Prepared {
             for trained in
                 conversation.requests().map(Phrasing::of).filter(|trained| seen.insert(trained.hash()))
             {
-                for request in index.take_near_copies(&trained) {
-                    let (source, row) = (example.source.clone(), example.row);
+                for request in filter.take_near_copies(&trained) {
+                    let source = example.source.clone();
+                    let row = example.row;
                     found[request] = Some(Overlap { request: requests[request].to_owned(), source, row });
                 }
             }
@@ -41,36 +43,36 @@ impl Prepared {
 
 /// A prefix filter: near-copies share one of their rarest pairs of words, so the pairs that all requests have, such
 /// as "what is", are never looked up.
-struct Index {
+struct PrefixFilter {
     /// `None` once it has been found.
     requests: Vec<Option<Phrasing>>,
     frequencies: HashMap<u64, usize>,
     holders: HashMap<u64, Vec<usize>>,
 }
 
-impl Index {
+impl PrefixFilter {
     fn new(requests: &[&str]) -> Self {
         let requests = Vec::from_iter(requests.iter().map(|request| Phrasing::of(request)));
-        let mut index = Self { requests: Vec::new(), frequencies: HashMap::new(), holders: HashMap::new() };
+        let mut filter = Self { requests: Vec::new(), frequencies: HashMap::new(), holders: HashMap::new() };
         requests
             .iter()
             .flat_map(Phrasing::pairs)
-            .for_each(|&pair| *index.frequencies.entry(pair).or_default() += 1);
+            .for_each(|&pair| *filter.frequencies.entry(pair).or_default() += 1);
         for (number, request) in requests.into_iter().enumerate() {
-            index
+            filter
                 .rarest(&request)
                 .into_iter()
-                .for_each(|pair| index.holders.entry(pair).or_default().push(number));
-            index.requests.push(Some(request));
+                .for_each(|pair| filter.holders.entry(pair).or_default().push(number));
+            filter.requests.push(Some(request));
         }
-        index
+        filter
     }
 
     /// One more than a near-copy can lack.
     fn rarest(&self, phrasing: &Phrasing) -> Vec<u64> {
         let mut pairs = phrasing.pairs().to_vec();
         pairs.sort_by_cached_key(|pair| (self.frequencies.get(pair), *pair));
-        pairs.truncate(pairs.len() - (ALIKE * pairs.len() as f64) as usize + 1);
+        pairs.truncate(pairs.len() - (MIN_JACCARD * pairs.len() as f64) as usize + 1);
         pairs
     }
 
@@ -102,8 +104,9 @@ mod tests {
         fn the_filter_finds_what_comparing_all_finds(
             requests in prop::collection::vec("([abc] ){0,12}", 1..40), trained in "([abc] ){0,12}"
         ) {
-            let (requests, trained) = (Vec::from_iter(requests.iter().map(String::as_str)), Phrasing::of(&trained));
-            let mut found = Index::new(&requests).take_near_copies(&trained);
+            let requests = Vec::from_iter(requests.iter().map(String::as_str));
+            let trained = Phrasing::of(&trained);
+            let mut found = PrefixFilter::new(&requests).take_near_copies(&trained);
             found.sort_unstable();
             let all = (0..requests.len()).filter(|&number| Phrasing::of(requests[number]).is_near_copy_of(&trained));
             prop_assert_eq!(found, Vec::from_iter(all));

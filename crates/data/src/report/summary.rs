@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::build::body::Size;
-use crate::build::record::{Entry, Planned};
+use crate::build::body::ExampleStats;
+use crate::build::record::{PlannedExample, Record};
 use crate::types::fault::count;
 use crate::{Augmentation, DroppedRow, Options, Reason, Repair, Split};
 
@@ -69,34 +69,37 @@ pub struct SourceSummary {
 
 impl Summary {
     pub(crate) fn new(
-        entries: &[Entry],
-        examples: &[Planned],
+        records: &[Record],
+        examples: &[PlannedExample],
         packs: &[Vec<usize>],
         unseen_tools: BTreeSet<String>,
         options: &Options,
     ) -> Self {
-        let kept = || entries.iter().filter(|entry| entry.kept().is_some());
-        let of_all = |figure: fn(&Size) -> usize| examples.iter().map(|example| figure(&example.size)).sum();
-        let of_pack = |pack: &[usize], figure: fn(&Size) -> usize| -> usize {
+        let kept = || records.iter().filter(|record| record.kept().is_some());
+        let of_all =
+            |figure: fn(&ExampleStats) -> usize| examples.iter().map(|example| figure(&example.size)).sum();
+        let of_pack = |pack: &[usize], figure: fn(&ExampleStats) -> usize| -> usize {
             pack.iter().map(|&index| figure(&examples[index].size)).sum()
         };
         let of_packs = |figure| packs.iter().map(|pack| of_pack(pack, figure)).sum();
         let room: usize =
             packs.iter().map(|pack| of_pack(pack, |size| size.tokens).max(options.max_len)).sum();
         let train_tokens = of_packs(|size| size.tokens);
-        let held_out = entries.iter().filter(|entry| entry.split == Split::Holdout);
-        let faults_in_holdout = held_out.filter_map(|entry| Some(entry.fault.as_ref()?.reason));
+        let held_out = records.iter().filter(|record| record.split == Split::Holdout);
+        let faults_in_holdout = held_out.filter_map(|record| Some(record.fault.as_ref()?.reason));
         Self {
-            rows_read: entries.len(),
+            rows_read: records.len(),
             rows_kept: kept().count(),
-            rows_held_out: kept().filter(|entry| entry.split == Split::Holdout).count(),
-            dropped: reasons(entries),
+            rows_held_out: kept().filter(|record| record.split == Split::Holdout).count(),
+            dropped: reasons(records),
             dropped_from_holdout: count(faults_in_holdout.filter(|reason| reason.is_fault())),
-            repaired: count(entries.iter().filter_map(Entry::kept).flat_map(|facts| &facts.repairs).copied()),
-            rows_with_unserved_schema: entries
+            repaired: count(
+                records.iter().filter_map(Record::kept).flat_map(|stats| &stats.repairs).copied(),
+            ),
+            rows_with_unserved_schema: records
                 .iter()
-                .filter_map(Entry::kept)
-                .filter(|facts| facts.unserved.is_some())
+                .filter_map(Record::kept)
+                .filter(|stats| stats.unserved.is_some())
                 .count(),
             examples: examples.len(),
             augmented: count(examples.iter().flat_map(|example| &example.augmented).copied()),
@@ -108,9 +111,9 @@ impl Summary {
             turns: of_packs(|size| size.turns),
             turns_without_call: of_packs(|size| size.turns_without_call),
             lengths: histogram(examples),
-            sources: entries.chunk_by(|a, b| std::ptr::eq(a.file, b.file)).map(SourceSummary::new).collect(),
+            sources: records.chunk_by(|a, b| std::ptr::eq(a.file, b.file)).map(SourceSummary::new).collect(),
             unseen_tools,
-            samples: samples(entries),
+            samples: samples(records),
             advice: Vec::new(),
         }
     }
@@ -132,33 +135,33 @@ impl Summary {
 }
 
 impl SourceSummary {
-    fn new(entries: &[Entry]) -> Self {
-        let rows_kept = entries.iter().filter_map(Entry::kept).count();
+    fn new(records: &[Record]) -> Self {
+        let rows_kept = records.iter().filter_map(Record::kept).count();
         Self {
-            source: entries[0].file.name.clone(),
-            rows_read: entries.len(),
+            source: records[0].file.name.clone(),
+            rows_read: records.len(),
             rows_kept,
-            dropped: reasons(entries),
+            dropped: reasons(records),
         }
     }
 }
 
-fn reasons(entries: &[Entry]) -> BTreeMap<Reason, usize> {
-    count(entries.iter().filter_map(|entry| Some(entry.fault.as_ref()?.reason)))
+fn reasons(records: &[Record]) -> BTreeMap<Reason, usize> {
+    count(records.iter().filter_map(|record| Some(record.fault.as_ref()?.reason)))
 }
 
-fn samples(entries: &[Entry]) -> Vec<DroppedRow> {
+fn samples(records: &[Record]) -> Vec<DroppedRow> {
     let of_reason = |reason| {
-        let rows = entries
+        let rows = records
             .iter()
-            .filter(move |entry| entry.fault.as_ref().is_some_and(|fault| fault.reason == reason));
-        rows.filter_map(Entry::dropped).take(SAMPLES_A_REASON)
+            .filter(move |record| record.fault.as_ref().is_some_and(|fault| fault.reason == reason));
+        rows.filter_map(Record::dropped).take(SAMPLES_A_REASON)
     };
-    reasons(entries).into_keys().flat_map(of_reason).collect()
+    reasons(records).into_keys().flat_map(of_reason).collect()
 }
 
 /// By powers of two, from the shortest example's bucket to the longest's.
-fn histogram(examples: &[Planned]) -> Vec<Bucket> {
+fn histogram(examples: &[PlannedExample]) -> Vec<Bucket> {
     let counts =
         count(examples.iter().map(|example| example.size.tokens.max(SHORTEST_BUCKET).next_power_of_two()));
     let bounds = std::iter::successors(counts.keys().next().copied(), |up_to| Some(2 * up_to));

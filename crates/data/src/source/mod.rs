@@ -96,7 +96,8 @@ impl Sources {
             // `datasets/` is a likely source, and holds what was prepared from it.
             names.retain(|name| !is_in_store(&folder.join(name), &stores));
         }
-        let (is_published, mut tests) = (repo.revision().is_some(), Vec::new());
+        let is_published = repo.revision().is_some();
+        let mut tests = Vec::new();
         if is_published
             && repo.name().eq_ignore_ascii_case(HERMES)
             && source.config.is_none()

@@ -2,61 +2,62 @@
 
 use std::collections::HashMap;
 
-use crate::build::record::Facts;
-use crate::util::similarity::{ALIKE, MINIMA};
+use crate::build::record::RowStats;
+use crate::util::similarity::{MIN_JACCARD, SIGNATURE_LEN};
 
 /// Rows are compared if this many minima in a row agree. For alike rows, some such band almost surely does.
-const BAND: usize = 3;
+const BAND_LEN: usize = 3;
 /// Rows of one band are compared with at most this many earlier ones, so that the work stays linear.
-const MOST_RIVALS: usize = 8;
+const MOST_CANDIDATES: usize = 8;
 
-fn are_alike(a: &[u16; MINIMA], b: &[u16; MINIMA]) -> bool {
-    a.iter().zip(b).filter(|(a, b)| a == b).count() as f64 >= ALIKE * MINIMA as f64
+fn are_near_duplicates(a: &[u16; SIGNATURE_LEN], b: &[u16; SIGNATURE_LEN]) -> bool {
+    a.iter().zip(b).filter(|(a, b)| a == b).count() as f64 >= MIN_JACCARD * SIGNATURE_LEN as f64
 }
 
 /// Parts the rows so that near-copies, and rows that open alike, are together. A family is indices of `rows`.
-pub(crate) fn families(rows: &[&Facts]) -> Vec<Vec<usize>> {
+pub(crate) fn clusters(rows: &[&RowStats]) -> Vec<Vec<usize>> {
     let mut sets = DisjointSets::new(rows.len());
     // In the order of their hashes, so that the order of the rows has no say.
     let mut order = Vec::from_iter(0..rows.len());
-    order.sort_by_key(|&row| rows[row].identity());
+    order.sort_by_key(|&row| rows[row].content_hash());
 
-    let wholes: HashMap<_, _> = order.iter().map(|&row| (rows[row].identity(), row)).collect();
+    let wholes: HashMap<_, _> = order.iter().map(|&row| (rows[row].content_hash(), row)).collect();
     let mut first_requests = HashMap::new();
     for &row in &order {
-        for &opening in rows[row].openings.iter().filter_map(|opening| wholes.get(opening)) {
-            sets.join(row, opening);
+        for &prefix in rows[row].prefix_hashes.iter().filter_map(|prefix| wholes.get(prefix)) {
+            sets.join(row, prefix);
         }
-        if let Some(request) = rows[row].sketch.first_request {
+        if let Some(request) = rows[row].minhash.first_request {
             sets.join(row, *first_requests.entry(request).or_insert(row));
         }
     }
 
-    let sketches: Vec<_> =
-        order.iter().filter_map(|&row| Some((row, rows[row].sketch.minima.as_ref()?))).collect();
-    for band in (0..MINIMA).step_by(BAND) {
-        let key = |minima: &[u16; MINIMA]| {
-            minima[band..][..BAND].iter().fold(0, |key, &least| key << 16 | u64::from(least))
+    let signatures: Vec<_> =
+        order.iter().filter_map(|&row| Some((row, rows[row].minhash.signature.as_ref()?))).collect();
+    for band in (0..SIGNATURE_LEN).step_by(BAND_LEN) {
+        let key = |signature: &[u16; SIGNATURE_LEN]| {
+            signature[band..][..BAND_LEN].iter().fold(0, |key, &least| key << 16 | u64::from(least))
         };
         let mut keyed: Vec<_> =
-            sketches.iter().enumerate().map(|(at, (_, minima))| (key(minima), at)).collect();
+            signatures.iter().enumerate().map(|(at, (_, signature))| (key(signature), at)).collect();
         keyed.sort_unstable();
         for bucket in keyed.chunk_by(|a, b| a.0 == b.0) {
             for (place, &(_, at)) in bucket.iter().enumerate() {
-                for &(_, rival) in &bucket[place.saturating_sub(MOST_RIVALS)..place] {
-                    let ((row, minima), (rival, theirs)) = (sketches[at], sketches[rival]);
-                    if sets.root(row) != sets.root(rival) && are_alike(minima, theirs) {
-                        sets.join(row, rival);
+                for &(_, candidate) in &bucket[place.saturating_sub(MOST_CANDIDATES)..place] {
+                    let (row, signature) = signatures[at];
+                    let (candidate, theirs) = signatures[candidate];
+                    if sets.root(row) != sets.root(candidate) && are_near_duplicates(signature, theirs) {
+                        sets.join(row, candidate);
                     }
                 }
             }
         }
     }
 
-    let mut families = vec![Vec::new(); rows.len()];
-    order.into_iter().for_each(|row| families[sets.root(row)].push(row));
-    families.retain(|family| !family.is_empty());
-    families
+    let mut clusters = vec![Vec::new(); rows.len()];
+    order.into_iter().for_each(|row| clusters[sets.root(row)].push(row));
+    clusters.retain(|cluster| !cluster.is_empty());
+    clusters
 }
 
 /// Union-find: each item's parent.

@@ -23,8 +23,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tooltune_files::Folder;
 
-use crate::build::body::Body;
-use crate::build::record::{Entry, Planned};
+use crate::build::body::ExampleBody;
+use crate::build::record::{PlannedExample, Record};
 use crate::build::spill::Spill;
 use crate::util::checksum::sha256;
 use crate::{DataError, DroppedRow, Example, Split, Summary, Tokens};
@@ -33,14 +33,14 @@ pub(crate) const VERSION: u32 = 1;
 pub(crate) const DROPPED: &str = "dropped.jsonl";
 const MANIFEST: &str = "manifest.json";
 const TABLE: &str = "examples.parquet";
-/// The key in the table's metadata for the [`Index`], so that the table's checksum covers it.
+/// The key in the table's metadata for the [`StoreIndex`], so that the table's checksum covers it.
 const METADATA_KEY: &str = "tune";
 /// Of the examples in a row group, which the writer holds in memory.
 const GROUP_BYTES: usize = 16 << 20;
 const ROWS_PER_READ: usize = 64;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Index {
+pub(crate) struct StoreIndex {
     pub summary: Summary,
     pub packs: Vec<Vec<usize>>,
 }
@@ -54,7 +54,7 @@ fn checksums(dir: &Path) -> io::Result<Value> {
 }
 
 /// `None` for a store that is missing or damaged, since it can be made again.
-pub(crate) fn open(dir: &Path) -> Result<Option<Index>, DataError> {
+pub(crate) fn open(dir: &Path) -> Result<Option<StoreIndex>, DataError> {
     let manifest = fs::read(dir.join(MANIFEST)).unwrap_or_default();
     let manifest: Value = serde_json::from_slice(&manifest).unwrap_or_default();
     if let Some(found) = manifest["version"].as_u64().filter(|&found| found > VERSION.into()) {
@@ -63,7 +63,7 @@ pub(crate) fn open(dir: &Path) -> Result<Option<Index>, DataError> {
     let intact =
         manifest["version"] == VERSION && checksums(dir).is_ok_and(|sums| manifest["sha256"] == sums);
     let read_index = || {
-        let reader = Reader::try_new(File::open(dir.join(TABLE)).ok()?).ok()?;
+        let reader = TableReader::try_new(File::open(dir.join(TABLE)).ok()?).ok()?;
         let metadata = reader.metadata().file_metadata().key_value_metadata()?;
         serde_json::from_str(metadata.iter().find(|entry| entry.key == METADATA_KEY)?.value.as_ref()?).ok()
     };
@@ -75,15 +75,15 @@ type Written = Result<(), Box<dyn Error + Send + Sync>>;
 /// A store is whole or absent.
 pub(crate) fn save(
     dir: &Path,
-    index: &Index,
-    entries: &[Entry],
-    examples: &[Planned],
+    index: &StoreIndex,
+    records: &[Record],
+    examples: &[PlannedExample],
     spill: &Spill,
 ) -> Result<(), DataError> {
     let write = |new: &Path| -> io::Result<()> {
-        write_table(File::create(new.join(TABLE))?, index, entries, examples, spill)
+        write_table(File::create(new.join(TABLE))?, index, records, examples, spill)
             .map_err(io::Error::other)?;
-        write_dropped(File::create(new.join(DROPPED))?, entries, spill).map_err(io::Error::other)?;
+        write_dropped(File::create(new.join(DROPPED))?, records, spill).map_err(io::Error::other)?;
         let manifest = json!({"version": VERSION, "sha256": checksums(new)?, "summary": index.summary});
         fs::write(new.join(MANIFEST), format!("{manifest:#}\n"))
     };
@@ -97,12 +97,12 @@ pub(crate) fn save(
     written.or_else(|error| if is_whole() { Ok(()) } else { Err(error) })
 }
 
-fn write_dropped(file: File, entries: &[Entry], spill: &Spill) -> Written {
+fn write_dropped(file: File, records: &[Record], spill: &Spill) -> Written {
     let mut out = BufWriter::new(file);
-    for (entry, row) in entries.iter().filter_map(|entry| Some((entry, entry.dropped()?))) {
-        let content = match entry.facts {
-            Some(_) => spill.get_body(entry.slot)?.json,
-            None => String::from_utf8(spill.get(entry.slot)?)?,
+    for (record, row) in records.iter().filter_map(|record| Some((record, record.dropped()?))) {
+        let content = match record.stats {
+            Some(_) => spill.get_body(record.slot)?.json,
+            None => String::from_utf8(spill.get(record.slot)?)?,
         };
         writeln!(out, "{}", json!(DroppedRow { content: Some(content), ..row }))?;
     }
@@ -111,9 +111,9 @@ fn write_dropped(file: File, entries: &[Entry], spill: &Spill) -> Written {
 
 fn write_table(
     file: File,
-    index: &Index,
-    entries: &[Entry],
-    mut examples: &[Planned],
+    index: &StoreIndex,
+    records: &[Record],
+    mut examples: &[PlannedExample],
     spill: &Spill,
 ) -> Written {
     let properties = WriterProperties::builder()
@@ -123,13 +123,14 @@ fn write_table(
         .set_key_value_metadata(Some(vec![KeyValue::new(METADATA_KEY.to_owned(), json!(index).to_string())]));
     let mut writer = ArrowWriter::try_new(file, to_batch(&[])?.schema(), Some(properties.build()))?;
     while !examples.is_empty() {
-        let (mut group, mut bytes) = (Vec::new(), 0);
+        let mut group = Vec::new();
+        let mut bytes = 0;
         while bytes < GROUP_BYTES
             && let Some(example) = examples.split_off_first()
         {
             let body = spill.get_body(example.slot)?;
             bytes += column_bytes(&body);
-            group.push((&entries[example.entry], example, body));
+            group.push((&records[example.record], example, body));
         }
         writer.write(&to_batch(&group)?)?;
         writer.flush()?;
@@ -139,21 +140,21 @@ fn write_table(
 }
 
 /// The bytes that a body takes in its five Arrow columns, with one 32-bit offset in each.
-fn column_bytes(body: &Body) -> usize {
+fn column_bytes(body: &ExampleBody) -> usize {
     let bounds = 2 * (body.label_spans.len() + body.label_ids.len());
     body.json.len() + body.text.len() + size_of::<u32>() * (body.ids.len() + bounds + 5)
 }
 
-type Parts<'a> = (&'a Entry<'a>, &'a Planned, Body);
+type Parts<'a> = (&'a Record<'a>, &'a PlannedExample, ExampleBody);
 
 fn to_batch(examples: &[Parts]) -> arrow::error::Result<RecordBatch> {
     fn strings<T: AsRef<str>>(values: impl Iterator<Item = T>) -> ArrayRef {
         Arc::new(StringArray::from_iter_values(values))
     }
-    let lists = |of: fn(&Body) -> Vec<u32>| -> ArrayRef {
+    let lists = |of: fn(&ExampleBody) -> Vec<u32>| -> ArrayRef {
         let lists: Vec<_> = examples.iter().map(|(_, _, body)| of(body)).collect();
-        let (offsets, values) =
-            (OffsetBuffer::from_lengths(lists.iter().map(Vec::len)), UInt32Array::from(lists.concat()));
+        let offsets = OffsetBuffer::from_lengths(lists.iter().map(Vec::len));
+        let values = UInt32Array::from(lists.concat());
         Arc::new(ListArray::new(
             Arc::new(Field::new_list_field(DataType::UInt32, false)),
             offsets,
@@ -166,10 +167,10 @@ fn to_batch(examples: &[Parts]) -> arrow::error::Result<RecordBatch> {
     }
     let each = || examples.iter();
     let columns = [
-        ("source", strings(each().map(|(entry, ..)| &entry.file.name))),
-        ("row", Arc::new(UInt64Array::from_iter_values(each().map(|(entry, ..)| entry.row as u64)))),
-        ("split", strings(each().map(|(entry, ..)| entry.split.name()))),
-        ("phrasing", Arc::new(UInt64Array::from_iter(each().map(|(entry, ..)| entry.phrasing)))),
+        ("source", strings(each().map(|(record, ..)| &record.file.name))),
+        ("row", Arc::new(UInt64Array::from_iter_values(each().map(|(record, ..)| record.row as u64)))),
+        ("split", strings(each().map(|(record, ..)| record.split.name()))),
+        ("phrasing", Arc::new(UInt64Array::from_iter(each().map(|(record, ..)| record.phrasing)))),
         ("augmented", strings(each().map(|(_, example, _)| json!(example.augmented).to_string()))),
         ("conversation", strings(each().map(|(.., body)| &body.json))),
         ("text", strings(each().map(|(.., body)| &body.text))),
@@ -184,10 +185,10 @@ fn unreadable(path: &Path, problem: impl ToString) -> DataError {
     DataError::BadFile { file: path.display().to_string(), problem: problem.to_string() }
 }
 
-type Reader = ParquetRecordBatchReaderBuilder<File>;
+type TableReader = ParquetRecordBatchReaderBuilder<File>;
 
 /// Reads each row that `narrow` leaves in the table.
-fn rows<T, F: FnOnce(Reader) -> Reader>(
+fn rows<T, F: FnOnce(TableReader) -> TableReader>(
     dir: &Path,
     narrow: F,
     read: fn(&RecordBatch, usize) -> Option<T>,
@@ -195,7 +196,7 @@ fn rows<T, F: FnOnce(Reader) -> Reader>(
     let path = dir.join(TABLE);
     let file = File::open(&path).map_err(DataError::io("read", &path))?;
     let batches =
-        Reader::try_new(file).and_then(|reader| narrow(reader).with_batch_size(ROWS_PER_READ).build());
+        TableReader::try_new(file).and_then(|reader| narrow(reader).with_batch_size(ROWS_PER_READ).build());
     Ok(batches.map_err(|error| unreadable(&path, error))?.flat_map(move |batch| match batch {
         Err(error) => vec![Err(unreadable(&path, error))],
         Ok(batch) => {
@@ -212,7 +213,7 @@ pub(crate) fn examples(
 }
 
 pub(crate) fn tokens_at(dir: &Path, places: &BTreeSet<usize>) -> Result<Vec<Tokens>, DataError> {
-    let narrow = |reader: Reader| {
+    let narrow = |reader: TableReader| {
         let columns = ProjectionMask::columns(reader.parquet_schema(), ["ids", "learned_ids"]);
         let total = reader.metadata().file_metadata().num_rows() as usize;
         let places = RowSelection::from_consecutive_ranges(places.iter().map(|&at| at..at + 1), total);
@@ -256,7 +257,8 @@ fn tokens(batch: &RecordBatch, index: usize) -> Option<Tokens> {
 
 fn example(batch: &RecordBatch, index: usize) -> Option<Example> {
     let string = |name| Some(batch.column_by_name(name)?.as_string_opt::<i32>()?.value(index));
-    let (Tokens { ids, loss_mask }, split) = (tokens(batch, index)?, string("split")?);
+    let Tokens { ids, loss_mask } = tokens(batch, index)?;
+    let split = string("split")?;
     // Stores of version 0.1 have no such column.
     let phrasings =
         batch.column_by_name("phrasing").and_then(|column| column.as_primitive_opt::<UInt64Type>());

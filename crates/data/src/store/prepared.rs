@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::store::{self, Index};
+use crate::store::{self, StoreIndex};
 use crate::types::fault::by_reason;
 use crate::{DataError, DroppedRow, Example, Split, Summary, Tokens};
 
@@ -24,9 +24,10 @@ pub struct Prepared {
 impl Prepared {
     /// The store of this fingerprint, whichever version of the pipeline made it. `None` if it is gone or damaged.
     pub fn open(root: &Path, fingerprint: &str) -> Result<Option<Self>, DataError> {
-        let (dir, fingerprint) = (root.join(fingerprint), fingerprint.to_owned());
+        let dir = root.join(fingerprint);
+        let fingerprint = fingerprint.to_owned();
         let index = store::open(&dir)?;
-        Ok(index.map(|Index { summary, packs }| Self {
+        Ok(index.map(|StoreIndex { summary, packs }| Self {
             fingerprint,
             dir,
             reused: true,

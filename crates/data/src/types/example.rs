@@ -37,12 +37,12 @@ pub struct Tokens {
 
 impl Example {
     pub fn conversation(&self) -> Conversation {
-        parse_own(&self.json)
+        parse_stored(&self.json)
     }
 }
 
-/// Reads what [`Body::json`] holds, as it stands: the readers of rows change, and what a store holds must not.
-pub(crate) fn parse_own(json: &str) -> Conversation {
+/// Reads what [`ExampleBody::json`] holds, as it stands: the readers of rows change, and what a store holds must not.
+pub(crate) fn parse_stored(json: &str) -> Conversation {
     serde_json::from_str(json)
         .ok()
         .and_then(|row| Conversation::from_json(&row))

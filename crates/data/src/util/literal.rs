@@ -13,7 +13,7 @@ const SMART_QUOTES: [char; 4] = ['“', '”', '„', '‟'];
 /// Parses JSON, or what has one reading as JSON.
 pub(crate) fn parse(text: &str, what: &str, repairs: &mut Repairs) -> Result<Value, Fault> {
     serde_json::from_str(text).or_else(|_| {
-        mend(text, repairs).map_err(|problem| {
+        parse_lenient(text, repairs).map_err(|problem| {
             let cause = cause(text).map_or(problem, str::to_owned);
             Reason::Unreadable.because(format!("{what} is neither JSON nor Python: {cause}"))
         })
@@ -21,7 +21,7 @@ pub(crate) fn parse(text: &str, what: &str, repairs: &mut Repairs) -> Result<Val
 }
 
 /// Reads text that is not JSON: a Python literal, or JSON with NaN or with smart quotes for all of its quotes.
-pub(crate) fn mend(text: &str, repairs: &mut Repairs) -> Result<Value, String> {
+pub(crate) fn parse_lenient(text: &str, repairs: &mut Repairs) -> Result<Value, String> {
     let as_json = |text: String, repair| Some((serde_json::from_str(&text).ok()?, repair));
     let straightened = || (!text.contains(['"', '\''])).then(|| text.replace(SMART_QUOTES, "\""));
     let (value, repair) = match python::parse(text) {

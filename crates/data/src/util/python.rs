@@ -14,7 +14,8 @@ pub(crate) fn parse(text: &str) -> Result<Value, String> {
 
 /// Reads `[name(key=value, ..), ..]`. A name may hold anything, brackets too if it is among `names`.
 pub(crate) fn parse_calls(text: &str, names: &[&str]) -> Result<Vec<Call>, String> {
-    let (mut parser, mut calls) = (Parser { rest: text }, Vec::new());
+    let mut parser = Parser { rest: text };
+    let mut calls = Vec::new();
     let read = if parser.eat('[') {
         parser.items(']', |parser| parser.call(names).map(|call| calls.push(call)))
     } else {

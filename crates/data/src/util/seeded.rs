@@ -24,9 +24,9 @@ pub(crate) fn rank(seed: u64, purpose: &str, key: u64) -> u64 {
 }
 
 /// Uses only the generator's raw stream, since a library's ranges and shuffles may change.
-pub(crate) struct Dice(ChaCha8Rng);
+pub(crate) struct SeededRng(ChaCha8Rng);
 
-impl Dice {
+impl SeededRng {
     pub fn new(seed: u64) -> Self {
         Self(ChaCha8Rng::seed_from_u64(seed))
     }

@@ -7,14 +7,14 @@ use tooltune_chat::Conversation;
 
 use crate::util::seeded::{hash, mix};
 
-pub(crate) const ALIKE: f64 = 0.65;
+pub(crate) const MIN_JACCARD: f64 = 0.65;
 /// MinHash estimates the share to within about 0.05 from this many minima.
-pub(crate) const MINIMA: usize = 96;
+pub(crate) const SIGNATURE_LEN: usize = 96;
 /// A first request of this many words is no mere greeting, so rows that open with it are near-copies.
-const TELLING_WORDS: usize = 8;
+const MIN_DISTINCTIVE_WORDS: usize = 8;
 
 /// Sorted hashes of each pair of neighbouring words, in any letter case. The ends count as words.
-fn word_pairs(text: &str) -> Vec<u64> {
+fn bigrams(text: &str) -> Vec<u64> {
     let lower = text.to_lowercase();
     // Scripts that are written without spaces get a word for each character.
     let words = lower
@@ -38,7 +38,7 @@ pub struct Phrasing(Vec<u64>);
 
 impl Phrasing {
     pub fn of(text: &str) -> Self {
-        Self(word_pairs(text))
+        Self(bigrams(text))
     }
 
     pub(crate) fn pairs(&self) -> &[u64] {
@@ -56,27 +56,27 @@ impl Phrasing {
     }
 
     pub fn is_near_copy_of(&self, other: &Self) -> bool {
-        self.likeness(other) >= ALIKE
+        self.likeness(other) >= MIN_JACCARD
     }
 }
 
-pub(crate) struct Sketch {
+pub(crate) struct MinHash {
     /// `None` if the user says nothing.
-    pub minima: Option<[u16; MINIMA]>,
+    pub signature: Option<[u16; SIGNATURE_LEN]>,
     pub first_request: Option<u64>,
 }
 
-impl Sketch {
+impl MinHash {
     pub fn of(conversation: &Conversation) -> Self {
-        let requests: Vec<_> = conversation.requests().map(word_pairs).collect();
+        let requests: Vec<_> = conversation.requests().map(bigrams).collect();
         let least = |number: usize| {
             let factor = mix(number as u64) | 1;
             let hashes = requests.iter().flatten().map(|pair| pair.wrapping_mul(factor));
             hashes.min().map_or(0, |least| mix(least) as u16)
         };
-        let first = requests.first().filter(|pairs| pairs.len() > TELLING_WORDS);
+        let first = requests.first().filter(|pairs| pairs.len() > MIN_DISTINCTIVE_WORDS);
         Self {
-            minima: (!requests.is_empty()).then(|| std::array::from_fn(least)),
+            signature: (!requests.is_empty()).then(|| std::array::from_fn(least)),
             first_request: first.map(|pairs| hash_pairs(pairs)),
         }
     }

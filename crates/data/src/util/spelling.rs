@@ -7,7 +7,8 @@ pub(crate) fn resembles(found: &str, wanted: &str) -> bool {
         "calls" => &["toolcall"],
         _ => &[],
     };
-    let (found, wanted) = (bare(found), bare(wanted));
+    let found = bare(found);
+    let wanted = bare(wanted);
     stems.iter().any(|stem| found.contains(stem))
         || found.len().abs_diff(wanted.len()) < 2 && strsim::osa_distance(&found, &wanted) < 2
 }
@@ -19,7 +20,8 @@ pub(crate) fn bare(name: &str) -> String {
 
 /// The words of a name in snake case, in camel case or with spaces, in lower case.
 pub(crate) fn words(name: &str) -> Vec<String> {
-    let (mut spaced, mut after_lower) = (String::new(), false);
+    let mut spaced = String::new();
+    let mut after_lower = false;
     for c in name.chars() {
         spaced.extend((after_lower && c.is_uppercase()).then_some(' '));
         spaced.extend(c.to_lowercase());

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tooltune_chat::{Conversation, Tool};
 use tooltune_data::{Augment, Augmentation, Example, Split};
 
-use crate::{Bench, Made, jsonl, say};
+use crate::{Bench, Loaded, jsonl, say};
 
 fn tool(name: &str, description: &str) -> Value {
     json!({"name": name, "description": description, "parameters": {"type": "object", "required": ["place"],
@@ -38,16 +38,16 @@ fn names(conversation: &Conversation) -> Vec<&str> {
     conversation.tools.iter().map(Tool::name).collect()
 }
 
-fn of_kind(made: &Made, kind: Augmentation) -> Vec<&Example> {
-    made.examples.iter().filter(|example| example.augmented.contains(&kind)).collect()
+fn of_kind(loaded: &Loaded, kind: Augmentation) -> Vec<&Example> {
+    loaded.examples.iter().filter(|example| example.augmented.contains(&kind)).collect()
 }
 
 /// The conversations that the first of [`rivals`] becomes, under many seeds.
 fn draws(mut bench: Bench, kind: Augmentation) -> Vec<Conversation> {
     let draw = |seed| {
         bench.options.seed = seed;
-        let made = bench.rows(&rivals()).unwrap();
-        of_kind(&made, kind).iter().find(|example| example.row == 0).unwrap().conversation()
+        let loaded = bench.rows(&rivals()).unwrap();
+        of_kind(&loaded, kind).iter().find(|example| example.row == 0).unwrap().conversation()
     };
     (0..30).map(draw).collect()
 }
@@ -58,7 +58,8 @@ fn distractors_come_in_any_number_and_order_and_none_could_answer() {
         with(Augment { distractors: 1.0, max_tools: 30, ..Augment::default() }),
         Augmentation::Distractors,
     );
-    let (mut counts, mut places) = (BTreeSet::new(), BTreeSet::new());
+    let mut counts = BTreeSet::new();
+    let mut places = BTreeSet::new();
     for names in conversations.iter().map(names) {
         assert!(
             ["fetchForecast", "outlook", "web_search"].iter().all(|rival| !names.contains(rival)),
@@ -97,14 +98,17 @@ fn a_request_whose_tool_was_taken_away_or_that_needs_none_is_answered_in_text() 
     }
     assert!(seen.len() > 1 && !seen.contains("One.") && !seen.contains("Two."), "{seen:?}");
 
-    let [plain, made] = [0.0, 1.0]
+    let [plain, loaded] = [0.0, 1.0]
         .map(|no_tool| with(Augment { no_tool, ..Augment::default() }).source("builtin:smoke").unwrap());
-    assert!(of_kind(&made, Augmentation::NoTool).len() > 10 && made.examples.len() == plain.examples.len());
-    for (plain, made) in plain.examples.iter().zip(&made.examples) {
-        let (before, after) = (plain.conversation(), made.conversation());
+    assert!(
+        of_kind(&loaded, Augmentation::NoTool).len() > 10 && loaded.examples.len() == plain.examples.len()
+    );
+    for (plain, loaded) in plain.examples.iter().zip(&loaded.examples) {
+        let before = plain.conversation();
+        let after = loaded.conversation();
         assert!(
             before.calls().eq(after.calls())
-                && after.messages.len() == before.messages.len() + 2 * made.augmented.len()
+                && after.messages.len() == before.messages.len() + 2 * loaded.augmented.len()
         );
     }
 }
@@ -115,23 +119,25 @@ fn renaming_reaches_the_calls_and_spares_a_name_that_the_user_says() {
         row("Is it cold?", "get_weather", "Says how warm it is."),
         row("Use get_weather.", "get_weather", "Says how warm it is."),
     ];
-    let made = with(Augment { rename: 1.0, ..Augment::default() }).rows(&rows).unwrap();
-    let (renamed, conversation) = (&made.examples[0].text, made.examples[0].conversation());
+    let loaded = with(Augment { rename: 1.0, ..Augment::default() }).rows(&rows).unwrap();
+    let renamed = &loaded.examples[0].text;
+    let conversation = loaded.examples[0].conversation();
     assert!(
         !renamed.contains("get_weather") && !renamed.contains("\"place\"") && renamed.contains("how warm"),
         "{renamed}"
     );
-    let (tool, call) = (&conversation.tools[0], conversation.calls().next().unwrap());
+    let tool = &conversation.tools[0];
+    let call = conversation.calls().next().unwrap();
     assert_eq!(
         (tool.name(), &call.arguments[tool.required().next().unwrap()]),
         (call.name.as_str(), &json!("Oslo"))
     );
-    assert_eq!(made.examples[1].augmented, []);
+    assert_eq!(loaded.examples[1].augmented, []);
 }
 
 #[test]
 fn augmentation_follows_the_seed_and_never_touches_the_holdout() {
-    let made = |augment: Augment, seed| {
+    let loaded = |augment: Augment, seed| {
         let mut bench = with(augment);
         (bench.options.holdout, bench.options.seed) = (0.25, seed);
         bench.source("builtin:smoke").unwrap().examples
@@ -144,13 +150,15 @@ fn augmentation_follows_the_seed_and_never_touches_the_holdout() {
         rename: 0.5,
         ..Augment::default()
     };
-    assert!(made(all.clone(), 1) == made(all.clone(), 1) && made(all.clone(), 1) != made(all.clone(), 2));
+    assert!(
+        loaded(all.clone(), 1) == loaded(all.clone(), 1) && loaded(all.clone(), 1) != loaded(all.clone(), 2)
+    );
     let held_out = |augment| {
-        Vec::from_iter(made(augment, 1).into_iter().filter(|example| example.split == Split::Holdout))
+        Vec::from_iter(loaded(augment, 1).into_iter().filter(|example| example.split == Split::Holdout))
     };
     let prompted = Augment { prompt: Some("builtin:agent".into()), ..all.clone() };
     assert!([all, prompted].into_iter().all(|augment| held_out(augment) == held_out(Augment::default())));
-    assert!(made(Augment::default(), 1).iter().all(|example| example.augmented.is_empty()));
+    assert!(loaded(Augment::default(), 1).iter().all(|example| example.augmented.is_empty()));
 }
 
 #[test]
@@ -168,8 +176,8 @@ fn a_captured_prompt_goes_before_its_sources_rows_alone() {
         ..Augment::default()
     };
     let sources = vec![own.as_str().into(), others.as_str().into()];
-    let made = bench.mix(sources.clone()).unwrap();
-    let [first, second, third, _] = &made.examples[..] else { panic!("{:?}", made.dropped) };
+    let loaded = bench.mix(sources.clone()).unwrap();
+    let [first, second, third, _] = &loaded.examples[..] else { panic!("{:?}", loaded.dropped) };
     assert_eq!(names(&first.conversation()), ["Other", "Get_Weather"]);
     assert_eq!(names(&second.conversation()), ["Other", "Get_Weather", "fetchForecast"]);
     assert!(
@@ -184,9 +192,9 @@ fn a_captured_prompt_goes_before_its_sources_rows_alone() {
 
 #[test]
 fn the_built_in_agent_examples_all_begin_with_the_whole_built_in_prompt() {
-    let made = with(Augment { prompt: Some("builtin:agent".into()), ..Augment::default() })
+    let loaded = with(Augment { prompt: Some("builtin:agent".into()), ..Augment::default() })
         .source("builtin:agent")
         .unwrap();
-    assert_eq!(made.summary.augmented, [(Augmentation::Prompt, 70)].into());
-    assert!(made.examples.iter().all(|example| example.ids[..10_000] == made.examples[0].ids[..10_000]));
+    assert_eq!(loaded.summary.augmented, [(Augmentation::Prompt, 70)].into());
+    assert!(loaded.examples.iter().all(|example| example.ids[..10_000] == loaded.examples[0].ids[..10_000]));
 }

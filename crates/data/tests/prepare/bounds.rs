@@ -74,7 +74,8 @@ fn a_small_gzip_of_millions_of_rows_or_of_blanks_is_refused() {
 
 #[test]
 fn a_turn_has_a_limit_of_calls() {
-    let (bench, row) = (Bench::new(), |count| after_request(&[calls(&vec![json!({}); count])]));
+    let bench = Bench::new();
+    let row = |count| after_request(&[calls(&vec![json!({}); count])]);
     assert_eq!(bench.example(row(256)).text.matches("</tool_call>").count(), 1 + 256);
     assert!(bench.fault(row(257)).1.contains("over 256 calls"));
 }

@@ -3,22 +3,22 @@
 use tooltune_chat::Server;
 use tooltune_data::{Reason, Repair};
 
-use crate::{Bench, Made, gists, input};
+use crate::{Bench, Loaded, gists, input};
 
 const TIDE: &str = r#"tide{"port":"Brest"}"#;
 
-fn read(name: &str) -> Made {
+fn read(name: &str) -> Loaded {
     Bench::new().source(&input(&format!("{name}.jsonl"))).unwrap()
 }
 
 /// `ASK` and `TIDE` stand for the request and the call that most rows have.
 #[track_caller]
 fn assert_reads(name: &str, expected: &[&str]) {
-    let made = read(name);
-    assert_eq!(made.dropped, []);
+    let loaded = read(name);
+    assert_eq!(loaded.dropped, []);
     let spelled =
         |gist: &&str| gist.replace("ASK", "user: When is high tide in Brest?").replace("TIDE", TIDE);
-    assert_eq!(gists(&made), Vec::from_iter(expected.iter().map(spelled)));
+    assert_eq!(gists(&loaded), Vec::from_iter(expected.iter().map(spelled)));
 }
 
 #[track_caller]
@@ -50,7 +50,8 @@ fn a_logs_reply_is_learned() {
         "request-response-log",
         &["[tide] ASK | learn: TIDE", "[tide] user: Hi | learn: Hello. | ASK | learn: TIDE"],
     );
-    let (asked, call) = ("user: Where is order A-100?", r#"get_order{"order_id":"A-100"}"#);
+    let asked = "user: Where is order A-100?";
+    let call = r#"get_order{"order_id":"A-100"}"#;
     let whole = |said: &str| {
         format!(
             "[get_order] system: You are the support agent of Acme. | {asked} | learn: {said}{call} | \
@@ -63,10 +64,10 @@ fn a_logs_reply_is_learned() {
         ("ollama-log", format!("[get_order] user: hi 0 | learn: Hello! | {asked} | learn: {call}")),
         ("proxy-log", format!("[get_order] {asked} | learn: {call}")),
     ] {
-        let made = read(name);
-        assert_eq!((&made.dropped[..], &gists(&made)[0]), (&[][..], &first));
+        let loaded = read(name);
+        assert_eq!((&loaded.dropped[..], &gists(&loaded)[0]), (&[][..], &first));
         assert!(
-            made.examples.iter().filter(|example| example.conversation().calls().count() == 1).count() >= 6
+            loaded.examples.iter().filter(|example| example.conversation().calls().count() == 1).count() >= 6
         );
     }
 }
@@ -132,20 +133,20 @@ fn tools_are_found_wherever_they_are_kept() {
     assert_refused("log-without-tools", &["undeclared_tool", "data.tools"]);
     let mut bench = Bench::new();
     bench.options.tools = Some(input("anthropic-tools.json"));
-    let made = bench.source(&input("log-without-tools.jsonl")).unwrap();
-    assert!(made.dropped.is_empty() && gists(&made).iter().all(|gist| gist.starts_with("[get_order]")));
+    let loaded = bench.source(&input("log-without-tools.jsonl")).unwrap();
+    assert!(loaded.dropped.is_empty() && gists(&loaded).iter().all(|gist| gist.starts_with("[get_order]")));
 }
 
 #[test]
 fn what_is_marked_as_bad_is_not_learned() {
-    let made = read("turn-loss-flags");
-    assert_eq!(made.examples.len(), 7);
-    for gist in gists(&made) {
+    let loaded = read("turn-loss-flags");
+    assert_eq!(loaded.examples.len(), 7);
+    for gist in gists(&loaded) {
         assert!(gist.contains("context: WRONG GUESS") && gist.ends_with(&format!("learn: {TIDE}")), "{gist}");
     }
-    let made = read("label-false");
-    assert_eq!(gists(&made), [r#"[tide] user: Cork? | learn: tide{"port":"Cork"}"#]);
-    assert_eq!(made.summary.dropped, [(Reason::MarkedBad, 2)].into());
+    let loaded = read("label-false");
+    assert_eq!(gists(&loaded), [r#"[tide] user: Cork? | learn: tide{"port":"Cork"}"#]);
+    assert_eq!(loaded.summary.dropped, [(Reason::MarkedBad, 2)].into());
 
     let asked = "[tide] ASK | learn: TIDE";
     assert_reads("preference-rows", &[asked, "[tide] user: Hi | context: Hello. | ASK | learn: TIDE", asked]);
@@ -154,15 +155,15 @@ fn what_is_marked_as_bad_is_not_learned() {
 
 #[test]
 fn results_pair_with_their_calls_or_the_row_is_dropped() {
-    let made = read("results-mispaired");
+    let loaded = read("results-mispaired");
     let calls = format!(r#"{TIDE} wind{{"port":"Brest"}}"#);
     assert_eq!(
-        gists(&made),
+        gists(&loaded),
         [format!(
             "[tide, wind] user: By name only | learn: {calls} | result: 14:05 | result: 9 kn | learn: Done."
         )]
     );
-    assert_eq!((made.dropped[0].row, made.dropped[0].reason), (1, Reason::CallWithoutResult));
+    assert_eq!((loaded.dropped[0].row, loaded.dropped[0].reason), (1, Reason::CallWithoutResult));
     assert_refused("answer-before-call", &["call_without_result", "`tide`"]);
 }
 
@@ -176,13 +177,14 @@ fn nulls_that_mean_absent_are_left_out() {
         "null-padded-json",
         &["[tide] ASK | learn: TIDE", r#"[tide] user: Cork? | learn: tide{"port":"Cork"}"#],
     );
-    let made = read("null-padded-json");
+    let loaded = read("null-padded-json");
     assert!(
-        made.examples
+        loaded
+            .examples
             .iter()
             .all(|example| example.text.contains(r#""properties":{"port":{"type":"string"}}}"#))
     );
-    assert!(made.summary.advice.iter().all(|advice| !advice.contains("JSON Schema")));
+    assert!(loaded.summary.advice.iter().all(|advice| !advice.contains("JSON Schema")));
     assert_reads("nan-in-unread-column", &["[tide] user: Cork | learn: TIDE"]);
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tooltune_data::{Reason, Repair};
 
-use crate::{Bench, after_request, calls, chat, learned_text, look, say};
+use crate::{Bench, after_request, calls, chat, label_text, look, say};
 
 #[track_caller]
 fn assert_dropped(bench: &Bench, row: Value, reason: Reason, names: &str) {
@@ -85,8 +85,8 @@ fn strict_fails_on_a_fault_but_not_on_a_repeat() {
 #[test]
 fn unhealthy_figures_get_advice() {
     let advice = |rows: &[Value]| Bench::new().rows(rows).unwrap().summary.advice.join("\n");
-    let (calling, talking) =
-        (after_request(&[calls(&[json!({})])]), after_request(&[say("assistant", "No.")]));
+    let calling = after_request(&[calls(&[json!({})])]);
+    let talking = after_request(&[say("assistant", "No.")]);
     assert_eq!(advice(&[calling.clone(), talking.clone(), json!({}), json!({})]), "");
     assert!(
         advice(&[calling.clone(), json!({}), json!({})])
@@ -109,7 +109,8 @@ fn a_number_is_never_taught_with_other_digits() {
 #[test]
 fn a_result_needs_a_call() {
     let bench = Bench::new();
-    let (result, done) = (say("tool", "A cat."), say("assistant", "Done."));
+    let result = say("tool", "A cat.");
+    let done = say("assistant", "Done.");
     let mut call = calls(&[json!({})]);
     call["tool_calls"][0]["id"] = "a".into();
     for (messages, names) in [
@@ -152,7 +153,7 @@ fn a_reply_of_weight_zero_is_context_only() {
     let example =
         bench.example(after_request(&[wrong.clone(), say("user", "No."), say("assistant", "Right.")]));
     assert!(example.text.contains("Wrong."));
-    assert_eq!(learned_text(&example), ["Right.<end_of_turn>"]);
+    assert_eq!(label_text(&example), ["Right.<end_of_turn>"]);
     for row in [after_request(&[wrong]), chat("Hi.", " \n"), json!({"messages": []})] {
         assert_dropped(&bench, row, Reason::NothingToLearn, "nothing");
     }
@@ -160,7 +161,8 @@ fn a_reply_of_weight_zero_is_context_only() {
 
 #[test]
 fn repairs_give_the_clean_row_and_are_counted_where_the_row_is_kept() {
-    let (text, call) = (say("assistant", "Looking."), calls(&[json!({"at": true})]));
+    let text = say("assistant", "Looking.");
+    let call = calls(&[json!({"at": true})]);
     let mut both = call.clone();
     both["content"] = "Looking.".into();
     let mut in_python = both.clone();
@@ -213,7 +215,8 @@ fn calls_that_an_invalid_schema_leaves_unchecked_are_kept_and_named() {
 
 #[test]
 fn a_misspelled_key_drops_its_row_rather_than_lose_a_call() {
-    let (bench, made) = (Bench::new(), json!([{"name": "look", "arguments": {}}]));
+    let bench = Bench::new();
+    let made = json!([{"name": "look", "arguments": {}}]);
     let hello = chat("Hi.", "Hello.")["messages"].clone();
     for (row, meant) in [
         (after_request(&[json!({"role": "assistant", "content": "Wait.", "toolCalls": made})]), "tool_calls"),

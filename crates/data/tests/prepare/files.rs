@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tooltune_data::{Options, Progress, Reason};
 use tooltune_testkit::python;
 
-use crate::{Bench, Made, after_request, calls, chat, jsonl, say};
+use crate::{Bench, Loaded, after_request, calls, chat, jsonl, say};
 
 /// Their schemas and arguments differ, so that Arrow must fill gaps with nulls.
 fn rows() -> Vec<Value> {
@@ -42,7 +42,7 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
 }
 
-fn rows_and_texts(prepared: Made) -> Vec<(usize, String)> {
+fn rows_and_texts(prepared: Loaded) -> Vec<(usize, String)> {
     assert_eq!(prepared.dropped, []);
     prepared.examples.into_iter().map(|example| (example.row, example.text)).collect()
 }
@@ -50,7 +50,8 @@ fn rows_and_texts(prepared: Made) -> Vec<(usize, String)> {
 #[test]
 fn every_container_and_way_of_saving_gives_the_same_examples() {
     let bench = Bench::new();
-    let (lines, array) = (jsonl(&rows()), format!("{:#}", Value::from(rows())));
+    let lines = jsonl(&rows());
+    let array = format!("{:#}", Value::from(rows()));
     let clean = rows_and_texts(bench.rows(&rows()).unwrap());
     for (name, content) in [
         ("array.json", array.clone().into_bytes()),
@@ -79,8 +80,8 @@ fn every_container_and_way_of_saving_gives_the_same_examples() {
 #[ignore = "needs peers"]
 fn what_the_datasets_library_saves_gives_the_same_examples() {
     let bench = Bench::new();
-    let (file, folder) =
-        (bench.write("rows.json", Value::from(rows()).to_string()), bench.dir.path().display().to_string());
+    let file = bench.write("rows.json", Value::from(rows()).to_string());
+    let folder = bench.dir.path().display().to_string();
     python("save_dataset.py", [&file, &folder]);
     let clean = rows_and_texts(bench.source(&file).unwrap());
     for name in ["saved", "rows.parquet", "rows.feather"] {
@@ -246,10 +247,10 @@ fn a_tables_faults_are_placed_alike_under_any_line_ends() {
     ];
     for ends in [["\n", "\n"], ["\r\n", "\r\n"], ["\r", "\r"], ["\r\n", "\n"]] {
         let table = lines[..3].join(ends[0]) + ends[1] + &lines[3..].join(ends[1]);
-        let made = bench.source(&bench.write("table.csv", &table)).unwrap();
-        assert_eq!(Vec::from_iter(made.dropped.iter().flat_map(|row| row.line)), [3, 7, 10], "{ends:?}");
-        assert!(made.dropped[1].detail.contains("left open, which makes one row of 3 lines"));
-        assert!(made.examples[0].text.contains("b\nc<"));
+        let loaded = bench.source(&bench.write("table.csv", &table)).unwrap();
+        assert_eq!(Vec::from_iter(loaded.dropped.iter().flat_map(|row| row.line)), [3, 7, 10], "{ends:?}");
+        assert!(loaded.dropped[1].detail.contains("left open, which makes one row of 3 lines"));
+        assert!(loaded.examples[0].text.contains("b\nc<"));
 
         let latin = [table.as_bytes(), ends[1].as_bytes(), b"Mar\xe9e,look"].concat();
         let error = bench.source(&bench.write("table.csv", latin)).unwrap_err().to_string();

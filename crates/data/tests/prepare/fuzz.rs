@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use crate::files::{gzip, parquet};
-use crate::shapes::{openings, standard_tool, whole_conversations};
+use crate::shapes::{single_calls, standard_tool, whole_conversations};
 use crate::{Bench, jsonl};
 
 const SPLINTERS: &str = "\" ' \\ , : ; { } [ ] ( ) = \n \r é 😀 \u{feff} null -1e999 <tool_call> </tool_call> <tools> </tools> <functioncall> \nUSER:";
@@ -43,32 +43,38 @@ fn damage_value(value: &mut Value, random: &mut ChaCha8Rng) {
 fn a_damaged_row_is_dropped_or_reads_back_as_it_was_kept() {
     let mut random = ChaCha8Rng::seed_from_u64(0);
     let mut rows: Vec<_> =
-        [whole_conversations(), openings()].concat().into_iter().cycle().take(12_000).collect();
+        [whole_conversations(), single_calls()].concat().into_iter().cycle().take(12_000).collect();
     for row in &mut rows {
         (0..random.random_range(1..4)).for_each(|_| damage_value(row, &mut random));
     }
     let mut bench = Bench::new();
-    let made = bench.rows(&rows).unwrap();
-    assert!(made.examples.len() > 1000 && made.summary.dropped.len() >= 6, "{:?}", made.summary.dropped);
+    let loaded = bench.rows(&rows).unwrap();
+    assert!(
+        loaded.examples.len() > 1000 && loaded.summary.dropped.len() >= 6,
+        "{:?}",
+        loaded.summary.dropped
+    );
 
     let file = bench.dir.path().join("export.jsonl");
-    crate::export(&made.store, &file);
+    crate::export(&loaded.store, &file);
     let again = bench.source(file.to_str().unwrap()).unwrap();
     assert_eq!(again.dropped, []);
-    for (again, made) in again.examples.iter().zip(&made.examples) {
-        assert_eq!(again.text, made.text, "{}", rows[made.row]);
+    for (again, loaded) in again.examples.iter().zip(&loaded.examples) {
+        assert_eq!(again.text, loaded.text, "{}", rows[loaded.row]);
     }
 
     let augment = &mut bench.options.augment;
     (augment.distractors, augment.max_tools, augment.rename, augment.tool_removed, augment.no_tool) =
         (0.5, 4, 0.5, 0.2, 0.2);
-    assert_eq!(bench.rows(&rows).unwrap().summary.dropped, made.summary.dropped);
+    assert_eq!(bench.rows(&rows).unwrap().summary.dropped, loaded.summary.dropped);
 }
 
 #[test]
 fn a_damaged_file_is_read_or_refused() {
-    let (mut random, dir) = (ChaCha8Rng::seed_from_u64(0), tempfile::tempdir().unwrap());
-    let (rows, path) = (vec![standard_tool(); 3], dir.path().join("file"));
+    let mut random = ChaCha8Rng::seed_from_u64(0);
+    let dir = tempfile::tempdir().unwrap();
+    let rows = vec![standard_tool(); 3];
+    let path = dir.path().join("file");
     let table = "Title\nrequest;tool;arguments\n\"Look;\nnow\";look;\"{\"\"a\"\": 1}\"\nHi;;\n";
     for whole in [
         jsonl(&rows).into(),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tooltune_data::{Reason, Repair};
 
-use crate::{Bench, after_request, calls, learned_text, look, say};
+use crate::{Bench, after_request, calls, label_text, look, say};
 
 const CALL: &str = "<tool_call>\n{\"name\": \"look\", \"arguments\": {\"at\": true}}\n</tool_call>\n";
 
@@ -82,11 +82,12 @@ fn a_mended_extraction_row_is_still_dropped_for_its_undeclared_argument() {
 
 #[test]
 fn text_after_a_call_moves_before_it_only_if_it_cannot_be_the_answer() {
-    let (bench, reply) = (Bench::new(), format!("Sure.\n{CALL}One moment."));
+    let bench = Bench::new();
+    let reply = format!("Sure.\n{CALL}One moment.");
     let prepared =
         bench.rows(&[with_look(&[("gpt", &reply), ("tool", "A cat."), ("gpt", "A cat.")])]).unwrap();
     let expected = format!("Sure.\n\nOne moment.\n{}<end_of_turn>", CALL.trim_end());
-    assert_eq!(learned_text(&prepared.examples[0])[0], expected);
+    assert_eq!(label_text(&prepared.examples[0])[0], expected);
     assert_eq!(prepared.summary.repaired, [(Repair::TextAfterCall, 1)].into());
     assert_eq!(bench.fault(with_look(&[("gpt", &reply)])).0, Reason::CallWithoutResult);
 }

@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use tooltune_data::{DataError, Reason};
 
-use crate::shapes::{openings, whole_conversations};
+use crate::shapes::{single_calls, whole_conversations};
 use crate::{Bench, after_request, calls, chat, gists, say};
 
 /// Under these a key is the user's own, of a schema, an argument or a result, or is of a reply that lost or of a sampling option.
@@ -35,11 +35,12 @@ fn places(value: &Value, path: String, all: &mut Vec<String>) {
 /// Each row of each shape with `stray` at each of its places, and the row as it was.
 fn with_stray(mut stray: impl FnMut() -> (String, Value)) -> Vec<(Value, String, Value)> {
     let mut rows = Vec::new();
-    for clean in [whole_conversations(), openings()].concat() {
+    for clean in [whole_conversations(), single_calls()].concat() {
         let mut all = Vec::new();
         places(&clean, String::new(), &mut all);
         for place in all {
-            let ((key, value), mut row) = (stray(), clean.clone());
+            let (key, value) = stray();
+            let mut row = clean.clone();
             row.pointer_mut(&place).unwrap()[&key] = value;
             rows.push((row, key, clean.clone()));
         }
@@ -48,9 +49,9 @@ fn with_stray(mut stray: impl FnMut() -> (String, Value)) -> Vec<(Value, String,
 }
 
 fn texts(bench: &Bench, rows: impl Iterator<Item = Value>) -> Vec<String> {
-    let made = bench.rows(&Vec::from_iter(rows)).unwrap();
-    assert_eq!(made.dropped, []);
-    made.examples.into_iter().map(|example| format!("{}{:?}", example.text, example.label_spans)).collect()
+    let loaded = bench.rows(&Vec::from_iter(rows)).unwrap();
+    assert_eq!(loaded.dropped, []);
+    loaded.examples.into_iter().map(|example| format!("{}{:?}", example.text, example.label_spans)).collect()
 }
 
 #[test]
@@ -64,11 +65,12 @@ fn a_stray_list_or_object_at_any_place_of_any_shape_is_named_unless_it_is_ignore
         assert!(rows.len() > 100, "{}", rows.len());
         let mut bench = Bench::new();
         let sound = [after_request(&[calls(&[json!({})])])];
-        let made =
+        let loaded =
             bench.rows(&Vec::from_iter(rows.iter().map(|(row, ..)| row.clone()).chain(sound))).unwrap();
-        let kept = Vec::from_iter(made.examples.iter().filter_map(|example| Some(&rows.get(example.row)?.0)));
+        let kept =
+            Vec::from_iter(loaded.examples.iter().filter_map(|example| Some(&rows.get(example.row)?.0)));
         assert!(kept.is_empty(), "{}", kept[0]);
-        for (dropped, (row, key, _)) in made.dropped.iter().zip(&rows) {
+        for (dropped, (row, key, _)) in loaded.dropped.iter().zip(&rows) {
             assert!(dropped.reason == Reason::UnreadKey && dropped.detail.contains(key), "{row}: {dropped}");
         }
 
@@ -89,7 +91,8 @@ fn ids_time_stamps_usage_and_empty_values_change_nothing_at_any_place() {
         ("zq", json!([])),
         ("zq", json!({})),
     ] {
-        let (bench, rows) = (Bench::new(), with_stray(|| (key.into(), value.clone())));
+        let bench = Bench::new();
+        let rows = with_stray(|| (key.into(), value.clone()));
         let [strayed, clean] =
             [0, 1].map(|side| texts(&bench, rows.iter().map(|(row, _, clean)| [row, clean][side].clone())));
         assert_eq!(strayed, clean, "{key}");
@@ -145,7 +148,8 @@ fn an_unknown_flag_on_a_turn_of_the_models_is_named() {
 #[test]
 fn a_source_that_would_keep_only_its_rows_without_calls_is_an_error() {
     let bench = Bench::new();
-    let (talk, sound) = (after_request(&[say("assistant", "No.")]), after_request(&[calls(&[json!({})])]));
+    let talk = after_request(&[say("assistant", "No.")]);
+    let sound = after_request(&[calls(&[json!({})])]);
     let mut marked = sound.clone();
     marked["steps"] = json!([1]);
     let other = bench.write("other.jsonl", sound.to_string());

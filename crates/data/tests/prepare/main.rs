@@ -38,14 +38,14 @@ struct Bench {
 
 /// A store, read whole.
 #[derive(Debug)]
-struct Made {
+struct Loaded {
     store: Prepared,
     summary: Summary,
     examples: Vec<Example>,
     dropped: Vec<DroppedRow>,
 }
 
-impl Made {
+impl Loaded {
     fn ids(&self) -> Vec<(&[u32], &[bool])> {
         self.examples.iter().map(|example| (&example.ids[..], &example.loss_mask[..])).collect()
     }
@@ -97,7 +97,7 @@ impl Bench {
     }
 
     /// Checks that every row is accounted for.
-    fn mix(&self, sources: Vec<Source>) -> Result<Made, DataError> {
+    fn mix(&self, sources: Vec<Source>) -> Result<Loaded, DataError> {
         let store = tooltune_data::prepare(&Options { sources, ..self.options.clone() }, Arc::new(|_| {}))?;
         let examples: Vec<_> = store.examples()?.collect::<Result<_, _>>()?;
         let dropped: Vec<_> = store.dropped()?.collect::<Result<_, _>>()?;
@@ -107,14 +107,14 @@ impl Bench {
             summary.rows_read,
             examples.chunk_by(|a, b| (&a.source, a.row) == (&b.source, b.row)).count() + dropped.len()
         );
-        Ok(Made { store, summary, examples, dropped })
+        Ok(Loaded { store, summary, examples, dropped })
     }
 
-    fn source(&self, source: &str) -> Result<Made, DataError> {
+    fn source(&self, source: &str) -> Result<Loaded, DataError> {
         self.mix(vec![source.into()])
     }
 
-    fn rows(&self, rows: &[Value]) -> Result<Made, DataError> {
+    fn rows(&self, rows: &[Value]) -> Result<Loaded, DataError> {
         self.source(&self.write("rows.jsonl", jsonl(rows)))
     }
 
@@ -166,7 +166,7 @@ fn input(name: &str) -> String {
 }
 
 /// Each example in a line: its tools, and then its messages.
-fn gists(made: &Made) -> Vec<String> {
+fn gists(loaded: &Loaded) -> Vec<String> {
     let message = |message: &Message| match message {
         Message::System(text) => format!("system: {text}"),
         Message::User(text) => format!("user: {text}"),
@@ -182,10 +182,10 @@ fn gists(made: &Made) -> Vec<String> {
         let tools = Vec::from_iter(conversation.tools.iter().map(|tool| tool.name())).join(", ");
         format!("[{tools}] {}", Vec::from_iter(conversation.messages.iter().map(message)).join(" | "))
     };
-    made.examples.iter().map(gist).collect()
+    loaded.examples.iter().map(gist).collect()
 }
 
-fn learned_text(example: &Example) -> Vec<&str> {
+fn label_text(example: &Example) -> Vec<&str> {
     example.label_spans.iter().map(|span| &example.text[span.clone()]).collect()
 }
 

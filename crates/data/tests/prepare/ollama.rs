@@ -26,7 +26,8 @@ impl Served {
 
     fn start_for(format: Format, server: Server) -> Self {
         let mut bench = Bench::new();
-        let (model_dir, out_dir) = (&bench.dir.path().join("model"), &bench.dir.path().join("export"));
+        let model_dir = &bench.dir.path().join("model");
+        let out_dir = &bench.dir.path().join("export");
         let edit = |name: &str, from: &str, to: &str| {
             let text = fs::read_to_string(model_dir.join(name)).unwrap();
             fs::write(model_dir.join(name), text.replace(from, to)).unwrap();
@@ -85,7 +86,8 @@ impl Served {
         let llama = LlamaServer::start(&self.bench.dir.path().join("export/base-f32.gguf"));
         let examples = self.bench.rows(rows).unwrap().examples;
         assert_eq!(examples.len(), rows.len());
-        let (mut requests, mut prompts) = (Vec::new(), Vec::new());
+        let mut requests = Vec::new();
+        let mut prompts = Vec::new();
         for example in examples {
             let row: Value = example.json.parse().unwrap();
             let messages = row["messages"].as_array().unwrap();

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tooltune_data::{DataError, Reason};
 
-use crate::{Bench, after_request, calls, chat, learned_text, say};
+use crate::{Bench, after_request, calls, chat, label_text, say};
 
 const BOS: u32 = 2;
 const END_OF_TURN: u32 = 106;
@@ -65,9 +65,10 @@ fn unlike_schemas_and_real_nulls_survive_the_store() {
         row("limit", json!({"enum": [1, null]}), json!(null)),
     ];
     let bench = Bench::new();
-    let (made, stored) = (bench.rows(&rows).unwrap(), bench.rows(&rows).unwrap());
+    let loaded = bench.rows(&rows).unwrap();
+    let stored = bench.rows(&rows).unwrap();
     assert!(stored.store.reused);
-    assert_eq!(stored.examples, made.examples);
+    assert_eq!(stored.examples, loaded.examples);
 
     let [city, limit] = [0, 1].map(|index| &stored.examples[index].text);
     assert!(city.contains(r#""properties":{"city":{"type":"string"}}}"#) && !city.contains("null"), "{city}");
@@ -94,7 +95,7 @@ fn cjk_and_emoji_stay_literal() {
     let mut row = after_request(&[calls(&[r#"{"at": "\u6771\u4eac \ud83d\uddfc"}"#.into()])]);
     row["tools"][0]["function"]["description"] = "見る 👀".into();
     let example = Bench::new().example(row);
-    assert!(example.text.contains("見る 👀") && learned_text(&example)[0].contains("東京 🗼"));
+    assert!(example.text.contains("見る 👀") && label_text(&example)[0].contains("東京 🗼"));
     assert!(!example.text.contains("\\u"));
 }
 
@@ -108,7 +109,7 @@ fn parallel_calls_consecutive_results_and_null_content_all_render() {
         say("user", "And?"),
         say("assistant", "Done."),
     ]));
-    assert_eq!(learned_text(&example)[0].matches("<tool_call>").count(), 3);
+    assert_eq!(label_text(&example)[0].matches("<tool_call>").count(), 3);
     let results =
         ["one", "", r#"{"n":3}"#].map(|result| format!("<tool_response>\n{result}\n</tool_response>"));
     let turn = format!("<start_of_turn>user\n{}\n\nAnd?<end_of_turn>", results.join("\n"));

@@ -29,9 +29,11 @@ fn turns(turns: [(&str, &str); 4]) -> Value {
 
 /// A request, a call, its result and an answer. The first is OpenAI's.
 pub fn whole_conversations() -> Vec<Value> {
-    let (plain, call) = (standard_tool(), json!({"name": "look", "arguments": arguments()}));
+    let plain = standard_tool();
+    let call = json!({"name": "look", "arguments": arguments()});
     let in_text = json!({"name": "look", "arguments": arguments().to_string()});
-    let (wrapped, listed) = (json!([{"type": "function", "function": plain}]), json!([plain]).to_string());
+    let wrapped = json!([{"type": "function", "function": plain}]);
+    let listed = json!([plain]).to_string();
     let around =
         |call: Value, result: Value| json!([say("user", REQUEST), call, result, say("assistant", ANSWER)]);
     let typed = |role, kind, value: &str| json!({"role": role, "content": [{"type": kind, "value": value}]});
@@ -88,7 +90,7 @@ pub fn whole_conversations() -> Vec<Value> {
 }
 
 /// For the shapes that hold no more than a request and its call. The first is OpenAI's.
-pub fn openings() -> Vec<Value> {
+pub fn single_calls() -> Vec<Value> {
     let call = json!({"name": "look", "arguments": arguments()});
     let flat = |hours: &str| json!({"city": {"type": "str", "description": "Where"}, "hours": {"type": hours, "description": "When"}});
     vec![
@@ -112,13 +114,13 @@ pub fn openings() -> Vec<Value> {
 
 #[test]
 fn the_same_conversation_in_any_shape_gives_the_same_tokens() {
-    for rows in [whole_conversations(), openings()] {
-        let made = Bench::new().rows(&rows).unwrap();
-        assert_eq!(made.dropped, []);
-        for (example, row) in made.examples.iter().zip(&rows) {
-            assert_eq!(example.text, made.examples[0].text, "{row}");
+    for rows in [whole_conversations(), single_calls()] {
+        let loaded = Bench::new().rows(&rows).unwrap();
+        assert_eq!(loaded.dropped, []);
+        for (example, row) in loaded.examples.iter().zip(&rows) {
+            assert_eq!(example.text, loaded.examples[0].text, "{row}");
         }
-        assert!(made.ids().iter().all(|ids| *ids == made.ids()[0]));
+        assert!(loaded.ids().iter().all(|ids| *ids == loaded.ids()[0]));
     }
 }
 
@@ -143,9 +145,9 @@ fn a_folder_with_a_training_split_is_not_trained_on_its_test() {
     write("notes");
     assert_eq!(bench.source(&folder).unwrap().summary.rows_read, 2);
     write("train");
-    let made = bench.source(&folder).unwrap();
-    assert_eq!(made.examples.len(), 2);
-    assert!(made.examples.iter().all(|example| !example.source.ends_with("test.jsonl")));
+    let loaded = bench.source(&folder).unwrap();
+    assert_eq!(loaded.examples.len(), 2);
+    assert!(loaded.examples.iter().all(|example| !example.source.ends_with("test.jsonl")));
 }
 
 #[test]
@@ -160,13 +162,15 @@ fn a_folder_is_held_out_by_its_test_file_and_other_sources_by_their_share() {
             )),
         )
     };
-    let (other, _) = (write("other.jsonl", 4), write("set/train.jsonl", 10));
+    let other = write("other.jsonl", 4);
+    write("set/train.jsonl", 10);
     let folder = write("set/test.jsonl", 3).replace("/test.jsonl", "");
-    let made =
+    let loaded =
         bench.mix(vec![Source { limit: Some(8), ..folder.as_str().into() }, other.as_str().into()]).unwrap();
     let counts = |name| {
         Split::ALL.map(|split| {
-            made.examples
+            loaded
+                .examples
                 .iter()
                 .filter(|example| example.source.ends_with(name) && example.split == split)
                 .count()
@@ -177,8 +181,8 @@ fn a_folder_is_held_out_by_its_test_file_and_other_sources_by_their_share() {
 
 #[test]
 fn what_a_response_repeats_of_its_request_is_there_once() {
-    let (asked, answer) =
-        (json!([say("user", "Hi."), say("assistant", "Yes?"), say("user", "Hi.")]), say("assistant", "So?"));
+    let asked = json!([say("user", "Hi."), say("assistant", "Yes?"), say("user", "Hi.")]);
+    let answer = say("assistant", "So?");
     let whole = Value::from([asked.as_array().unwrap().clone(), vec![answer.clone()]].concat());
     for row in [
         json!({"input": asked, "response": {"instructions": "Be brief.", "output": [answer]}}),
@@ -186,7 +190,10 @@ fn what_a_response_repeats_of_its_request_is_there_once() {
         json!({"system": "Be brief.", "inputs": {"messages": asked}, "outputs": {"messages": whole}}),
         json!({"system": "Be brief.", "messages": whole, "response": "So?"}),
     ] {
-        let made = Bench::new().rows(&[row]).unwrap();
-        assert_eq!(gists(&made), ["[] system: Be brief. | user: Hi. | learn: Yes? | user: Hi. | learn: So?"]);
+        let loaded = Bench::new().rows(&[row]).unwrap();
+        assert_eq!(
+            gists(&loaded),
+            ["[] system: Be brief. | user: Hi. | learn: Yes? | user: Hi. | learn: So?"]
+        );
     }
 }

@@ -27,7 +27,8 @@ fn rows_as_openai(file: &str) -> Vec<Value> {
 
 fn assert_ollama_sends_the_training_text(format: Format) {
     let served = Served::start(format);
-    let (mut rows, mut turns) = (0, 0);
+    let mut rows = 0;
+    let mut turns = 0;
     for name in ["hermes", "openai"] {
         let examples = served.bench.source(&folder(name)).unwrap().examples;
         for file in examples.chunk_by(|a, b| a.source == b.source) {
@@ -112,12 +113,12 @@ fn an_export_reads_back_to_the_same_tokens() {
     let mut bench = Bench::new();
     bench.options.holdout = 0.1;
     let names = ["hermes", "openai", "llamafactory", "xlam", "glaive-v2", "toolace", "mobile-actions"];
-    let made = bench.mix(names.map(|name| folder(name).as_str().into()).into()).unwrap();
+    let loaded = bench.mix(names.map(|name| folder(name).as_str().into()).into()).unwrap();
     let file = bench.dir.path().join("export.jsonl");
-    assert_eq!(crate::export(&made.store, &file), made.examples.len());
+    assert_eq!(crate::export(&loaded.store, &file), loaded.examples.len());
 
     bench.options.holdout = 0.0;
     let again = bench.source(file.to_str().unwrap()).unwrap();
-    assert!(again.ids() == made.ids() && again.summary.repaired.is_empty(), "{:?}", again.summary);
-    assert_eq!(again.summary.rows_held_out, made.summary.rows_held_out);
+    assert!(again.ids() == loaded.ids() && again.summary.repaired.is_empty(), "{:?}", again.summary);
+    assert_eq!(again.summary.rows_held_out, loaded.summary.rows_held_out);
 }

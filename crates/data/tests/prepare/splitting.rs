@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use tooltune_data::{HoldoutBy, Reason, Split};
 
-use crate::{Bench, Made, chat, jsonl, say};
+use crate::{Bench, Loaded, chat, jsonl, say};
 
 fn numbered(count: usize) -> Vec<Value> {
     (0..count).map(|number| chat(&format!("Say {number}."), "No.")).collect()
 }
 
-fn held_out(prepared: &Made) -> Vec<&str> {
+fn held_out(prepared: &Loaded) -> Vec<&str> {
     let examples = prepared.examples.iter().filter(|example| example.split == Split::Holdout);
     let mut texts: Vec<_> = examples.map(|example| example.text.as_str()).collect();
     texts.sort_unstable();

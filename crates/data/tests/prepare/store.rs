@@ -14,12 +14,13 @@ fn a_reused_store_gives_all_that_was_made() {
     (bench.options.holdout, bench.options.max_len) = (0.1, 300);
     let mut rows: Vec<_> = (0..1500).map(|number| chat(&format!("{number}?"), "é")).collect();
     rows.push(json!({}));
-    let (made, stored) = (bench.rows(&rows).unwrap(), bench.rows(&rows).unwrap());
-    assert_eq!((made.store.reused, stored.store.reused), (false, true));
-    assert_eq!(made.store.dir, bench.options.root.join(&made.store.fingerprint));
+    let loaded = bench.rows(&rows).unwrap();
+    let stored = bench.rows(&rows).unwrap();
+    assert_eq!((loaded.store.reused, stored.store.reused), (false, true));
+    assert_eq!(loaded.store.dir, bench.options.root.join(&loaded.store.fingerprint));
     assert_eq!(
         (stored.examples, stored.store.packs, stored.summary, stored.dropped),
-        (made.examples, made.store.packs, made.summary, made.dropped)
+        (loaded.examples, loaded.store.packs, loaded.summary, loaded.dropped)
     );
 }
 
@@ -57,8 +58,9 @@ fn each_input_changes_the_fingerprint() {
 #[test]
 fn a_damaged_store_is_made_again() {
     let bench = Bench::new();
-    let made = bench.source("builtin:smoke").unwrap();
-    let (table, manifest) = (made.store.dir.join("examples.parquet"), made.store.dir.join("manifest.json"));
+    let loaded = bench.source("builtin:smoke").unwrap();
+    let table = loaded.store.dir.join("examples.parquet");
+    let manifest = loaded.store.dir.join("manifest.json");
     let mut flipped = fs::read(&table).unwrap();
     flipped[2000] ^= 1;
     for (path, content) in
@@ -66,7 +68,7 @@ fn a_damaged_store_is_made_again() {
     {
         content.map_or_else(|| fs::remove_file(path), |content| fs::write(path, content)).unwrap();
         let again = bench.source("builtin:smoke").unwrap();
-        assert!(!again.store.reused && again.examples == made.examples);
+        assert!(!again.store.reused && again.examples == loaded.examples);
     }
     assert!(bench.source("builtin:smoke").unwrap().store.reused);
     assert_eq!(fs::read_dir(&bench.options.root).unwrap().count(), 1, "no temporary folder is left");

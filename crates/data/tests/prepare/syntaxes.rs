@@ -75,8 +75,8 @@ fn a_call_with_no_one_reading_drops_the_row_and_a_mention_does_not() {
 
 #[test]
 fn results_in_text_are_results() {
-    let (call, answer) =
-        ("Thought: Hm.\nAction: look\nAction Input: $ARGS", "Thought: So.\nFinal Answer: A fjord.");
+    let call = "Thought: Hm.\nAction: look\nAction Input: $ARGS";
+    let answer = "Thought: So.\nFinal Answer: A fjord.";
     let expected = "learn: CALL | result: fjord | learn: A fjord.";
     assert_eq!(
         gist(row(&[("assistant", call), ("user", "Observation: fjord"), ("assistant", answer)])),

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::{Bench, Made, gists};
+use crate::{Bench, Loaded, gists};
 
-fn read(table: &str) -> Made {
+fn read(table: &str) -> Loaded {
     let bench = Bench::new();
     let typed = |kind: &str| json!({"type": kind});
     let tool = |name: &str, properties| json!({"name": name, "parameters": {"type": "object", "properties": properties}});
@@ -24,7 +24,7 @@ fn read(table: &str) -> Made {
 
 #[test]
 fn columns_that_are_named_as_parameters_are_arguments_of_their_type() {
-    let made = read(
+    let loaded = read(
         "request,tool,Path,all,Max depth,only,query,category,notes\n\
          a,ls,007,TRUE,2.0,\"[\"\"x\"\"]\",,files,checked\nb,Find,,,,,cats,pets,\nc,ls,,,,,,,\n",
     );
@@ -33,11 +33,11 @@ fn columns_that_are_named_as_parameters_are_arguments_of_their_type() {
         r#"b | learn: find{"query":"cats","category":"pets"}"#,
         "c | learn: ls{}",
     ];
-    assert_eq!(gists(&made), expected.map(|gist| format!("[ls, find] user: {gist}")));
-    let made = read("request,tool,contents\nFind it,find,text\n");
-    assert_eq!(gists(&made), [r#"[ls, find] user: Find it | learn: find{"contents":"text"}"#]);
-    let made = read("request,tool,tool_input\nList docs,ls,\"{\"\"path\"\":\"\"docs\"\"}\"\n");
-    assert_eq!(gists(&made), [r#"[ls, find] user: List docs | learn: ls{"path":"docs"}"#]);
+    assert_eq!(gists(&loaded), expected.map(|gist| format!("[ls, find] user: {gist}")));
+    let loaded = read("request,tool,contents\nFind it,find,text\n");
+    assert_eq!(gists(&loaded), [r#"[ls, find] user: Find it | learn: find{"contents":"text"}"#]);
+    let loaded = read("request,tool,tool_input\nList docs,ls,\"{\"\"path\"\":\"\"docs\"\"}\"\n");
+    assert_eq!(gists(&loaded), [r#"[ls, find] user: List docs | learn: ls{"path":"docs"}"#]);
 }
 
 #[test]
@@ -57,10 +57,10 @@ fn a_cell_that_would_be_lost_drops_its_row() {
 
 #[test]
 fn quotes_are_read_behind_a_space_and_as_a_word_processor_sets_them() {
-    let made =
+    let loaded =
         read("request, tool, arguments, answer\nHi, , , \"Hello,  friend\"\nList, ls, {“path”: “docs”},\n");
     assert_eq!(
-        gists(&made),
+        gists(&loaded),
         [
             "[ls, find] user: Hi | learn: Hello,  friend",
             r#"[ls, find] user: List | learn: ls{"path":"docs"}"#

@@ -128,9 +128,9 @@ fn text_that_is_tokenized_in_remembered_pieces_has_the_tokens_of_the_whole() {
     for (path, format) in
         [(gemma_tokenizer(), Format::GEMMA), (smollm2().join("tokenizer.json"), Format::CHATML)]
     {
-        let (tokenizer, made) =
-            (Tokenizer::from_file(&path).unwrap(), Bench::with(path, format).rows(&rows).unwrap());
-        assert_eq!(made.dropped, []);
-        made.examples.iter().for_each(|example| assert_prompts_are_prefixes(&tokenizer, example));
+        let tokenizer = Tokenizer::from_file(&path).unwrap();
+        let loaded = Bench::with(path, format).rows(&rows).unwrap();
+        assert_eq!(loaded.dropped, []);
+        loaded.examples.iter().for_each(|example| assert_prompts_are_prefixes(&tokenizer, example));
     }
 }

@@ -11,7 +11,7 @@ use tooltune_chat::{Conversation, Format, MissingMarker, Rendered, Server};
 use crate::check::ControlTokens;
 use crate::types::fault::Fault;
 use crate::{DataError, Reason};
-use pieces::Pieces;
+use pieces::CachingTokenizer;
 
 /// Text averages about four bytes a token. Past this many it is too long, and is not tokenized to find out.
 const MAX_BYTES_PER_TOKEN: usize = 64;
@@ -19,7 +19,7 @@ const MAX_BYTES_PER_TOKEN: usize = 64;
 /// A model's tokenizer and prompt format.
 pub struct Encoder {
     tokenizer: Tokenizer,
-    pieces: Pieces,
+    pieces: CachingTokenizer,
     bos: Option<u32>,
     format: Format,
     server: Server,
@@ -54,7 +54,8 @@ impl Encoder {
         let mut special: Vec<_> = added.filter(|token| token.special).map(|token| token.content).collect();
         special.extend(format.control_tokens().map(str::to_owned));
         special.sort();
-        let (pieces, control_tokens) = (Pieces::new(&tokenizer), ControlTokens::new(special));
+        let pieces = CachingTokenizer::new(&tokenizer);
+        let control_tokens = ControlTokens::new(special);
         Ok(Self { tokenizer, pieces, bos, format, server, control_tokens })
     }
 

@@ -10,22 +10,22 @@ use std::sync::{Mutex, PoisonError};
 use serde_json::{Value, json};
 use tokenizers::{ModelWrapper, Result, Tokenizer};
 
-const LONGEST_REMEMBERED: usize = 64;
+const LONGEST_CACHED: usize = 64;
 /// In each thread's memory, which then takes some 20 MB.
-const MOST_REMEMBERED: usize = 150_000;
+const MOST_CACHED: usize = 150_000;
 
 /// An id, and the byte at which its text starts.
 pub(super) type Token = (u32, u32);
-type Memory = HashMap<Box<str>, Box<[Token]>>;
+type PieceCache = HashMap<Box<str>, Box<[Token]>>;
 
-pub(super) struct Pieces {
+pub(super) struct CachingTokenizer {
     /// For each ASCII character, a bit for each that a piece may start with after it.
     cuts: [u128; 128],
     /// Those that no thread is using.
-    memories: Mutex<Vec<Memory>>,
+    caches: Mutex<Vec<PieceCache>>,
 }
 
-impl Pieces {
+impl CachingTokenizer {
     pub fn new(tokenizer: &Tokenizer) -> Self {
         let mut cuts = [0; 128];
         if is_plain_bpe(tokenizer) {
@@ -41,21 +41,22 @@ impl Pieces {
                 }
             }
         }
-        Self { cuts, memories: Mutex::default() }
+        Self { cuts, caches: Mutex::default() }
     }
 
     pub fn encode(&self, tokenizer: &Tokenizer, text: &str) -> Result<Vec<Token>> {
-        let memories = || self.memories.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut memory = memories().pop().filter(|memory| memory.len() < MOST_REMEMBERED).unwrap_or_default();
+        let caches = || self.caches.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = caches().pop().filter(|cache| cache.len() < MOST_CACHED).unwrap_or_default();
         let may_cut =
             |pair: &[u8]| (pair[0] | pair[1]) < 128 && self.cuts[usize::from(pair[0])] >> pair[1] & 1 == 1;
         let ends = text.as_bytes().windows(2).zip(1..).filter(|(pair, _)| may_cut(pair)).map(|(_, end)| end);
-        let (mut tokens, mut start) = (Vec::with_capacity(text.len() / 3), 0);
+        let mut tokens = Vec::with_capacity(text.len() / 3);
+        let mut start = 0;
         for end in ends.chain([text.len()]) {
             let piece = &text[start..end];
             let mut append =
                 |new: &[Token]| tokens.extend(new.iter().map(|&(id, at)| (id, at + start as u32)));
-            if let Some(known) = memory.get(piece) {
+            if let Some(known) = cache.get(piece) {
                 append(known);
             } else {
                 let encoding = tokenizer.encode(piece, false)?;
@@ -66,13 +67,13 @@ impl Pieces {
                     .map(|(&id, &(at, _))| (id, at as u32))
                     .collect();
                 append(&new);
-                if piece.len() <= LONGEST_REMEMBERED {
-                    memory.insert(piece.into(), new);
+                if piece.len() <= LONGEST_CACHED {
+                    cache.insert(piece.into(), new);
                 }
             }
             start = end;
         }
-        memories().push(memory);
+        caches().push(cache);
         Ok(tokens)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{Schema, children, texts_of};
+use super::{SchemaObject, children, texts_of};
 
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 /// A schema that would grow past these stays as it is.
@@ -38,7 +38,7 @@ fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
 }
 
 /// Adds the keywords that `schema` lacks. Its own description says more than a definition's.
-fn fill(schema: &mut Schema, more: Schema) {
+fn fill(schema: &mut SchemaObject, more: SchemaObject) {
     more.into_iter().for_each(|(key, value)| _ = schema.entry(key).or_insert(value));
 }
 
@@ -80,7 +80,7 @@ impl Inliner<'_> {
     }
 }
 
-fn simplify(schema: &mut Schema) {
+fn simplify(schema: &mut SchemaObject) {
     // Pydantic 1 wraps a reference so, to give it a description.
     if let Some([Value::Object(only)]) = schema.get("allOf").and_then(Value::as_array).map(Vec::as_slice) {
         let only = only.clone();
@@ -101,7 +101,7 @@ fn simplify(schema: &mut Schema) {
 }
 
 /// One `enum` if that is all that the choices differ in, and else `anyOf`.
-fn union(mut choices: Vec<Value>) -> Schema {
+fn union(mut choices: Vec<Value>) -> SchemaObject {
     let mut seen = HashSet::new();
     choices.retain(|choice| seen.insert(choice.to_string()));
     let without_enum = |choice: &Value| {
@@ -117,19 +117,19 @@ fn union(mut choices: Vec<Value>) -> Schema {
             schema.insert("enum".into(), each.into_iter().flat_map(|(_, values)| values).collect());
             schema
         }
-        _ => Schema::from_iter([("anyOf".into(), choices.into())]),
+        _ => SchemaObject::from_iter([("anyOf".into(), choices.into())]),
     }
 }
 
 /// The union itself stays, for the check of calls.
-fn list_at_root(root: &mut Schema) {
+fn list_at_root(root: &mut SchemaObject) {
     for keyword in ["allOf", "oneOf", "anyOf"] {
         let Some(branches) = root.get(keyword).and_then(Value::as_array).cloned() else { continue };
         let requires = |branch: &Value, name: &str| {
             branch["required"].as_array().is_some_and(|all| all.contains(&name.into()))
         };
         for name in
-            branches.iter().filter_map(|branch| branch["properties"].as_object()).flat_map(Schema::keys)
+            branches.iter().filter_map(|branch| branch["properties"].as_object()).flat_map(SchemaObject::keys)
         {
             let Value::Object(properties) = root.entry("properties").or_insert(json!({})) else { return };
             if properties.contains_key(name) {

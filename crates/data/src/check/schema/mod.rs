@@ -18,10 +18,10 @@ pub(crate) use validation::{Validity, validate};
 pub use validation::{argument_problem, schema_problem};
 
 /// A JSON Schema or subschema that is an object, by keyword.
-pub(crate) type Schema = Map<String, Value>;
+pub(crate) type SchemaObject = Map<String, Value>;
 
 /// The schemas that stand directly inside `schema`.
-pub(crate) fn children(schema: &mut Schema) -> impl Iterator<Item = &mut Value> {
+pub(crate) fn children(schema: &mut SchemaObject) -> impl Iterator<Item = &mut Value> {
     schema.iter_mut().flat_map(|(key, inner)| match (key.as_str(), inner) {
         ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
             named.values_mut().collect()
@@ -40,7 +40,7 @@ pub(crate) fn children(schema: &mut Schema) -> impl Iterator<Item = &mut Value> 
 }
 
 /// Calls `edit` on `schema` and then on each schema inside it.
-fn rewrite(schema: &mut Value, edit: &mut impl FnMut(&mut Schema)) {
+fn rewrite(schema: &mut Value, edit: &mut impl FnMut(&mut SchemaObject)) {
     if let Value::Object(schema) = schema {
         edit(schema);
         children(schema).for_each(|inner| rewrite(inner, edit));
@@ -49,7 +49,8 @@ fn rewrite(schema: &mut Value, edit: &mut impl FnMut(&mut Schema)) {
 
 /// Every string that `keyword` has, anywhere in `schema`.
 fn texts_of<'a>(schema: &'a Value, keyword: &str) -> Vec<&'a str> {
-    let (mut found, mut open) = (Vec::new(), vec![schema]);
+    let mut found = Vec::new();
+    let mut open = vec![schema];
     while let Some(value) = open.pop() {
         found.extend(value[keyword].as_str());
         open.extend(
@@ -72,12 +73,14 @@ fn types(schema: &Value) -> impl Iterator<Item = &str> {
 pub(crate) fn typed_argument(tool: &Tool, name: &str, text: &str) -> Value {
     let declared =
         tool.properties().filter(|&(key, _)| key == name).flat_map(|(_, schema)| tool.alternatives(schema));
-    let (mut kinds, mut choices) = (Vec::new(), Vec::new());
+    let mut kinds = Vec::new();
+    let mut choices = Vec::new();
     for schema in declared {
         kinds.extend(types(schema));
         choices.extend(schema["enum"].as_array().into_iter().flatten().chain(schema.get("const")));
     }
-    let (text_value, bare) = (Value::from(text), text.trim().to_lowercase());
+    let text_value = Value::from(text);
+    let bare = text.trim().to_lowercase();
     if kinds.contains(&"string") || choices.contains(&&text_value) {
         return text_value;
     }

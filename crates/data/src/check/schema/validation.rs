@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use tooltune_chat::Tool;
 
 use super::cost::{self, Obstacle};
-use super::{Schema, rewrite};
+use super::{SchemaObject, rewrite};
 
 const LOCATION: &str = "tool:///parameters";
 /// Ollama never shows the model a `format`, and tools that say `time` do take "10:00". So none is enforced.
@@ -35,7 +35,8 @@ pub(crate) fn validate(tool: &Tool, arguments: &Map<String, Value>) -> Validity 
     if tool.parameters().is_null() {
         return Validity::Valid;
     }
-    let (mut schema, mut subschemas) = (tool.parameters().clone(), 0);
+    let mut schema = tool.parameters().clone();
+    let mut subschemas = 0;
     rewrite(&mut schema, &mut |schema| {
         subschemas += 1;
         schema.retain(|key, _| !ANNOTATIONS.contains(&key.as_str()));
@@ -86,11 +87,11 @@ pub fn argument_problem(tool: &Tool, name: &str, value: &Value) -> Option<String
 }
 
 /// OpenAPI's and Gemini's way to allow null.
-fn admit_nullable(schema: &mut Schema) {
+fn admit_nullable(schema: &mut SchemaObject) {
     if schema.get("nullable") == Some(&true.into()) {
         schema.shift_remove("nullable");
         // Definitions stay where pointers expect them.
-        let (kept, own): (Schema, Schema) = std::mem::take(schema)
+        let (kept, own): (SchemaObject, SchemaObject) = std::mem::take(schema)
             .into_iter()
             .partition(|(key, _)| ["$defs", "definitions", "$schema"].contains(&key.as_str()));
         *schema = kept;
@@ -129,7 +130,8 @@ fn compile_what_compiles(mut schema: Value) -> Compiled {
 }
 
 fn compile(schema: Value) -> Compiled {
-    let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+    let mut compiler = Compiler::new();
+    let mut schemas = Schemas::new();
     // The draft that most tools are written to. With no loaders, a `$ref` reaches no file and no host.
     compiler.set_default_draft(Draft::V7);
     compiler.use_loader(Box::new(SchemeUrlLoader::new()));

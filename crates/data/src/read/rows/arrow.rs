@@ -10,36 +10,39 @@ use arrow::json::LineDelimitedWriter;
 use arrow_ipc::reader::{FileReader, StreamReader};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use super::{MAX_ROW_BYTES, Row, Sink, Stop, utf8};
+use super::{MAX_ROW_BYTES, RawRow, ReadError, Sink, utf8};
 
 const ROWS_AT_ONCE: usize = 64;
 
-fn problem(error: impl ToString) -> Stop {
-    Stop::Problem(error.to_string())
+fn problem(error: impl ToString) -> ReadError {
+    ReadError::Problem(error.to_string())
 }
 
 /// Arrow's readers trust the offsets in a file, and panic on some damaged ones.
-fn guarded<T>(read: impl FnOnce() -> T) -> Result<T, Stop> {
+fn guarded<T>(read: impl FnOnce() -> T) -> Result<T, ReadError> {
     panic::catch_unwind(AssertUnwindSafe(read)).map_err(|_| problem("it is damaged"))
 }
 
-pub(super) fn parquet(file: &File, sink: Sink) -> Result<(), Stop> {
+pub(super) fn parquet(file: &File, sink: Sink) -> Result<(), ReadError> {
     let file = file.try_clone()?;
     let open = || ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(ROWS_AT_ONCE).build();
     rows(guarded(open)?.map_err(problem)?, sink)
 }
 
-pub(super) fn ipc_file(file: &File, sink: Sink) -> Result<(), Stop> {
+pub(super) fn ipc_file(file: &File, sink: Sink) -> Result<(), ReadError> {
     rows(guarded(|| FileReader::try_new(BufReader::new(file), None))?.map_err(problem)?, sink)
 }
 
 /// What the `datasets` library saves.
-pub(super) fn ipc_stream(file: &File, sink: Sink) -> Result<(), Stop> {
+pub(super) fn ipc_stream(file: &File, sink: Sink) -> Result<(), ReadError> {
     rows(guarded(|| StreamReader::try_new(BufReader::new(file), None))?.map_err(problem)?, sink)
 }
 
 /// Null fields are left out: Arrow gives every row each field that any row has, and fills the gaps with nulls.
-fn rows(mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>, sink: Sink) -> Result<(), Stop> {
+fn rows(
+    mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>,
+    sink: Sink,
+) -> Result<(), ReadError> {
     while let Some(batch) = guarded(|| batches.next())? {
         let batch = batch.map_err(problem)?;
         for first in (0..batch.num_rows()).step_by(ROWS_AT_ONCE) {
@@ -49,7 +52,7 @@ fn rows(mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>, sink
                 if text.len() > MAX_ROW_BYTES {
                     return Err(problem(format!("a row is over the limit of {} MiB", MAX_ROW_BYTES >> 20)));
                 }
-                sink(Row::json(None, text.to_owned()))?;
+                sink(RawRow::json(None, text.to_owned()))?;
             }
         }
     }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 use serde_json::Value;
 
-use super::{MAX_ROW_BYTES, Row, Sink, Stop, not_utf8, too_large};
+use super::{MAX_ROW_BYTES, RawRow, ReadError, Sink, not_utf8, too_large};
 use crate::Reason;
 use crate::util::spelling::resembles;
 
@@ -99,21 +99,21 @@ impl Header {
         None
     }
 
-    pub fn read(&self, mut text: impl Read, sink: Sink) -> Result<(), Stop> {
-        self.ambiguity().map_or(Ok(()), |problem| Err(Stop::Problem(problem)))?;
+    pub fn read(&self, mut text: impl Read, sink: Sink) -> Result<(), ReadError> {
+        self.ambiguity().map_or(Ok(()), |problem| Err(ReadError::Problem(problem)))?;
         io::copy(&mut text.by_ref().take(self.offset as u64), &mut io::sink())?;
         let ending = format!("\n{SENTINEL}\n");
         let spaced_by = self.is_spaced.then_some(self.separator);
-        let text = Tidy { text, spaced_by, previous: b'\n', last_kept: b'\n', in_quotes: false }
+        let text = Normalized { text, spaced_by, previous: b'\n', last_kept: b'\n', in_quotes: false }
             .chain(ending.as_bytes());
         let mut reader = builder(self.separator).from_reader(text.take(0));
         let mut is_prose = false;
         loop {
             reader.get_mut().set_limit(MAX_ROW_BYTES as u64);
-            let (before, mut cells) =
-                (self.lines_above + reader.position().line() as usize, ByteRecord::new());
+            let before = self.lines_above + reader.position().line() as usize;
+            let mut cells = ByteRecord::new();
             let is_read =
-                reader.read_byte_record(&mut cells).map_err(|error| Stop::Problem(error.to_string()))?;
+                reader.read_byte_record(&mut cells).map_err(|error| ReadError::Problem(error.to_string()))?;
             if reader.get_ref().limit() == 0 {
                 return Err(too_large(before));
             }
@@ -121,7 +121,7 @@ impl Header {
                 return Ok(());
             }
             if cells.as_slice().ends_with(ending.as_bytes()) {
-                return Err(Stop::Problem(format!(
+                return Err(ReadError::Problem(format!(
                     "a quotation mark in the row on line {before} is never closed"
                 )));
             }
@@ -156,13 +156,13 @@ impl Header {
         })
     }
 
-    fn row(&self, cells: &StringRecord, line: usize) -> Row {
+    fn row(&self, cells: &StringRecord, line: usize) -> RawRow {
         let keys =
             self.columns.iter().zip(&self.names).map(|(column, name)| column.unwrap_or(own_name(name)));
         let filled =
             keys.zip(cells.iter().map(str::trim)).filter(|(key, cell)| !key.is_empty() && !cell.is_empty());
         let text = Value::from_iter(filled).to_string();
-        Row {
+        RawRow {
             line: Some(line),
             text,
             is_from_table: true,
@@ -171,7 +171,8 @@ impl Header {
     }
 
     fn misquoting(&self, cells: &StringRecord) -> Option<String> {
-        let (width, separator) = (self.columns.len(), char::from(self.separator));
+        let width = self.columns.len();
+        let separator = char::from(self.separator);
         // An open quotation mark takes in the rest of its row, and runs on to the next mark, whose partner is then left over.
         let takes_in_its_row = |(index, cell): (usize, &str)| {
             cell.split_once('\n')
@@ -182,7 +183,8 @@ impl Header {
             return Some(format!("a quotation mark is left open, which makes one row of {lines} lines"));
         }
         cells.iter().skip(width).any(|cell| !cell.trim().is_empty()).then(|| {
-            let (count, separator) = (cells.len(), separator.escape_default());
+            let count = cells.len();
+            let separator = separator.escape_default();
             format!("{count} cells under a header of {width}; put a cell that holds `{separator}` in quotation marks")
         })
     }
@@ -190,7 +192,7 @@ impl Header {
 
 /// Ends every line with a line feed alone, which is all that the CSV reader counts lines by. It also takes out the
 /// spaces after a separator, behind which that reader would not see an opening quotation mark.
-struct Tidy<R> {
+struct Normalized<R> {
     text: R,
     spaced_by: Option<u8>,
     previous: u8,
@@ -198,8 +200,8 @@ struct Tidy<R> {
     in_quotes: bool,
 }
 
-impl<R> Tidy<R> {
-    fn tidied(&mut self, byte: u8) -> Option<u8> {
+impl<R> Normalized<R> {
+    fn normalize(&mut self, byte: u8) -> Option<u8> {
         let ends_line_twice = std::mem::replace(&mut self.previous, byte) == b'\r' && byte == b'\n';
         let follows_separator = !self.in_quotes && Some(self.last_kept) == self.spaced_by;
         if ends_line_twice || follows_separator && byte == b' ' {
@@ -212,12 +214,13 @@ impl<R> Tidy<R> {
     }
 }
 
-impl<R: Read> Read for Tidy<R> {
+impl<R: Read> Read for Normalized<R> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         loop {
-            let (count, mut kept) = (self.text.read(bytes)?, 0);
+            let count = self.text.read(bytes)?;
+            let mut kept = 0;
             for at in 0..count {
-                if let Some(byte) = self.tidied(bytes[at]) {
+                if let Some(byte) = self.normalize(bytes[at]) {
                     bytes[kept] = byte;
                     kept += 1;
                 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, Read};
 
 use serde::de::IgnoredAny;
 
-use super::{BYTE_ORDER_MARK, MAX_ROW_BYTES, Row, Sink, Stop, too_large, utf8};
+use super::{BYTE_ORDER_MARK, MAX_ROW_BYTES, RawRow, ReadError, Sink, too_large, utf8};
 
 /// Whether the first row goes on past its line: that is no value by itself, and the next line begins no row.
 pub(super) fn spans_lines(head: &str) -> bool {
@@ -14,7 +14,7 @@ pub(super) fn spans_lines(head: &str) -> bool {
 }
 
 /// JSONL, in which a broken line spoils only its own row.
-pub(super) fn lines(mut text: impl BufRead, sink: Sink) -> Result<(), Stop> {
+pub(super) fn lines(mut text: impl BufRead, sink: Sink) -> Result<(), ReadError> {
     for line in 1.. {
         let mut bytes = Vec::new();
         match text.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? {
@@ -27,14 +27,14 @@ pub(super) fn lines(mut text: impl BufRead, sink: Sink) -> Result<(), Stop> {
         let rows = whole.trim_start_matches('\u{feff}').split('\r').map(str::trim);
         // Rows that were copied out of an array keep its commas.
         for text in rows.map(|row| row.strip_suffix(',').unwrap_or(row)).filter(|row| !row.is_empty()) {
-            sink(Row::json(Some(line), text.to_owned()))?;
+            sink(RawRow::json(Some(line), text.to_owned()))?;
         }
     }
     Ok(())
 }
 
 /// The items of an array, or objects that follow each other, however they are laid out.
-pub(super) fn values(mut text: impl BufRead, sink: Sink) -> Result<(), Stop> {
+pub(super) fn values(mut text: impl BufRead, sink: Sink) -> Result<(), ReadError> {
     let mut scanner = Scanner { line: 1, row_line: 1, ..Scanner::default() };
     loop {
         let bytes = text.fill_buf()?;
@@ -62,7 +62,7 @@ struct Scanner {
 }
 
 impl Scanner {
-    fn scan(&mut self, mut bytes: &[u8], sink: Sink) -> Result<(), Stop> {
+    fn scan(&mut self, mut bytes: &[u8], sink: Sink) -> Result<(), ReadError> {
         while let Some((&byte, rest)) = bytes.split_first() {
             let is_plain = |byte: &&u8| !matches!(byte, b'"' | b'\\' | b'\n');
             let plain = if self.in_string && !self.is_escaped {
@@ -85,7 +85,7 @@ impl Scanner {
         Ok(())
     }
 
-    fn step(&mut self, byte: u8, sink: Sink) -> Result<(), Stop> {
+    fn step(&mut self, byte: u8, sink: Sink) -> Result<(), ReadError> {
         if self.in_string {
             if byte == b'\n' {
                 return Err(self.broken(self.line, "a string does not end on its line"));
@@ -127,15 +127,15 @@ impl Scanner {
         Ok(())
     }
 
-    fn emit(&mut self, sink: Sink) -> Result<(), Stop> {
+    fn emit(&mut self, sink: Sink) -> Result<(), ReadError> {
         if self.row.is_empty() {
             return Ok(());
         }
         let text = utf8(std::mem::take(&mut self.row), self.row_line)?;
-        sink(Row::json(self.has_own_line.then_some(self.row_line), text))
+        sink(RawRow::json(self.has_own_line.then_some(self.row_line), text))
     }
 
-    fn finish(&self) -> Result<(), Stop> {
+    fn finish(&self) -> Result<(), ReadError> {
         if !self.row.is_empty() {
             Err(self.broken(self.row_line, "the row that starts there is never closed"))
         } else if self.in_array {
@@ -145,8 +145,8 @@ impl Scanner {
         }
     }
 
-    fn broken(&self, line: usize, problem: &str) -> Stop {
-        Stop::Problem(format!("line {line} is not valid JSON: {problem}"))
+    fn broken(&self, line: usize, problem: &str) -> ReadError {
+        ReadError::Problem(format!("line {line} is not valid JSON: {problem}"))
     }
 }
 
@@ -164,7 +164,7 @@ mod tests {
     /// Through a buffer so small that rows, strings and escapes are cut anywhere.
     fn scanned(text: &str) -> Option<Vec<Option<Value>>> {
         let mut rows = Vec::new();
-        let mut sink = |row: Row| {
+        let mut sink = |row: RawRow| {
             rows.push(row.parse(&mut Default::default()).ok());
             Ok(())
         };

@@ -28,7 +28,7 @@ const LEAST_BYTES_A_ROW: u64 = 4;
 const MOST_EXPANSION: u64 = 400;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-pub(crate) struct Row {
+pub(crate) struct RawRow {
     /// From 1, where the row has a line of its own to start on.
     pub line: Option<usize>,
     /// JSON, unless there is a `fault`.
@@ -37,7 +37,7 @@ pub(crate) struct Row {
     pub is_from_table: bool,
 }
 
-impl Row {
+impl RawRow {
     fn json(line: Option<usize>, text: String) -> Self {
         Self { line, text, fault: None, is_from_table: false }
     }
@@ -47,7 +47,7 @@ impl Row {
             return Err(fault.clone());
         }
         let read = serde_json::from_str(&self.text)
-            .or_else(|error| literal::mend(&self.text, repairs).map_err(|_| error));
+            .or_else(|error| literal::parse_lenient(&self.text, repairs).map_err(|_| error));
         read.map_err(|error| {
             let within = format!(" line {} ", error.line());
             let place = match self.line {
@@ -62,27 +62,27 @@ impl Row {
 }
 
 /// What ends the reading of a file.
-enum Stop {
+enum ReadError {
     Problem(String),
     Sink(DataError),
 }
 
-impl From<io::Error> for Stop {
+impl From<io::Error> for ReadError {
     fn from(error: io::Error) -> Self {
         Self::Problem(error.to_string())
     }
 }
 
-fn too_large(line: usize) -> Stop {
-    Stop::Problem(format!("the row on line {line} is over the limit of {} MiB", MAX_ROW_BYTES >> 20))
+fn too_large(line: usize) -> ReadError {
+    ReadError::Problem(format!("the row on line {line} is over the limit of {} MiB", MAX_ROW_BYTES >> 20))
 }
 
-fn not_utf8(line: usize) -> Stop {
-    Stop::Problem(format!("line {line} is not UTF-8; save the file in UTF-8"))
+fn not_utf8(line: usize) -> ReadError {
+    ReadError::Problem(format!("line {line} is not UTF-8; save the file in UTF-8"))
 }
 
 /// Decodes bytes that start on `line`.
-fn utf8(bytes: Vec<u8>, line: usize) -> Result<String, Stop> {
+fn utf8(bytes: Vec<u8>, line: usize) -> Result<String, ReadError> {
     String::from_utf8(bytes).map_err(|error| {
         not_utf8(
             line + error.as_bytes()[..error.utf8_error().valid_up_to()]
@@ -93,9 +93,9 @@ fn utf8(bytes: Vec<u8>, line: usize) -> Result<String, Stop> {
     })
 }
 
-type Sink<'a> = &'a mut dyn FnMut(Row) -> Result<(), Stop>;
+type Sink<'a> = &'a mut dyn FnMut(RawRow) -> Result<(), ReadError>;
 /// Also gets a way to ask how many bytes of the file have been read.
-type Consumer<'a> = &'a mut dyn FnMut(Row, &dyn Fn() -> u64) -> Result<(), DataError>;
+type Consumer<'a> = &'a mut dyn FnMut(RawRow, &dyn Fn() -> u64) -> Result<(), DataError>;
 
 pub(crate) fn read(file: &SourceFile, consume: Consumer) -> Result<(), DataError> {
     read_content(&file.name, &file.content, consume)
@@ -103,20 +103,22 @@ pub(crate) fn read(file: &SourceFile, consume: Consumer) -> Result<(), DataError
 
 fn read_content(name: &str, content: &Content, consume: Consumer) -> Result<(), DataError> {
     let read = match content {
-        Content::Builtin(bytes) => read_text_rows(*bytes, &mut |row| consume(row, &|| 0).map_err(Stop::Sink)),
+        Content::Builtin(bytes) => {
+            read_text_rows(*bytes, &mut |row| consume(row, &|| 0).map_err(ReadError::Sink))
+        }
         Content::File(path) => {
             let file = File::open(path).map_err(DataError::io("read", path))?;
             let position = || (&file).stream_position().unwrap_or(0);
-            read_file(&file, &mut |row| consume(row, &position).map_err(Stop::Sink))
+            read_file(&file, &mut |row| consume(row, &position).map_err(ReadError::Sink))
         }
     };
     read.map_err(|stop| match stop {
-        Stop::Problem(problem) => DataError::BadFile { file: name.to_owned(), problem },
-        Stop::Sink(error) => error,
+        ReadError::Problem(problem) => DataError::BadFile { file: name.to_owned(), problem },
+        ReadError::Sink(error) => error,
     })
 }
 
-fn read_file(mut file: &File, sink: Sink) -> Result<(), Stop> {
+fn read_file(mut file: &File, sink: Sink) -> Result<(), ReadError> {
     let mut magic = Vec::new();
     file.take(6).read_to_end(&mut magic)?;
     file.rewind()?;
@@ -131,7 +133,7 @@ fn read_file(mut file: &File, sink: Sink) -> Result<(), Stop> {
             let read = read_text_rows(&mut text, &mut bounded(sink, position));
             if text.limit() == 0 { Err(too_dense(format!("it expands over {MOST_EXPANSION} times"))) } else { read }
         }
-        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => Err(Stop::Problem(
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => Err(ReadError::Problem(
             "it is a workbook (Excel, Numbers or OpenDocument) or a zip archive; save the sheet as CSV, or unpack it".into(),
         )),
         _ => read_text_rows(file, sink),
@@ -139,7 +141,7 @@ fn read_file(mut file: &File, sink: Sink) -> Result<(), Stop> {
 }
 
 /// Stops a compressed file whose rows come too fast for the bytes that `position` says have been read.
-fn bounded(sink: Sink, position: impl Fn() -> u64) -> impl FnMut(Row) -> Result<(), Stop> {
+fn bounded(sink: Sink, position: impl Fn() -> u64) -> impl FnMut(RawRow) -> Result<(), ReadError> {
     let mut rows = 0u64;
     move |row| {
         rows += 1;
@@ -152,8 +154,8 @@ fn bounded(sink: Sink, position: impl Fn() -> u64) -> impl FnMut(Row) -> Result<
     }
 }
 
-fn too_dense(problem: String) -> Stop {
-    Stop::Problem(format!(
+fn too_dense(problem: String) -> ReadError {
+    ReadError::Problem(format!(
         "{problem}, which is past the limit for a compressed file; if that is right, save it as plain JSONL"
     ))
 }
@@ -163,15 +165,16 @@ pub fn decode(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
-fn read_text_rows(bytes: impl Read, sink: Sink) -> Result<(), Stop> {
-    let (mut text, mut head) = (decode(bytes), Vec::new());
+fn read_text_rows(bytes: impl Read, sink: Sink) -> Result<(), ReadError> {
+    let mut text = decode(bytes);
+    let mut head = Vec::new();
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     let whole = BufReader::with_capacity(1 << 18, head.chain(text));
     let start = head.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     if let Some(header) = csv::Header::find(start) {
         header.read(whole, sink)
     } else if start.starts_with("version https://git-lfs") {
-        Err(Stop::Problem("it is a Git LFS pointer, and not the data; run `git lfs pull`".into()))
+        Err(ReadError::Problem("it is a Git LFS pointer, and not the data; run `git lfs pull`".into()))
     } else if let Some(block) = fence::first_block(start) {
         read_json(block, BufReader::new(fence::Unfenced::new(whole)), sink)
     // The head may end inside a character.
@@ -183,12 +186,12 @@ fn read_text_rows(bytes: impl Read, sink: Sink) -> Result<(), Stop> {
 }
 
 /// `start` is how `whole` begins.
-fn read_json(start: &str, whole: impl BufRead, sink: Sink) -> Result<(), Stop> {
+fn read_json(start: &str, whole: impl BufRead, sink: Sink) -> Result<(), ReadError> {
     match start.trim_start().bytes().next() {
         Some(b'[') => json::values(whole, sink),
         Some(b'{') if json::spans_lines(start) => json::values(whole, sink),
         // JSONL's first line may be a broken one.
-        Some(_) if !start.lines().any(|line| line.trim_start().starts_with('{')) => Err(Stop::Problem(
+        Some(_) if !start.lines().any(|line| line.trim_start().starts_with('{')) => Err(ReadError::Problem(
             "it is not JSON, JSONL, Parquet or Arrow, nor a CSV whose header names `request` and `tool`"
                 .into(),
         )),
@@ -206,7 +209,8 @@ pub struct JsonRow {
 
 /// Every row of a file of any kind that `prepare` reads. Here a broken row is an error.
 pub fn read_json_rows(path: &Path) -> Result<Vec<JsonRow>, DataError> {
-    let (name, mut rows) = (path.display().to_string(), Vec::new());
+    let name = path.display().to_string();
+    let mut rows = Vec::new();
     read_content(&name, &Content::File(path.to_owned()), &mut |row, _| {
         let place =
             row.line.map_or(format!("{name}, row {}", rows.len()), |line| format!("{name}, line {line}"));

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use tooltune_chat::Call;
 
 use super::fields::{Fields, Place, unread_key};
-use super::{Part, Reader, one_or_more, unreadable};
+use super::{Part, RowParser, one_or_more, unreadable};
 use crate::Repair;
 use crate::types::fault::Fault;
 use crate::util::literal::unwrap_string;
@@ -24,7 +24,7 @@ pub(super) fn too_many_calls() -> Fault {
     unreadable(format!("a turn has over {MOST_CALLS} calls"))
 }
 
-impl Reader<'_> {
+impl RowParser<'_> {
     /// One call or a list of them, perhaps in a string.
     pub(super) fn calls(&mut self, value: &Value, what: &str) -> Result<Vec<Part>, Fault> {
         let value = unwrap_string(value, what, self.repairs)?;
@@ -48,7 +48,8 @@ impl Reader<'_> {
             self.finish(fields, Place::Call, &[])?;
             return Ok(Part::Call { id: outer_id.or(id), call });
         }
-        let (name, given) = (fields.take_text(&NAMES), fields.take(&ARGUMENTS));
+        let name = fields.take_text(&NAMES);
+        let given = fields.take(&ARGUMENTS);
         // Without this, `{"name": "f", "order_id": 7}` would teach a call with no arguments.
         if given.is_null()
             && let Some((key, _)) = fields.take_all(|key, _| !is_among(key, "id index")).first()

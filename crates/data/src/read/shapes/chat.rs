@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 use super::fields::{Fields, Place};
-use super::{Reader, Role, Turn, list, tools, unreadable};
+use super::{Role, RowParser, Turn, list, tools, unreadable};
 use crate::types::fault::Fault;
 use crate::util::literal::{structure, unwrap_string};
 use crate::util::spelling::words;
@@ -76,7 +76,7 @@ fn unwrap_messages(value: &Value) -> Cow<'_, Value> {
     structure(value).filter(|inner| is_messages(inner)).unwrap_or(Cow::Borrowed(value))
 }
 
-impl Reader<'_> {
+impl RowParser<'_> {
     pub(super) fn read_chat(&mut self, row: &Value) -> Result<(), Fault> {
         let mut fields = self.fields(row, "the row")?;
         self.read_request(&mut fields)?;
@@ -98,7 +98,8 @@ impl Reader<'_> {
     fn read_request(&mut self, fields: &mut Fields) -> Result<(), Fault> {
         self.take_system_and_tools(fields)?;
         if let Some((key, messages)) = fields.take_if(&MESSAGES, |_| true) {
-            let (what, usual) = (format!("`{key}`"), (key == "contents").then_some(Role::User));
+            let what = format!("`{key}`");
+            let usual = (key == "contents").then_some(Role::User);
             let messages = unwrap_string(messages, &what, self.repairs)?;
             list(&messages, &what)?.iter().try_for_each(|message| self.read_message(message, usual))
         } else if let Some((_, request)) = fields.take_if(&REQUESTS, wraps_request) {
@@ -197,22 +198,23 @@ fn joined(mut prompt: Vec<Turn>, mut reply: Vec<Turn>, key: &str) -> Result<Vec<
     let take_system = |turns: &mut Vec<Turn>| {
         Vec::from_iter(turns.drain(..turns.iter().take_while(|turn| turn.role == Role::System).count()))
     };
-    let (mut system, repeated) = (take_system(&mut prompt), take_system(&mut reply));
+    let mut system = take_system(&mut prompt);
+    let repeated = take_system(&mut reply);
     if system.is_empty() {
         system = repeated;
     }
     let is_completion = COMPLETIONS.contains(&key);
     match (prompt.first(), prompt.last(), reply.first()) {
-        (request, _, Some(opening))
-            if opening.role == Role::User && request.is_none_or(|request| request.parts == opening.parts) =>
+        (request, _, Some(first))
+            if first.role == Role::User && request.is_none_or(|request| request.parts == first.parts) =>
         {
             prompt.clear();
             let last_request =
                 reply.iter().rposition(|turn| turn.role == Role::User).filter(|_| is_completion);
             reply[..last_request.unwrap_or(0)].iter_mut().for_each(|turn| turn.trainable = false);
         }
-        (_, Some(last), Some(opening)) if last.is_models() && opening.is_models() => {
-            if last.parts != opening.parts {
+        (_, Some(last), Some(first)) if last.is_models() && first.is_models() => {
+            if last.parts != first.parts {
                 return Err(unreadable(format!(
                     "`{key}` follows another reply, with no request or result between them"
                 )));

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::verdict::{self, Verdict};
-use super::{Part, Reader, result_text, unreadable};
+use super::{Part, RowParser, result_text, unreadable};
 use crate::Reason;
 use crate::types::fault::Fault;
 use crate::util::literal::{is_empty, structure};
@@ -75,7 +75,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl Reader<'_> {
+impl RowParser<'_> {
     pub(super) fn fields<'a>(&self, object: &'a Value, what: &str) -> Result<Fields<'a>, Fault> {
         let entries = object.as_object().ok_or_else(|| unreadable(format!("{what} is not an object")))?;
         let is_ignored = |key: &str| self.reading.ignore_keys.iter().any(|ignored| ignored == key);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Part, Reader, Role, ToolResult, Turn, unreadable};
+use super::{Part, Role, RowParser, ToolResult, Turn, unreadable};
 use crate::types::fault::Fault;
 
 const WITHOUT_TOOLS: &str = "You are a helpful assistant, with no access to external functions.";
@@ -10,7 +10,7 @@ const SPEAKERS: [(&str, Role); 3] =
     [("USER:", Role::User), ("ASSISTANT:", Role::Model), ("FUNCTION RESPONSE:", Role::Tool)];
 const TURN_END: &str = "<|endoftext|>";
 
-impl Reader<'_> {
+impl RowParser<'_> {
     pub(super) fn read_glaive(&mut self, row: &Value) -> Result<(), Fault> {
         let mut fields = self.fields(row, "the row")?;
         let chat = fields.take_text(&["chat"]).ok_or_else(|| unreadable("`chat` is not text"))?;

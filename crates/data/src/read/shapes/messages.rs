@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::fields::{Fields, Place};
-use super::{Part, Reader, Role, ToolResult, Turn, result_text, unreadable, verdict};
+use super::{Part, Role, RowParser, ToolResult, Turn, result_text, unreadable, verdict};
 use crate::Repair;
 use crate::types::fault::Fault;
 use crate::util::spelling::{bare, is_among};
@@ -35,7 +35,7 @@ const CALL_TYPES: &str = "toolcall tooluse functioncall";
 const RESULT_TYPES: &str = "toolresult";
 const MEDIA_TYPES: &str = "image imageurl inputimage audio inputaudio document file inputfile";
 
-impl Reader<'_> {
+impl RowParser<'_> {
     /// Adds a message's turn. `usual` is the role of one that names none.
     pub(super) fn read_message(&mut self, message: &Value, usual: Option<Role>) -> Result<(), Fault> {
         if let Some([role @ Value::String(_), content]) = message.as_array().map(Vec::as_slice) {

@@ -37,7 +37,7 @@ pub struct Reading<'a> {
 }
 
 /// A row, as far as it has been read.
-struct Reader<'a> {
+struct RowParser<'a> {
     reading: Reading<'a>,
     repairs: &'a mut Repairs,
     tools: Vec<Tool>,
@@ -103,18 +103,18 @@ impl Part {
 
 /// Reads a row, whose keys tell its shape.
 pub(crate) fn read(row: &Value, reading: Reading, repairs: &mut Repairs) -> Result<Conversation, Fault> {
-    let mut reader = Reader { reading, repairs, tools: Vec::new(), turns: Vec::new() };
+    let mut parser = RowParser { reading, repairs, tools: Vec::new(), turns: Vec::new() };
     let has = |key: &str| !row[key].is_null() && !reading.ignore_keys.iter().any(|ignored| ignored == key);
     if chat::has_messages(row) {
-        reader.read_chat(row)?;
+        parser.read_chat(row)?;
     } else if has("query") && has("answers") && !has("request") {
-        reader.read_xlam(row)?;
+        parser.read_xlam(row)?;
     } else if has("chat") && !has("request") {
-        reader.read_glaive(row)?;
+        parser.read_glaive(row)?;
     } else if has("request") || has("tool") {
-        reader.read_table_row(row)?;
+        parser.read_table_row(row)?;
     } else if chat::has_prompt_and_reply(row) {
-        reader.read_chat(row)?;
+        parser.read_chat(row)?;
     } else if row["question"].is_array() && has("function") {
         return Err(unreadable("this is BFCL, which is for `tune eval --suite` and not to be trained on"));
     } else {
@@ -124,17 +124,17 @@ pub(crate) fn read(row: &Value, reading: Reading, repairs: &mut Repairs) -> Resu
              `query` and `answers`, `chat` or `request`; its keys are {keys:?}"
         )));
     }
-    reader.take_tools_from_text()?;
+    parser.take_tools_from_text()?;
     // In a table, an empty list is how a row asks for no tools.
-    if reader.tools.is_empty() && !(row["request"].is_string() && row["tools"].is_array()) {
-        reader.tools = reading.tools.to_vec();
+    if parser.tools.is_empty() && !(row["request"].is_string() && row["tools"].is_array()) {
+        parser.tools = reading.tools.to_vec();
     }
-    for tool in &mut reader.tools {
-        reader.repairs.extend(schema::remove_padding(tool).then_some(Repair::NullPadding));
+    for tool in &mut parser.tools {
+        parser.repairs.extend(schema::remove_padding(tool).then_some(Repair::NullPadding));
     }
-    reader.take_calls_from_text()?;
+    parser.take_calls_from_text()?;
 
-    let Reader { tools, turns, repairs, .. } = reader;
+    let RowParser { tools, turns, repairs, .. } = parser;
     let mut messages = pairing::messages(turns, repairs)?;
     for message in &mut messages {
         let Message::Assistant(reply) = message else { continue };

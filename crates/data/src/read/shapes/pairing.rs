@@ -76,7 +76,8 @@ impl Transcript<'_> {
     }
 
     fn add_other_turn(&mut self, Turn { role, parts, .. }: Turn) -> Result<(), Fault> {
-        let (mut texts, has_parts) = (Vec::new(), !parts.is_empty());
+        let mut texts = Vec::new();
+        let has_parts = !parts.is_empty();
         for part in parts {
             match part {
                 Part::Text(text) => texts.push(text),
@@ -114,7 +115,8 @@ impl Transcript<'_> {
             self.messages.splice(places[0]..places[0], more);
             (places, results) = (Vec::from_iter(places[0]..places[0] + each.len()), each);
         }
-        let (asked, answered) = (calls.len(), results.len());
+        let asked = calls.len();
+        let answered = results.len();
         if asked > MOST_CALLS {
             return Err(too_many_calls());
         } else if answered > asked {
@@ -146,7 +148,8 @@ fn order(results: &[ToolResult], calls: &[OpenCall]) -> Result<Vec<usize>, Fault
     let has_ids = calls.iter().any(|call| call.id.is_some());
     let mut surest_first = Vec::from_iter(results.iter().enumerate());
     surest_first.sort_by_key(|(_, result)| (result.id.is_none() || !has_ids, result.name.is_none()));
-    let (mut open, mut order) = (Vec::from_iter(calls.iter().enumerate()), vec![0; results.len()]);
+    let mut open = Vec::from_iter(calls.iter().enumerate());
+    let mut order = vec![0; results.len()];
     for (index, ToolResult { id, name, .. }) in surest_first {
         let id = id.as_ref().filter(|_| has_ids);
         let has_id = |call: &OpenCall| id.is_none() || call.id.as_ref() == id;

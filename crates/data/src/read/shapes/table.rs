@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use tooltune_chat::{Call, Tool};
 
 use super::fields::{Fields, Place};
-use super::{Part, Reader, Role, Turn, unreadable};
+use super::{Part, Role, RowParser, Turn, unreadable};
 use crate::Reason;
 use crate::check::schema::typed_argument;
 use crate::check::undeclared_tool;
@@ -30,7 +30,7 @@ fn parameter<'a>(column: &str, tool: &'a Tool) -> Option<&'a str> {
         .copied()
 }
 
-impl Reader<'_> {
+impl RowParser<'_> {
     pub(super) fn read_table_row(&mut self, row: &Value) -> Result<(), Fault> {
         let mut fields = self.fields(row, "the row")?;
         let request =
@@ -38,7 +38,8 @@ impl Reader<'_> {
         fields.take(&["request"]);
         self.take_tools(&mut fields)?;
         let tools = if row["tools"].is_null() { self.reading.tools.to_vec() } else { self.tools.clone() };
-        let (name, given) = (fields.take(&["tool"]), fields.take(&["arguments"]));
+        let name = fields.take(&["tool"]);
+        let given = fields.take(&["arguments"]);
         let mut arguments = self.arguments(given)?;
         let mut parts = self.calls(fields.take(&["calls"]), "`calls`")?;
         match name {

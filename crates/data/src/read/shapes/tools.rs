@@ -20,7 +20,8 @@ const GROUP_KEYS: [&str; 2] = ["functionDeclarations", "function_declarations"];
 const GEMINI_TOOLS: &str = "googlesearch googlesearchretrieval codeexecution urlcontext googlemaps retrieval";
 
 pub(super) fn tools(value: &Value, repairs: &mut Repairs) -> Result<Vec<Tool>, Fault> {
-    let (value, mut all) = (unwrap_string(value, "the tool list", repairs)?, Vec::new());
+    let value = unwrap_string(value, "the tool list", repairs)?;
+    let mut all = Vec::new();
     for listed in one_or_more(&value, "`tools`")? {
         let listed = unwrap_string(listed, "a tool", repairs)?;
         if let Some(group) = GROUP_KEYS.iter().map(|&key| &listed[key]).find(|group| !group.is_null()) {
@@ -109,7 +110,8 @@ fn is_flat(parameters: &Map<String, Value>) -> bool {
 /// Where nothing says which parameters are required, those are that have no default and no optional type.
 fn from_flat(flat: &Map<String, Value>, listed: Option<&Vec<Value>>) -> Value {
     let has_flags = flat.values().any(|parameter| parameter["required"].is_boolean());
-    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut properties = Map::new();
+    let mut required = Vec::new();
     for (name, parameter) in flat.iter().filter(|(_, parameter)| !parameter.is_null()) {
         let spelled = parameter["type"].as_str().unwrap_or_default();
         let is_required = match listed {

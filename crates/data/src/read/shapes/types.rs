@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::check::schema::{Schema, children};
+use crate::check::schema::{SchemaObject, children};
 
 const STANDARD: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
 /// A longer name is left as it is, which also bounds its nesting.
@@ -29,7 +29,7 @@ pub(super) fn is_optional(spelled: &str) -> bool {
 }
 
 /// For a name such as `List[int]` or `str, optional`. `None` if it is not known.
-pub(super) fn schema_of(spelled: &str) -> Option<Schema> {
+pub(super) fn schema_of(spelled: &str) -> Option<SchemaObject> {
     if spelled.len() > LONGEST_NAME {
         return None;
     }
@@ -52,12 +52,14 @@ pub(super) fn schema_of(spelled: &str) -> Option<Schema> {
         "list" | "tuple" | "set" | "sequence" | "array" => "array",
         "dict" | "mapping" | "object" => "object",
         "none" | "null" => "null",
-        "any" => return Some(Schema::new()),
+        "any" => return Some(SchemaObject::new()),
         "optional" => return inner.pop(),
-        "union" if !inner.is_empty() => return Some(Schema::from_iter([("anyOf".into(), json!(inner))])),
+        "union" if !inner.is_empty() => {
+            return Some(SchemaObject::from_iter([("anyOf".into(), json!(inner))]));
+        }
         _ => return None,
     };
-    let mut schema = Schema::from_iter([("type".into(), kind.into())]);
+    let mut schema = SchemaObject::from_iter([("type".into(), kind.into())]);
     if let ("array", [items]) = (kind, &inner[..])
         && !items.is_empty()
     {

@@ -11,13 +11,13 @@ const STOP_REASONS: &str = "finishreason stopreason donereason";
 const CUT_SHORT: &str = "length maxtokens contentfilter safety recitation malformedfunctioncall error";
 
 /// Words of keys that are true of a good row, and of a bad one.
-const PRAISE: &str = "label thumbs correct good valid success successful succeeded passed accepted approved resolved \
+const POSITIVE: &str = "label thumbs correct good valid success successful succeeded passed accepted approved resolved \
     solved verified helpful liked desirable chosen preferred usable outcome verdict feedback vote reward";
-const BLAME: &str = "masked bad error failed failure rejected flagged wrong incorrect invalid negative disliked toxic \
+const NEGATIVE: &str = "masked bad error failed failure rejected flagged wrong incorrect invalid negative disliked toxic \
     unsafe excluded deleted discarded truncated hallucinated";
 /// The same, but only as whole keys: `safe_prompt`, `ignore_eos` and `order_status` are no verdicts.
-const WHOLE_PRAISE: &str = "ktotag thumbsup pass ok accept keep include safe issafe done";
-const WHOLE_BLAME: &str = "thumbsdown reject exclude skip ignore discard";
+const WHOLE_POSITIVE: &str = "ktotag thumbsup pass ok accept keep include safe issafe done";
+const WHOLE_NEGATIVE: &str = "thumbsdown reject exclude skip ignore discard";
 const STATUSES: &str = "status statuscode httpstatus";
 /// Their scale is unknown, so only its bottom can be read.
 const SCALES: &str = "score rating grade stars quality";
@@ -39,7 +39,8 @@ pub(super) enum Verdict {
 
 /// `None` if the key says nothing of the kind.
 pub(super) fn of(key: &str, value: &Value) -> Option<Verdict> {
-    let (whole, mut words) = (bare(key), words(key));
+    let whole = bare(key);
+    let mut words = words(key);
     // `is_correct` and `judge_score` are verdicts, and `valid_from` is none. Any word of a flag's name may tell.
     if !value.is_boolean() {
         words.drain(..words.len().saturating_sub(1));
@@ -64,13 +65,13 @@ pub(super) fn of(key: &str, value: &Value) -> Option<Verdict> {
         Some(verdict(!is_among(&bare(value.as_str()?), CUT_SHORT)))
     } else if whole == "error" {
         Some(verdict(value == false || number == Some(0.0)))
-    } else if is(BLAME) || is_whole(WHOLE_BLAME) {
+    } else if is(NEGATIVE) || is_whole(WHOLE_NEGATIVE) {
         Some(truth.map_or(Verdict::Unclear, |is_so| verdict(!is_so)))
     } else if (is(ALSO_TEXT) || is_whole(STATUSES)) && value.is_string() && number.is_none() {
         truth.map(verdict)
     } else {
         let is_verdict =
-            [LOSS_MASKS, WHOLE_PRAISE, STATUSES].into_iter().any(is_whole) || is(PRAISE) || is(SCALES);
+            [LOSS_MASKS, WHOLE_POSITIVE, STATUSES].into_iter().any(is_whole) || is(POSITIVE) || is(SCALES);
         is_verdict.then(|| truth.map_or(Verdict::Unclear, verdict))
     }
 }

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::tools::tools;
-use super::{Reader, Role, Turn, unreadable};
+use super::{Role, RowParser, Turn, unreadable};
 use crate::types::fault::Fault;
 use crate::util::literal::unwrap_string;
 
-impl Reader<'_> {
+impl RowParser<'_> {
     pub(super) fn read_xlam(&mut self, row: &Value) -> Result<(), Fault> {
         let mut fields = self.fields(row, "the row")?;
         let query = fields.take_text(&["query"]).ok_or_else(|| unreadable("`query` is not text"))?;

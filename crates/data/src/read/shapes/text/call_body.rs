@@ -3,13 +3,13 @@
 use serde_json::{Deserializer, Map, Value, json};
 use tooltune_chat::{Call, Tool};
 
-use super::super::{Part, Reader, unreadable};
+use super::super::{Part, RowParser, unreadable};
 use super::trim;
 use crate::check::schema::typed_argument;
 use crate::types::fault::Fault;
 use crate::util::{literal, python};
 
-impl Reader<'_> {
+impl RowParser<'_> {
     /// One call or more, which must be all of `text`.
     pub(in crate::read::shapes) fn call_body(&mut self, text: &str) -> Result<Vec<Part>, Fault> {
         let text = trim(text, self.repairs);

@@ -9,7 +9,7 @@ mod reply;
 mod stray_calls;
 mod tool_lists;
 
-use super::{Part, Reader, Role, ToolResult, unreadable};
+use super::{Part, Role, RowParser, ToolResult, unreadable};
 use crate::Repair;
 use crate::types::fault::{Fault, Repairs};
 use crate::util::literal::structure;
@@ -22,7 +22,7 @@ const RESULT_TAGS: [(&str, &str); 4] = [
 ];
 const OBSERVATION: &str = "Observation:";
 
-impl Reader<'_> {
+impl RowParser<'_> {
     /// Takes tool lists out of the system messages and the first request, and keeps them if the row has no others.
     pub(super) fn take_tools_from_text(&mut self) -> Result<(), Fault> {
         let mut turns = std::mem::take(&mut self.turns);
@@ -42,7 +42,8 @@ impl Reader<'_> {
 
     /// Needs the row's tools, whose names tell a call from prose.
     pub(super) fn take_calls_from_text(&mut self) -> Result<(), Fault> {
-        let (mut turns, mut follows_call) = (std::mem::take(&mut self.turns), false);
+        let mut turns = std::mem::take(&mut self.turns);
+        let mut follows_call = false;
         for turn in &mut turns {
             let given = std::mem::take(&mut turn.parts);
             let has_calls = given.iter().any(|part| part.call().is_some());

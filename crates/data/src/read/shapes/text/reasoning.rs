@@ -16,7 +16,7 @@ const TAGS: [(&str, &str); 7] = [
 ];
 
 /// What follows the reasoning that `text` opens with. That comes off first, since it may itself spell calls.
-pub(super) fn after_opening<'a>(mut text: &'a str, repairs: &mut Repairs) -> Result<&'a str, Fault> {
+pub(super) fn without_leading<'a>(mut text: &'a str, repairs: &mut Repairs) -> Result<&'a str, Fault> {
     loop {
         let opened =
             TAGS.iter().find_map(|(open, close)| Some((text.trim_start().strip_prefix(open)?, open, close)));
@@ -45,7 +45,8 @@ pub(super) fn without_stray_ending<'a>(text: &'a str, repairs: &mut Repairs) -> 
 pub(super) fn removed_from(text: &str, repairs: &mut Repairs) -> String {
     let mut kept = text.to_owned();
     for (open, close) in TAGS {
-        let (mut pieces, mut rest) = (Vec::new(), kept.as_str());
+        let mut pieces = Vec::new();
+        let mut rest = kept.as_str();
         let find = |text: &str| match open {
             "<think>" => text.match_indices(open).map(|(at, _)| at).find(|&at| !text[..at].ends_with('`')),
             _ => find_at_line_start(text, open),

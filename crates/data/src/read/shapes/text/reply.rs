@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::super::calls::{ARGUMENTS, MOST_CALLS, NAMES, too_many_calls};
-use super::super::{Part, Reader, Role, unreadable};
+use super::super::{Part, Role, RowParser, unreadable};
 use super::{
     OBSERVATION, find_at_line_start, reasoning, result, result_tags, stray_calls, tagged_results, trim,
 };
@@ -56,9 +56,9 @@ const ACTION: &str = "Action:";
 const ACTION_INPUT: &str = "Action Input:";
 const FINAL_ANSWER: &str = "Final Answer:";
 
-impl Reader<'_> {
+impl RowParser<'_> {
     pub(super) fn reply_parts(&mut self, text: &str, role: Role) -> Result<Vec<Part>, Fault> {
-        let text = reasoning::after_opening(text, self.repairs)?;
+        let text = reasoning::without_leading(text, self.repairs)?;
         let mut parts = match self.tagged(text)? {
             parts if parts.iter().any(|part| !matches!(part, Part::Text(_))) => parts,
             _ if role == Role::Caller => {
@@ -175,8 +175,8 @@ impl Reader<'_> {
                 None => sections.last_mut().into_iter().for_each(|(_, body)| body.push_str(line)),
             }
         }
-        let (mut parts, mut sections) =
-            (Vec::new(), sections.iter().map(|(label, body)| (*label, body.trim())));
+        let mut parts = Vec::new();
+        let mut sections = sections.iter().map(|(label, body)| (*label, body.trim()));
         while let Some((label, body)) = sections.next() {
             match label {
                 THOUGHT => _ = self.repairs.insert(Repair::ReasoningRemoved),

@@ -36,7 +36,8 @@ pub(super) fn refuse(text: &str, tools: &[Tool]) -> Result<(), Fault> {
 fn is_call(text: &str, at: usize, tool: &Tool) -> bool {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let is_filler = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '`');
-    let (before, after) = (&text[..at], &text[at + tool.name().len()..]);
+    let before = &text[..at];
+    let after = &text[at + tool.name().len()..];
     if before.ends_with(is_word) || after.starts_with(is_word) {
         return false;
     }

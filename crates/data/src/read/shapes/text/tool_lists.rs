@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde_json::{Deserializer, Value};
 
 use super::super::tools::tools;
-use super::super::{Reader, Role, join, unreadable};
+use super::super::{Role, RowParser, join, unreadable};
 use super::call_body::one_after_another;
 use super::reply::TAGS;
 use super::trim;
@@ -22,14 +22,14 @@ const LIST_TAGS: [(&str, &str); 7] = [
     ("<|tool_list_start|>", "<|tool_list_end|>"),
 ];
 /// How the instructions of Hermes, Glaive, Llama and Qwen begin. They run up to the list.
-const OPENINGS: [&str; 5] = [
+const PREAMBLES: [&str; 5] = [
     "You are a function calling AI model",
     "You are an expert structured information extraction AI model",
     "You are a helpful assistant with access to the following functions",
     "Given the following functions",
     "# Tools\n",
 ];
-const TOOLACE_OPENING: &str = "You are an expert in composing functions.";
+const TOOLACE_PREAMBLE: &str = "You are an expert in composing functions.";
 /// ToolACE's instructions end with one of these. What follows, such as the time, stays.
 const TOOLACE_ENDINGS: [&str; 2] = ["in tools call sections.", "also point it out."];
 const TOOLACE_LIST: &str = "Here is a list of functions in JSON format that you can invoke:";
@@ -49,15 +49,16 @@ struct Listing {
     inside: Range<usize>,
 }
 
-impl Reader<'_> {
+impl RowParser<'_> {
     /// Says whether `prompt` had any. In a request, JSON that nothing announces is what the user is asking about.
     pub(super) fn take_tool_lists(&mut self, prompt: &mut String, role: Role) -> Result<bool, Fault> {
-        let (is_only_source, is_system) = (self.tools.is_empty(), role == Role::System);
+        let is_only_source = self.tools.is_empty();
+        let is_system = role == Role::System;
         for found in 0..=MOST_LISTS {
             let Some(Listing { whole, inside }) = tagged(prompt).or_else(|| {
                 untagged(prompt).filter(|list| is_system || announces_tools(&prompt[..list.whole.start]))
             }) else {
-                if is_system && is_only_source && found == 0 && prompt.starts_with(TOOLACE_OPENING) {
+                if is_system && is_only_source && found == 0 && prompt.starts_with(TOOLACE_PREAMBLE) {
                     return Err(unreadable("the system prompt does not list its tools as JSON"));
                 }
                 return Ok(found > 0);
@@ -68,7 +69,8 @@ impl Reader<'_> {
                     self.tools.extend(tools(&list, self.repairs)?);
                 }
             }
-            let (before, after) = (&prompt[..whole.start], &prompt[whole.end..]);
+            let before = &prompt[..whole.start];
+            let after = &prompt[whole.end..];
             *prompt = match before.trim_end().strip_suffix(TOOLACE_LIST) {
                 Some(before) => {
                     let own = TOOLACE_ENDINGS.iter().find_map(|ending| before.split_once(ending));
@@ -84,7 +86,8 @@ impl Reader<'_> {
 /// The prose around a list mentions an empty pair of its tags too, and a prompt may use them for prose of its own.
 fn tagged(prompt: &str) -> Option<Listing> {
     LIST_TAGS.iter().find_map(|(open, close)| {
-        let (mut from, mut other) = (0, None);
+        let mut from = 0;
+        let mut other = None;
         for (end, _) in prompt.match_indices(close) {
             let start = prompt[from..end].rfind(open).map(|start| from + start);
             from = end;
@@ -97,7 +100,7 @@ fn tagged(prompt: &str) -> Option<Listing> {
             other = Some(listing);
         }
         other.filter(|listing| {
-            OPENINGS[..2].iter().any(|opening| prompt[..listing.whole.start].contains(opening))
+            PREAMBLES[..2].iter().any(|preamble| prompt[..listing.whole.start].contains(preamble))
         })
     })
 }
@@ -113,7 +116,8 @@ fn untagged(prompt: &str) -> Option<Listing> {
     let mut from = prompt.contains("\"description\"").then_some(0)?;
     for _ in 0..MOST_TRIES {
         let start = from + prompt[from..].find(['[', '{'])?;
-        let (mut stream, mut end) = (Deserializer::from_str(&prompt[start..]).into_iter::<Value>(), start);
+        let mut stream = Deserializer::from_str(&prompt[start..]).into_iter::<Value>();
+        let mut end = start;
         from = start + 1;
         while let Some(Ok(value)) = stream.next() {
             from = start + stream.byte_offset();
@@ -139,7 +143,7 @@ fn describes_calls(text: &str) -> bool {
 
 /// The text before a list, less the words that lead up to it.
 fn own_before(text: &str) -> String {
-    let text = &text[..OPENINGS.iter().find_map(|opening| text.find(opening)).unwrap_or(text.len())];
+    let text = &text[..PREAMBLES.iter().find_map(|preamble| text.find(preamble)).unwrap_or(text.len())];
     let text = text.trim_end().trim_end_matches("```json").trim_end_matches("```").trim_end();
     let last_sentence = text.rfind('\n').max(text.rfind(". ")).map_or(0, |at| at + 1);
     let text = if text.ends_with(':') { &text[..last_sentence] } else { text };
