@@ -1,7 +1,7 @@
-//! The name of a store: a hash of all that goes into it.
+//! The fingerprint that names a store: a hash of all its inputs.
 //!
-//! A run records the fingerprint of its data and the pipeline that made it. To tell later whether its inputs have changed,
-//! the same inputs must still give that fingerprint, so a new input is hashed only where it is used.
+//! A run records the fingerprint of its data and the pipeline that made it. To tell later whether its inputs have
+//! changed, the same inputs must still give that fingerprint, so a new input is hashed only where it is used.
 
 use std::fs::File;
 
@@ -14,7 +14,8 @@ use crate::types::source_file::SourceFile;
 use crate::util::checksum::sha256;
 use crate::{DataError, OnProgress, Options, store};
 
-/// Raised whenever a reader, a check, the split, augmentation or packing gives another result for the same rows.
+/// The pipeline's version. Raise it whenever a reader, a check, the split, augmentation or packing gives another result
+/// for the same rows.
 pub const PIPELINE_VERSION: u32 = 4;
 /// The first pipeline that read a folder's test file.
 const TEST_FILES_SINCE: u32 = 4;

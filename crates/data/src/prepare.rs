@@ -69,7 +69,8 @@ fn run_stages<'a>(
     Ok((records, examples, StoreIndex { summary, packs }))
 }
 
-/// What breaks one row with calls often breaks them all, and leaves a source's refusals and small talk.
+/// Fails if a source kept only rows without calls. A fault in one row with calls is often in all of them, which leaves
+/// the source's refusals and small talk.
 fn require_calls(records: &[Record], options: &Options) -> Result<(), DataError> {
     for rows in records.chunk_by(|a, b| a.file.source == b.file.source) {
         let keeps =
@@ -87,7 +88,7 @@ fn require_calls(records: &[Record], options: &Options) -> Result<(), DataError>
     Ok(())
 }
 
-/// A run with no labels would report a loss of 0 and call it success.
+/// Fails if `split` has no kept row: a run with no labels would report a loss of 0 and call it success.
 fn require_labels(records: &[Record], split: Split, key: &'static str) -> Result<(), DataError> {
     let rows = || records.iter().filter(|record| record.split == split);
     if rows().any(|record| record.kept().is_some()) {

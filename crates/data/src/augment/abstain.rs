@@ -1,7 +1,7 @@
-//! Requests that a row's tools must not be called for.
+//! Negative examples: requests that a row's tools must not be called for.
 //!
-//! Each joins the row as a further exchange. Beside the row's own call, under the same tools, it shows where the line
-//! is; and unlike an example of its own it costs few tokens, and takes no call's place in a step.
+//! Each is added to a row as a further exchange. Beside the row's own call, under the same tools, it shows when not to
+//! call. Unlike a separate example it costs few tokens, and displaces no call from a step.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,10 @@ use crate::types::example::parse_stored;
 use crate::util::seeded::{self, SeededRng};
 
 const NO_TOOL: &str = include_str!("../../../../datasets/no-tool.jsonl");
-/// So that memory does not grow with the data.
+/// The most exchanges to keep, so that memory does not grow with the data.
 const MOST_KEPT: usize = 4096;
 const LONGEST_REQUEST: usize = 1000;
-/// Draws for an exchange that none of a row's tools could answer.
+/// The most draws in search of an exchange that none of a row's tools could answer.
 const TRIES: usize = 32;
 
 const NO_SUCH_TOOL: [&str; 6] = [
@@ -27,7 +27,8 @@ const NO_SUCH_TOOL: [&str; 6] = [
     "I would need a different tool for that.",
 ];
 
-/// Each is a request and its answer in text, with what it is about. By hashes, so that the order of the rows has no say.
+/// Requests with their answers in text, and their topics. They are keyed by hash, so the order of the rows does not
+/// matter.
 #[derive(Default)]
 pub(super) struct Exchanges(BTreeMap<(u64, u128), (Vec<Message>, Topic)>);
 
@@ -38,7 +39,7 @@ impl Exchanges {
         Self((0..).zip(NO_TOOL.lines().map(parse_stored)).map(exchange).collect())
     }
 
-    /// Takes the first request of a row that answers it with a call, as it is answered where that tool is missing.
+    /// Adds a row's first request with a refusal for its answer, if the row answers that request with a call.
     pub fn add_refusal(&mut self, row: &Conversation, content_hash: u128) {
         let system_messages =
             row.messages.iter().take_while(|message| matches!(message, Message::System(_))).count();
@@ -60,7 +61,8 @@ impl Exchanges {
         }
     }
 
-    /// Puts one before or after a row's own exchanges, and returns its topic. `None` if the row's tools might answer any.
+    /// Inserts a random exchange before or after a row's own, and returns its topic. `None` if the row's tools might
+    /// answer every one that was drawn.
     pub fn insert_into(&self, row: &mut Conversation, rng: &mut SeededRng) -> Option<&Topic> {
         let mut drawn = rng.shuffled(self.0.values()).take(TRIES);
         let (exchange, topic) = drawn.find(|(_, topic)| topic.is_unanswerable_by(&row.tools))?;

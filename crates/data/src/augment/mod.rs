@@ -1,4 +1,4 @@
-//! Makes the examples from the kept rows, and adds to the training ones what a set lacks.
+//! Makes the examples from the kept rows, and augments the training ones.
 //!
 //! Every draw is seeded by the row's own text. Held-out rows are never changed, and never drawn from.
 
@@ -23,7 +23,7 @@ use pool::Pool;
 pub(crate) use prompt::Prompt;
 use topic::Topic;
 
-/// The examples, in the order of their entries. A row that does not fit under its prompt is dropped.
+/// Plans the examples, in the order of their records. A row that does not fit under its prompt is dropped.
 pub(crate) fn plan(
     records: &mut [Record],
     copies: &[usize],
@@ -63,12 +63,12 @@ struct Augmenter<'a> {
     unseen_tools: &'a BTreeSet<String>,
 }
 
-/// A conversation on its way to becoming an example.
+/// A conversation that is being augmented.
 #[derive(Clone)]
 struct Draft {
     conversation: Conversation,
     augmented: Vec<Augmentation>,
-    /// What no added tool may be about.
+    /// The conversation's topic, which no added tool may overlap.
     topic: Topic,
 }
 
@@ -106,7 +106,8 @@ impl Augmenter<'_> {
             ));
             let mut own = row.clone();
             own.augmented.extend(as_read(copy).augmented);
-            // Rows under one prompt must begin alike, to the last tool, if its cost is to be shared.
+            // Rows under one prompt get no other augmentation: they must share a prefix up to the last tool, for it to
+            // be computed once.
             if let Some(prompt) = prompt {
                 own.augmented.extend(prompt.put_before(&mut own.conversation));
                 examples.push(self.finish(index, own)?);
@@ -125,7 +126,7 @@ impl Augmenter<'_> {
                 }
             }
             examples.push(match self.vary(index, extended, &mut rng) {
-                // It has grown too long.
+                // The augmented row is too long, so use the row without the additions.
                 Err(Failure::Row(_)) => self.finish(index, own)?,
                 varied => varied?,
             });
@@ -133,7 +134,7 @@ impl Augmenter<'_> {
         Ok(examples)
     }
 
-    /// Adds distractors and renames. Where the result is too long, it tries half as many.
+    /// Adds distractors and renames tools. While the result is too long, it halves the distractors.
     fn vary(&self, record: usize, draft: Draft, rng: &mut SeededRng) -> Result<PlannedExample, Failure> {
         let augment = &self.options.augment;
         let own = &draft.conversation.tools;

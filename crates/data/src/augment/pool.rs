@@ -13,12 +13,12 @@ use crate::types::example::parse_stored;
 use crate::util::seeded::{self, SeededRng};
 use crate::{DataError, Split};
 
-/// Of tools, so that memory does not grow with the data.
+/// The most tools to keep, so that memory does not grow with the data.
 const MOST_KEPT: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Pool {
-    /// Those of the training rows, and then built-in ones for when these run out.
+    /// The training rows' tools, and then built-in tools for when those run out.
     tools: [Vec<(Tool, Purpose)>; 2],
     pub needing_no_tool: Exchanges,
     pub refusals: Exchanges,
@@ -34,7 +34,7 @@ impl Pool {
         let mut built_in = ToolsByName::new();
         let add_tools = |offered: &mut ToolsByName, conversation: Conversation, row: u128| {
             for tool in conversation.tools.into_iter().filter(|tool| !unseen_tools.contains(tool.name())) {
-                // By hashes, so that the order of the rows has no say in which tools stay.
+                // Keep tools by hash, so that the order of the rows does not decide which stay.
                 let place = offered.entry(seeded::hash(tool.name().bytes())).or_insert((row, tool.clone()));
                 if row < place.0 {
                     *place = (row, tool);
@@ -66,7 +66,7 @@ impl Pool {
         })
     }
 
-    /// Up to `count` tools that have nothing to do with `topic`, and other names than those of `present`.
+    /// Draws up to `count` tools that are unrelated to `topic`, and whose names differ from those of `present`.
     pub fn draw(&self, count: usize, topic: &Topic, present: &[Tool], rng: &mut SeededRng) -> Vec<Tool> {
         let mut drawn: Vec<Tool> = Vec::new();
         for offered in &self.tools {
@@ -88,5 +88,5 @@ impl Pool {
     }
 }
 
-/// By the hash of a tool's name: the row that it is from, and the tool.
+/// Tools by the hash of their names, each with the content hash of the row that it is from.
 type ToolsByName = BTreeMap<u64, (u128, Tool)>;

@@ -50,7 +50,7 @@ impl Prompt {
         };
         let systems = request["messages"].as_array().into_iter().flatten().take_while(is_system);
         let contents = [&request["system"]].into_iter().chain(systems.map(|message| &message["content"]));
-        // Not read as a row is: a tool list in its text is what the client sends, and stays.
+        // The row parser is not used here: a tool list in the system text is what the client sends, so it must stay.
         let parts = contents
             .flat_map(|content| content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice));
         let texts = parts.filter(|part| !is_empty(part)).map(|part| {
@@ -68,8 +68,8 @@ impl Prompt {
         json!([self.system, Vec::from_iter(self.tools.iter().map(Tool::definition))])
     }
 
-    /// The prompt's tools take the place of the row's, in any letter case. Those that the row calls and the prompt
-    /// lacks follow them.
+    /// Prepends the system prompt, and replaces the row's tools with the prompt's, matching names in any letter case.
+    /// Tools that the row calls and the prompt lacks are appended.
     pub(super) fn put_before(&self, conversation: &mut Conversation) -> Vec<Augmentation> {
         conversation.prepend_system(&self.system);
         if self.tools.is_empty() {

@@ -9,7 +9,8 @@ use crate::util::seeded::SeededRng;
 
 type Names = HashMap<String, String>;
 
-/// Says whether anything was renamed. What has no description, or is named in a text, keeps its name.
+/// Renames tools and parameters, and says whether any was. One that has no description, or is named in a text, keeps
+/// its name.
 pub(super) fn rename(conversation: &mut Conversation, rng: &mut SeededRng) -> bool {
     let prose = prose(conversation);
     let offered = conversation.tools.clone();
@@ -32,7 +33,7 @@ pub(super) fn rename(conversation: &mut Conversation, rng: &mut SeededRng) -> bo
     renamed
 }
 
-/// Everything that is said in words, by anyone or in a description.
+/// All the prose of a conversation: its messages, and the descriptions of its tools and parameters.
 fn prose(conversation: &Conversation) -> String {
     let said = conversation.messages.iter().filter_map(|message| match message {
         Message::System(text) | Message::User(text) => Some(text.as_str()),
@@ -49,7 +50,7 @@ fn properties(tool: &Tool) -> impl Iterator<Item = (&String, &Value)> {
     tool.parameters()["properties"].as_object().into_iter().flatten()
 }
 
-/// A name such as `city` is a mere word, unless it stands in quotation marks.
+/// Whether `prose` mentions `name`. A plain word such as `city` counts only in quotation marks.
 fn is_named_in(prose: &str, name: &str) -> bool {
     if name.chars().all(char::is_lowercase) {
         ['`', '\'', '"'].iter().any(|quote| prose.contains(&format!("{quote}{name}{quote}")))
@@ -71,7 +72,7 @@ fn parameter_names(tool: &Tool, prose: &str, rng: &mut SeededRng) -> Names {
     names
 }
 
-/// Two or three syllables, such as `kemu` or `dalo_ri`.
+/// An unused random name of two or three syllables, such as `kemu` or `dalo_ri`.
 fn fresh_name(rng: &mut SeededRng, is_taken: impl Fn(&str) -> bool) -> String {
     loop {
         let mut syllable = || {

@@ -1,4 +1,4 @@
-//! Judges by their words whether a tool could answer a request. In doubt, it could.
+//! Judges by keyword overlap whether a tool could answer a request. In doubt, it assumes that the tool could.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
@@ -18,7 +18,7 @@ const STOP_WORDS: &str = "about all an and any api are as at based be between by
 const GENERAL_PURPOSE: &str = "bash browse browser calculator cmd code command eval evaluate exec execute expression google http \
     internet interpreter math python run script shell sql terminal url web wiki wikipedia wolfram";
 
-/// Each line is words that count as one.
+/// Groups of synonyms, one group a line.
 const SYNONYMS: &str = "weather forecast temperature climate rain humidity
     movie film cinema showtime
     music song track playlist album lyric
@@ -46,14 +46,14 @@ const SYNONYMS: &str = "weather forecast temperature climate rain humidity
 
 type Words = BTreeSet<u64>;
 
-/// What a tool is for.
+/// The keywords of a tool's name and of its description.
 pub(super) struct Purpose {
     name: Words,
     description: Words,
 }
 
 impl Purpose {
-    /// `None` for a tool that might be for anything.
+    /// The purpose of `tool`. `None` for a general-purpose tool, or one whose name has no keyword.
     pub fn of(tool: &Tool) -> Option<Self> {
         let is_general =
             split(tool.name()).any(|word| GENERAL_PURPOSE.split(' ').any(|general| general == word));
@@ -62,10 +62,10 @@ impl Purpose {
     }
 }
 
-/// What a conversation is about.
+/// The keywords of a conversation.
 #[derive(Clone)]
 pub(super) struct Topic {
-    /// Of the requests, and of the names and descriptions of the tools that are called.
+    /// The keywords of the requests, and of the names and descriptions of the tools that are called.
     words: Words,
     called_names: Words,
 }
@@ -101,7 +101,7 @@ impl Topic {
     }
 }
 
-/// Words in lower case, those of `snake_case` and `camelCase` names too.
+/// Splits text into lower-case words, inside `snake_case` and `camelCase` names too.
 fn split(text: &str) -> impl Iterator<Item = String> {
     text.split(|c: char| !c.is_alphabetic()).flat_map(|run| {
         let letters: Vec<_> = run.chars().collect();
@@ -110,7 +110,7 @@ fn split(text: &str) -> impl Iterator<Item = String> {
     })
 }
 
-/// Plurals and most other endings fall away with everything past the fifth letter.
+/// Hashes a word's stem. Plurals and most other endings fall away with everything past the fifth letter.
 fn stem(word: &str) -> u64 {
     let word = word.strip_suffix("ing").filter(|rest| rest.len() > 3).unwrap_or(word);
     let stem: String = word.trim_end_matches(['s', 'e']).chars().take(5).collect();

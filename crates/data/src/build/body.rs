@@ -9,24 +9,24 @@ use tooltune_chat::{Conversation, Dialect, Message};
 use crate::Encoder;
 use crate::types::fault::Fault;
 
-/// The bulk of an [`Example`].
+/// The text and tokens of an example, which wait in the spill file.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ExampleBody {
     pub json: String,
     pub text: String,
     pub label_spans: Vec<Range<usize>>,
     pub ids: Vec<u32>,
-    /// The ids of each of `learned_spans`.
+    /// For each of `label_spans`, its range in `ids`.
     pub label_ids: Vec<Range<usize>>,
 }
 
-/// What the summary and the packing need to know of an example.
+/// The counts of an example that the summary and the packing need.
 #[derive(Clone, Copy)]
 pub(crate) struct ExampleStats {
     pub tokens: usize,
     pub labelled_tokens: usize,
     pub offers_tools: bool,
-    /// Learned replies to a user while tools are on offer.
+    /// The number of labelled replies to a user while tools are on offer.
     pub turns: usize,
     pub turns_without_call: usize,
 }

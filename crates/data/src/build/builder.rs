@@ -1,4 +1,4 @@
-//! Reads every row, and keeps an entry on what became of it.
+//! Reads every row, builds its example, and records whether the row was kept.
 
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
@@ -14,10 +14,10 @@ use crate::types::source_file::SourceFile;
 use crate::util::similarity::MinHash;
 use crate::{DataError, Encoder, OnProgress, Options, Progress, Reading, Split, check, serving_problem};
 
-/// Of rows that are held, and converted side by side.
+/// The bytes of rows that are buffered and then converted in parallel.
 const BATCH_BYTES: usize = 2 << 20;
 
-/// What turns conversations into examples, and keeps them.
+/// Turns conversations into examples, and writes them to the spill file.
 #[derive(Clone, Copy)]
 pub(crate) struct ExampleBuilder<'a> {
     pub encoder: &'a Encoder,

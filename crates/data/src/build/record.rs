@@ -8,39 +8,40 @@ use crate::types::source_file::SourceFile;
 use crate::util::similarity::MinHash;
 use crate::{Augmentation, DroppedRow, Split};
 
+/// One row that was read, and whether it is kept.
 pub(crate) struct Record<'a> {
     pub file: &'a SourceFile,
     pub row: usize,
     pub line: Option<usize>,
     pub split: Split,
     pub phrasing: Option<u64>,
-    /// A [`ExampleBody`] if there are `facts`, and otherwise the row as it was read.
+    /// The row's place in the spill file. It holds an `ExampleBody` if there are `stats`, and otherwise the raw row.
     pub slot: Slot,
     pub stats: Option<RowStats>,
-    /// Why it is dropped, if it is.
+    /// Why the row is dropped, if it is.
     pub fault: Option<Fault>,
-    /// For a row that cannot be read, whether its text suggests one.
+    /// Whether the row has a call or, if it cannot be parsed, whether its text suggests one.
     pub has_call: bool,
 }
 
-/// Of a row that passed the checks.
+/// What the later stages need to know of a row that passed the checks.
 pub(crate) struct RowStats {
     pub size: ExampleStats,
     pub repairs: Repairs,
     pub unchecked: Unchecked,
     /// The first tool whose schema the server would hide or refuse, and the keyword at fault.
     pub unserved: Option<Box<str>>,
-    /// The names of the tools that Ollama's Python client would send otherwise.
+    /// The names of the tools that Ollama's Python client would change.
     pub changed_by_client: Vec<String>,
-    /// A hash of the text and its labels up to the end of each learned turn.
+    /// For each labelled turn, a hash of the text and labels of the prefix that ends with that turn.
     pub prefix_hashes: Vec<u128>,
     pub minhash: MinHash,
-    /// The names of the tools that it calls.
+    /// The names of the tools that the row calls.
     pub called: Vec<String>,
 }
 
 impl RowStats {
-    /// Equal examples, and no others, have the same.
+    /// A hash of the whole example's text and labels.
     pub fn content_hash(&self) -> u128 {
         self.prefix_hashes[self.prefix_hashes.len() - 1]
     }
@@ -59,18 +60,18 @@ impl Record<'_> {
         Some(DroppedRow { source, row, line, reason, detail, content: None })
     }
 
-    /// For the detail of another row's fault.
+    /// The row's number and file, for use in messages.
     pub fn place(&self) -> String {
         format!("row {} of {}", self.row, self.file.name)
     }
 }
 
-/// Each kept entry, with its index.
+/// The stats of each kept row, with the index of its record.
 pub(crate) fn kept<'a>(records: &'a [Record]) -> impl Iterator<Item = (usize, &'a RowStats)> + Clone {
     records.iter().enumerate().filter_map(|(index, record)| Some((index, record.kept()?)))
 }
 
-/// An example that will be stored.
+/// An example that will be stored, with the index of its row's record.
 #[derive(Clone)]
 pub(crate) struct PlannedExample {
     pub record: usize,

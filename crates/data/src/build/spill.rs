@@ -1,4 +1,4 @@
-//! A nameless scratch file, in which rows wait while their fate is decided.
+//! The spill file: an unnamed scratch file that holds rows and examples until the store is written.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -13,7 +13,7 @@ pub(crate) struct Spill {
     dir: PathBuf,
 }
 
-/// Where some bytes lie in the file.
+/// The position and length of an item in the spill file.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
     offset: u64,
@@ -21,7 +21,7 @@ pub(crate) struct Slot {
 }
 
 impl Spill {
-    /// On the disk that will hold `path`, since the system's scratch folder may be memory.
+    /// Creates the file on the disk that will hold `path`, since the system's scratch folder may be in memory.
     pub fn near(path: &Path) -> Result<Self, DataError> {
         let dir = path.ancestors().find(|dir| dir.is_dir()).unwrap_or(Path::new("."));
         let file = tempfile::tempfile_in(dir).map_err(DataError::io("write in", dir))?;

@@ -1,4 +1,4 @@
-//! Keeps text from forging a turn.
+//! Rejects text that contains a control token, with which it could forge a turn.
 
 use serde_json::{Map, Value};
 use tooltune_chat::{Conversation, Message, Reply};
@@ -35,7 +35,7 @@ impl ControlTokens {
             Message::System(text) | Message::User(text) | Message::ToolResult { content: text, .. } => {
                 self.in_text(text)
             }
-            // The server would take this for a call, and no check has seen it as one.
+            // The server would parse this tag as a call, which no check has validated.
             Message::Assistant(reply) if reply.text.contains("<tool_call>") => Some("<tool_call>"),
             Message::Assistant(Reply { text, calls, .. }) => {
                 self.in_text(text).or_else(|| calls.iter().find_map(|call| self.in_object(&call.arguments)))

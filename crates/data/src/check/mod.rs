@@ -1,4 +1,4 @@
-//! What a conversation must satisfy to be learned from, whatever shape it came in.
+//! The checks that a conversation must pass to be trained on, whatever shape it came in.
 
 mod control;
 pub(crate) mod schema;
@@ -11,13 +11,13 @@ use crate::types::fault::{Fault, Repairs};
 use crate::{Reason, Repair};
 pub(crate) use control::ControlTokens;
 
-/// Of a tool's definition and of a call's arguments.
+/// The limit on nesting in a tool's definition and in a call's arguments.
 const MAX_DEPTH: usize = 64;
 
-/// A tool that is called though its schema is invalid, and so forbids no value, with what is wrong with it.
+/// A called tool whose schema is invalid, so that argument values went unchecked, with what is wrong with the schema.
 pub(crate) type Unchecked = Option<Box<str>>;
 
-/// Tidies a conversation into turns that a server can replay, or says why it must be dropped.
+/// Normalizes a conversation into turns that a server can replay, or says why it must be dropped.
 pub(crate) fn check(
     conversation: &mut Conversation,
     control_tokens: &ControlTokens,
@@ -92,7 +92,7 @@ fn calls_and_results(conversation: &Conversation) -> Result<Unchecked, Fault> {
     Ok(unchecked)
 }
 
-/// Why a call may not be learned or run, if it may not.
+/// Why a call may not be trained on or run, if it may not.
 pub fn call_problem(call: &Call, tools: &[Tool]) -> Option<String> {
     check_call(call, tools).err().map(|fault| fault.detail)
 }
@@ -144,7 +144,8 @@ fn check_arguments(Call { name, arguments }: &Call, tool: &Tool) -> Result<Unche
     }
 }
 
-/// Whole numbers beyond 64 bits are parsed as floats. One that then fills the float's digits has lost some.
+/// Whether `value` holds an integer that lost digits. Integers beyond 64 bits are parsed as floats, and one that fills
+/// the float's digits was rounded.
 fn has_rounded_integer(value: &Value) -> bool {
     match value {
         Value::Number(number) if number.is_f64() => number.as_f64().is_some_and(|float| {

@@ -1,4 +1,4 @@
-//! What is unhealthy about a preparation, and what to do about it.
+//! Warnings about prepared data, each with what to do about it.
 
 use std::collections::BTreeSet;
 
@@ -73,7 +73,7 @@ fn heavy_loss(source: &SourceSummary) -> Option<String> {
         })
 }
 
-/// How many kept rows have a note, the first note, and its row.
+/// The number of kept rows for which `note` gives a text, the first such text, and the place of its row.
 fn noted<'a>(records: &'a [Record], note: fn(&RowStats) -> Option<&str>) -> Option<(usize, &'a str, String)> {
     let mut rows = records.iter().filter_map(|record| Some((record, note(record.kept()?)?)));
     let (first, note) = rows.next()?;
@@ -102,7 +102,7 @@ fn unserved_schemas(records: &[Record], server: Server) -> Option<String> {
     })
 }
 
-/// Names these tools, which Ollama's Python client would change, if there are any.
+/// Advice that names `tools`, which Ollama's Python client would change. `None` if there are none.
 pub fn python_client_advice<'a>(tools: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let tools = BTreeSet::from_iter(tools);
     let named =

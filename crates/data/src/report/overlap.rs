@@ -1,4 +1,4 @@
-//! Whether the requests of an evaluation are in the training data.
+//! Detects contamination: requests of an evaluation that are also in the training data.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +16,7 @@ pub struct Overlap {
 }
 
 impl Prepared {
-    /// One for each of `requests` that a user makes in the training data, in their order.
+    /// An overlap for each of `requests` that a user also makes in the training data, in the order of `requests`.
     pub fn overlap(&self, requests: &[&str]) -> Result<Vec<Overlap>, DataError> {
         let mut filter = PrefixFilter::new(requests);
         let mut found = vec![None; requests.len()];
@@ -41,10 +41,10 @@ impl Prepared {
     }
 }
 
-/// A prefix filter: near-copies share one of their rarest pairs of words, so the pairs that all requests have, such
-/// as "what is", are never looked up.
+/// A prefix filter for similarity search: near-duplicates share one of their rarest bigrams, so common ones, such as
+/// "what is", are never looked up.
 struct PrefixFilter {
-    /// `None` once it has been found.
+    /// The requests to look for. Each becomes `None` once it has been found.
     requests: Vec<Option<Phrasing>>,
     frequencies: HashMap<u64, usize>,
     holders: HashMap<u64, Vec<usize>>,
@@ -68,7 +68,7 @@ impl PrefixFilter {
         filter
     }
 
-    /// One more than a near-copy can lack.
+    /// The rarest bigrams of `phrasing`: one more of them than a near-duplicate can lack.
     fn rarest(&self, phrasing: &Phrasing) -> Vec<u64> {
         let mut pairs = phrasing.pairs().to_vec();
         pairs.sort_by_cached_key(|pair| (self.frequencies.get(pair), *pair));

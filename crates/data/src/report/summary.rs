@@ -1,4 +1,4 @@
-//! The figures of a preparation.
+//! The statistics of prepared data.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,15 +12,15 @@ use crate::{Augmentation, DroppedRow, Options, Reason, Repair, Split};
 const SAMPLES_A_REASON: usize = 3;
 const SHORTEST_BUCKET: usize = 64;
 
-/// `rows_read` is `rows_kept` plus the sum of `dropped`.
+/// Counts of rows, examples and tokens. `rows_read` is `rows_kept` plus the sum of `dropped`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub rows_read: usize,
-    /// For training and held out.
+    /// The kept rows, both for training and held out.
     pub rows_kept: usize,
     pub rows_held_out: usize,
     pub dropped: BTreeMap<Reason, usize>,
-    /// Of those, the rows that were marked for evaluation and failed a check, and so are never asked.
+    /// The dropped rows that were marked for evaluation and failed a check, and so are never evaluated.
     #[serde(default)]
     pub dropped_from_holdout: BTreeMap<Reason, usize>,
     /// Kept rows, by repair. A row may count under several.
@@ -28,11 +28,11 @@ pub struct Summary {
     /// Kept rows that offer a tool whose schema the server would hide from the model, or refuse.
     #[serde(default)]
     pub rows_with_unserved_schema: usize,
-    /// The kept rows, and what weights and augmentation add.
+    /// The number of examples: the kept rows, and the copies that weights and augmentation add.
     pub examples: usize,
-    /// An example may count under several.
+    /// Examples, by augmentation. An example may count under several.
     pub augmented: BTreeMap<Augmentation, usize>,
-    /// Of all examples, as is `labelled_tokens`.
+    /// The tokens of all examples, held-out ones included, as for `labelled_tokens`.
     pub tokens: usize,
     pub labelled_tokens: usize,
     /// The tokens in the packs.
@@ -40,7 +40,7 @@ pub struct Summary {
     pub packs: usize,
     /// The share of the room in the packs that tokens take.
     pub fill: f64,
-    /// In the packs, the learned replies to a user while tools are on offer.
+    /// The labelled replies to a user while tools are on offer, counted over the packs.
     pub turns: usize,
     pub turns_without_call: usize,
     pub lengths: Vec<Bucket>,
@@ -51,7 +51,7 @@ pub struct Summary {
     pub advice: Vec<String>,
 }
 
-/// Examples of up to this many tokens that fit no earlier bucket.
+/// A bucket of the length histogram: the examples of up to `up_to` tokens that fit no earlier bucket.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bucket {
     pub up_to: usize,
@@ -60,7 +60,7 @@ pub struct Bucket {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceSummary {
-    /// One file.
+    /// The name of one file of a source.
     pub source: String,
     pub rows_read: usize,
     pub rows_kept: usize,
@@ -68,6 +68,7 @@ pub struct SourceSummary {
 }
 
 impl Summary {
+    /// Computes the statistics. `advice` is left empty, since it is derived from them.
     pub(crate) fn new(
         records: &[Record],
         examples: &[PlannedExample],
@@ -160,7 +161,7 @@ fn samples(records: &[Record]) -> Vec<DroppedRow> {
     reasons(records).into_keys().flat_map(of_reason).collect()
 }
 
-/// By powers of two, from the shortest example's bucket to the longest's.
+/// The histogram of example lengths, by powers of two, from the shortest example's bucket to the longest's.
 fn histogram(examples: &[PlannedExample]) -> Vec<Bucket> {
     let counts =
         count(examples.iter().map(|example| example.size.tokens.max(SHORTEST_BUCKET).next_power_of_two()));

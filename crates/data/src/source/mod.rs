@@ -1,4 +1,4 @@
-//! From the sources that a user names to files on this machine.
+//! Resolves the sources that a user names to local files.
 
 pub(crate) mod builtin;
 mod select;
@@ -23,9 +23,9 @@ const HERMES_FILES: [&str; 5] = [
     "json-mode-singleturn.json",
 ];
 
-/// Where a table of requests finds its tools, unless the config says: beside it.
+/// The file beside a table of requests that holds its tools, unless the config names another.
 const TOOLS_FILE: &str = "tools.json";
-/// That, and what the `datasets` library writes beside the rows.
+/// Files that hold no rows: the tools file, and the metadata that the `datasets` library writes.
 const NOT_ROWS: [&str; 5] =
     [TOOLS_FILE, "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"];
 const ENDINGS: [&str; 8] = [".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow", ".feather"];

@@ -6,14 +6,15 @@ use yaml_rust2::{Yaml, YamlLoader};
 use crate::types::example::is_evaluation_split;
 use crate::{Source, Split};
 
-/// YAML's aliases can make a short text a huge tree, and a card's configs need none.
+/// The limit on YAML aliases. They can make a short text a huge tree, and a card's configs need none.
 const MOST_ALIASES: usize = 4;
 
 /// A file, and the split that the card gives it.
 type Listed = (String, Option<String>);
 
-/// Chooses among `names`. Without a split, a set's evaluation splits are never trained on, and are what
-/// `eval_sources` takes from it. A folder has splits only if one is `train`: else `dev` may be any file's name.
+/// Chooses the files to read among `names`. Unless a split is named, a set's evaluation splits are never trained on,
+/// and are what `eval_sources` takes from it. A folder has splits only if one is `train`: else `dev` may be any file's
+/// name.
 pub(super) fn select(
     names: Vec<String>,
     card: &str,

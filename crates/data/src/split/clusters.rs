@@ -5,19 +5,21 @@ use std::collections::HashMap;
 use crate::build::record::RowStats;
 use crate::util::similarity::{MIN_JACCARD, SIGNATURE_LEN};
 
-/// Rows are compared if this many minima in a row agree. For alike rows, some such band almost surely does.
+/// Rows are compared if this many consecutive values of their signatures agree. Near-duplicates almost surely have such
+/// a band.
 const BAND_LEN: usize = 3;
-/// Rows of one band are compared with at most this many earlier ones, so that the work stays linear.
+/// A row is compared with at most this many earlier rows of its bucket, so that the work stays linear.
 const MOST_CANDIDATES: usize = 8;
 
 fn are_near_duplicates(a: &[u16; SIGNATURE_LEN], b: &[u16; SIGNATURE_LEN]) -> bool {
     a.iter().zip(b).filter(|(a, b)| a == b).count() as f64 >= MIN_JACCARD * SIGNATURE_LEN as f64
 }
 
-/// Parts the rows so that near-copies, and rows that open alike, are together. A family is indices of `rows`.
+/// Groups near-duplicates, rows with the same first request, and rows of which one is a prefix of the other. A cluster
+/// is a list of indices into `rows`.
 pub(crate) fn clusters(rows: &[&RowStats]) -> Vec<Vec<usize>> {
     let mut sets = DisjointSets::new(rows.len());
-    // In the order of their hashes, so that the order of the rows has no say.
+    // Visit the rows by hash, so that the result does not depend on their order.
     let mut order = Vec::from_iter(0..rows.len());
     order.sort_by_key(|&row| rows[row].content_hash());
 

@@ -1,13 +1,13 @@
-//! Drops rows that teach nothing new.
+//! Drops duplicate rows, and rows that are a prefix of another.
 
 use std::collections::HashMap;
 
 use crate::build::record::{Record, kept};
 use crate::{Reason, Split};
 
-/// Keeps the first of each set of equal rows, and then drops each row that is only the opening of another.
+/// Keeps the first of each set of equal rows, and then drops each row that is only a prefix of another.
 ///
-/// Held-out rows come first, and never give way to training rows: otherwise they would be trained on.
+/// A held-out row is never dropped in favour of a training row: otherwise its content would be trained on.
 pub(crate) fn drop_duplicates(records: &mut [Record]) {
     let mut order: Vec<_> = kept(records).map(|(index, stats)| (index, stats.content_hash())).collect();
     order.sort_by_key(|&(index, _)| records[index].split == Split::Train);

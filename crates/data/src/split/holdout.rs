@@ -1,7 +1,7 @@
-//! Chooses the rows that are held out. A family of near-copies is never on both sides.
+//! Chooses the rows that are held out. A cluster of near-duplicates is never on both sides.
 //!
-//! Choices follow a seeded hash of the text, so they do not depend on the order of the rows, and stay much
-//! the same when rows are added.
+//! Choices follow a seeded hash of the text, so they do not depend on the order of the rows, and stay much the same
+//! when rows are added.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use crate::split::clusters::clusters;
 use crate::util::seeded;
 use crate::{HoldoutBy, Options, Reason, Split};
 
-/// Returns the tools that training must not show.
+/// Marks the held-out rows, and returns the tools that training must not show.
 pub(crate) fn split(records: &mut [Record], options: &Options) -> BTreeSet<String> {
     let (indices, stats): (Vec<_>, Vec<_>) = kept(records).unzip();
     let is_held_out = |index: &&usize| records[**index].split == Split::Holdout;
@@ -55,7 +55,7 @@ pub(crate) fn split(records: &mut [Record], options: &Options) -> BTreeSet<Strin
     unseen
 }
 
-/// Families that can only be held out together, and the tool that this would keep unseen.
+/// Clusters that can only be held out together, and the tool that this would keep unseen.
 type Choice = (Option<String>, Vec<usize>);
 
 fn by_tool(records: &[Record], clusters: &[Vec<usize>], seed: u64) -> Vec<Choice> {
@@ -70,7 +70,7 @@ fn by_tool(records: &[Record], clusters: &[Vec<usize>], seed: u64) -> Vec<Choice
     callers.into_iter().map(|(tool, clusters)| (Some(tool.to_owned()), Vec::from_iter(clusters))).collect()
 }
 
-/// Takes each choice that still fits in `wanted` rows or, if none does, the smallest. Never all the rows.
+/// Takes each choice that still fits in `wanted` rows or, if none does, the smallest. It never takes all the rows.
 fn choose(choices: Vec<Choice>, clusters: &[Vec<usize>], wanted: usize) -> Vec<Choice> {
     let most = clusters.iter().map(Vec::len).sum::<usize>().saturating_sub(1);
     let mut room = wanted.min(most);
@@ -87,7 +87,7 @@ fn choose(choices: Vec<Choice>, clusters: &[Vec<usize>], wanted: usize) -> Vec<C
     if wanted == 0 || !chosen.is_empty() {
         return chosen;
     }
-    // More than half would starve the training for the sake of a share that was meant to be small.
+    // Hold out at most half of the rows: the share was meant to be small, and training needs the rest.
     let smallest = left.into_iter().min_by_key(|choice| new_rows(choice, &taken));
     smallest.into_iter().filter(|choice| 2 * new_rows(choice, &taken) <= most + 1).collect()
 }

@@ -1,4 +1,4 @@
-//! How much of each source is used. Rows are chosen by a seeded hash of their text.
+//! Applies each source's `limit` and `weight`. Rows are sampled by a seeded hash of their text.
 
 use crate::build::record::{Record, kept};
 use crate::util::seeded;
@@ -22,7 +22,7 @@ pub(crate) fn apply_limits(records: &mut [Record], options: &Options) {
     }
 }
 
-/// How often an epoch holds each entry. A training row that it does not hold at all is dropped.
+/// The number of copies of each row in an epoch. A training row that gets none is dropped.
 pub(crate) fn apply_weights(records: &mut [Record], options: &Options) -> Vec<usize> {
     let mut copies = vec![1; records.len()];
     for (source, settings) in options.sources.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! The cleaned set, for other trainers.
+//! Exports the cleaned data set, for other trainers.
 
 use tooltune_files::PendingFile;
 

@@ -1,4 +1,4 @@
-//! Prepared data on disk: a Parquet table of examples, the dropped rows, and a manifest that vouches for both.
+//! Prepared data on disk: a Parquet table of examples, the dropped rows, and a manifest with the checksums of both.
 
 mod export;
 pub(crate) mod prepared;
@@ -35,7 +35,7 @@ const MANIFEST: &str = "manifest.json";
 const TABLE: &str = "examples.parquet";
 /// The key in the table's metadata for the [`StoreIndex`], so that the table's checksum covers it.
 const METADATA_KEY: &str = "tune";
-/// Of the examples in a row group, which the writer holds in memory.
+/// The bytes of examples in a Parquet row group, which the writer holds in memory.
 const GROUP_BYTES: usize = 16 << 20;
 const ROWS_PER_READ: usize = 64;
 
@@ -53,7 +53,7 @@ fn checksums(dir: &Path) -> io::Result<Value> {
     [TABLE, DROPPED].into_iter().map(|name| Ok((name, sha256(File::open(dir.join(name))?)?))).collect()
 }
 
-/// `None` for a store that is missing or damaged, since it can be made again.
+/// Reads a store's index. `None` if the store is missing or damaged, since it can be made again.
 pub(crate) fn open(dir: &Path) -> Result<Option<StoreIndex>, DataError> {
     let manifest = fs::read(dir.join(MANIFEST)).unwrap_or_default();
     let manifest: Value = serde_json::from_slice(&manifest).unwrap_or_default();
@@ -72,7 +72,7 @@ pub(crate) fn open(dir: &Path) -> Result<Option<StoreIndex>, DataError> {
 
 type Written = Result<(), Box<dyn Error + Send + Sync>>;
 
-/// A store is whole or absent.
+/// Writes a store atomically: it is either whole or absent.
 pub(crate) fn save(
     dir: &Path,
     index: &StoreIndex,
@@ -259,7 +259,7 @@ fn example(batch: &RecordBatch, index: usize) -> Option<Example> {
     let string = |name| Some(batch.column_by_name(name)?.as_string_opt::<i32>()?.value(index));
     let Tokens { ids, loss_mask } = tokens(batch, index)?;
     let split = string("split")?;
-    // Stores of version 0.1 have no such column.
+    // Stores of version 0.1 have no `phrasing` column.
     let phrasings =
         batch.column_by_name("phrasing").and_then(|column| column.as_primitive_opt::<UInt64Type>());
     Some(Example {

@@ -9,7 +9,7 @@ use crate::{DataError, DroppedRow, Example, Split, Summary, Tokens};
 
 #[derive(Clone, Debug)]
 pub struct Prepared {
-    /// Changes with anything that could change the examples.
+    /// A hash of everything that could change the examples.
     pub fingerprint: String,
     pub dir: PathBuf,
     /// Whether the store was there already.
@@ -17,7 +17,7 @@ pub struct Prepared {
     /// The commit that was read, for each hub source by its [`crate::Source::spec`].
     pub revisions: BTreeMap<String, String>,
     pub summary: Summary,
-    /// The training examples, by their places in [`Self::examples`].
+    /// The packs of training examples, as indices into [`Self::examples`].
     pub packs: Vec<Vec<usize>>,
 }
 
@@ -47,12 +47,12 @@ impl Prepared {
         Err(DataError::Strict { why: by_reason(&faults, &self.summary.samples), file: self.dropped_file() })
     }
 
-    /// Reads them from the store, in source order, `eval_sources` last.
+    /// Reads the examples from the store, in source order, `eval_sources` last.
     pub fn examples(&self) -> Result<impl Iterator<Item = Result<Example, DataError>> + use<>, DataError> {
         store::examples(&self.dir)
     }
 
-    /// The system prompt that every training example opens with. Empty if there is no such one.
+    /// The system prompt that all training examples share. Empty if they share none.
     pub fn shared_system_prompt(&self) -> Result<String, DataError> {
         let mut shared = None;
         for example in self.examples()? {
@@ -68,7 +68,7 @@ impl Prepared {
         Ok(shared.unwrap_or_default())
     }
 
-    /// Of the examples at these places, in order. The rest are not read.
+    /// The tokens of the examples at these indices, in order. Other examples are not read.
     pub fn tokens_at(&self, places: &BTreeSet<usize>) -> Result<Vec<Tokens>, DataError> {
         store::tokens_at(&self.dir, places)
     }

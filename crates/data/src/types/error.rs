@@ -1,4 +1,4 @@
-//! What stops a whole preparation. What spoils one row only drops that row.
+//! Errors that stop a whole preparation. A fault in one row only drops that row.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! One conversation, rendered and tokenized.
+//! An example: one rendered and tokenized conversation, with its split and its augmentations.
 
 use std::fmt;
 use std::ops::Range;
@@ -8,24 +8,24 @@ use tooltune_chat::Conversation;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Example {
-    /// The file that it came from.
+    /// The file that the example came from.
     pub source: String,
-    /// Its place among the rows of that file, from 0.
+    /// The index of the example's row in that file, from 0.
     pub row: usize,
     pub split: Split,
-    /// A hash of the template that its row was made from, where the row names one.
+    /// A hash of the template that the row was made from, if the row names one.
     pub phrasing: Option<u64>,
-    /// How it was made from that row, if it is not the row as it stands.
+    /// The augmentations that were applied to the row. Empty if the row is unchanged.
     pub augmented: Vec<Augmentation>,
     /// The cleaned conversation, as a line of OpenAI's JSONL.
     pub json: String,
-    /// What the server sends, so without BOS.
+    /// The rendered text as the server sends it, without BOS.
     pub text: String,
-    /// The bytes of `text` that are learned.
+    /// The byte ranges of `text` that are labels.
     pub label_spans: Vec<Range<usize>>,
-    /// With BOS, where the server adds one.
+    /// The token ids, with BOS where the server adds one.
     pub ids: Vec<u32>,
-    /// For each id, whether the model learns to write it. Not shifted.
+    /// For each id, whether it is a label. The mask is not shifted.
     pub loss_mask: Vec<bool>,
 }
 
@@ -41,7 +41,7 @@ impl Example {
     }
 }
 
-/// Reads what [`ExampleBody::json`] holds, as it stands: the readers of rows change, and what a store holds must not.
+/// Parses a stored conversation. It bypasses the row parsers, since those change and a store's meaning must not.
 pub(crate) fn parse_stored(json: &str) -> Conversation {
     serde_json::from_str(json)
         .ok()
@@ -88,7 +88,7 @@ pub(crate) fn is_evaluation_split(name: &str) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Augmentation {
-    /// A further copy, for its source's weight.
+    /// An extra copy of the row, for its source's weight.
     Repeated,
     UnseenToolsRemoved,
     NoTool,
@@ -96,7 +96,7 @@ pub enum Augmentation {
     Distractors,
     Renamed,
     Prompt,
-    /// Under a prompt, with tools that the prompt lacks.
+    /// The row is under `augment.prompt`, and calls tools that the prompt lacks.
     OwnTools,
 }
 

@@ -1,4 +1,4 @@
-//! The account of every row: kept, repaired or dropped.
+//! The reasons for which a row is dropped, and the repairs that a kept row can get.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -31,7 +31,7 @@ pub enum Reason {
     NotSampled,
 }
 
-/// What was mended in a row that was kept. Each has one right reading.
+/// A repair to a row that was kept. Each applies only where the row has one right reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Repair {
@@ -55,7 +55,7 @@ pub enum Repair {
 
 pub(crate) type Repairs = BTreeSet<Repair>;
 
-/// A reason, and the particulars that let a user find the fault in the row.
+/// Why a row is dropped, with the detail that lets a user find the fault in it.
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
     pub reason: Reason,
@@ -63,7 +63,7 @@ pub(crate) struct Fault {
 }
 
 impl Reason {
-    /// Whether the row failed a check, rather than being unwanted or one too many.
+    /// Whether the row failed a check, rather than being marked bad, redundant or not sampled.
     pub(crate) fn is_fault(self) -> bool {
         !matches!(self, Self::MarkedBad | Self::Duplicate | Self::Opening | Self::Leak | Self::NotSampled)
     }
@@ -78,7 +78,7 @@ impl Reason {
 pub struct DroppedRow {
     pub source: String,
     pub row: usize,
-    /// From 1, where the row has a line of its own to start on.
+    /// The line that the row starts on, from 1, if it has a line of its own.
     pub line: Option<usize>,
     pub reason: Reason,
     pub detail: String,

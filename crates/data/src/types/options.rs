@@ -10,7 +10,7 @@ use crate::DataError;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub sources: Vec<Source>,
-    /// If there are any, these are the holdout, and `holdout` is not used.
+    /// Sources to hold out whole. If there are any, `holdout` is not used.
     pub eval_sources: Vec<Source>,
     /// The tools of rows that list none, where their source names none.
     pub tools: Option<String>,
@@ -20,9 +20,9 @@ pub struct Options {
     pub server: Server,
     /// The model's `tokenizer.json`.
     pub tokenizer: PathBuf,
-    /// Tokens in a pack.
+    /// The most tokens in a pack.
     pub max_len: usize,
-    /// Examples over `max_len` and up to this get a pack of their own. By default `max_len`.
+    /// The longest example to keep, by default `max_len`. One that is over `max_len` gets a pack of its own.
     pub max_example_len: Option<usize>,
     /// The share of the rows that is not trained on.
     pub holdout: f64,
@@ -73,7 +73,7 @@ impl Source {
         self.revision.as_ref().map_or(self.source.clone(), |revision| format!("{}@{revision}", self.source))
     }
 
-    /// A revision makes no difference.
+    /// Whether `name` names this source, ignoring revisions.
     pub(crate) fn is_named(&self, name: &str) -> bool {
         without_revision(&self.source) == without_revision(name)
     }
@@ -91,7 +91,7 @@ impl Source {
     }
 }
 
-/// In the path of a file or a folder, `@` is a character like any other.
+/// Strips `@revision` from a hub id. In the path of a file or a folder, `@` is an ordinary character.
 fn without_revision(spec: &str) -> &str {
     match spec.split_once('@') {
         Some((id, _)) if !Path::new(spec).exists() => id,
@@ -133,18 +133,18 @@ impl Options {
     }
 }
 
-/// Each share is of the training rows that it can apply to. The default changes nothing.
+/// The settings of augmentation. Each share is of the training rows that it can apply to. The default changes nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Augment {
-    /// The share that gets more tools, up to `max_tools` in all.
+    /// The share of rows that get distractor tools, up to `max_tools` in all.
     pub distractors: f64,
     pub max_tools: usize,
-    /// The share that also gets a request that needs no tool.
+    /// The share of rows that also get a request that needs no tool.
     pub no_tool: f64,
-    /// The share that also gets another row's request, without the tool for it.
+    /// The share of rows that also get another row's request, without the tool for it.
     pub tool_removed: f64,
-    /// The share whose tools and parameters get names that mean nothing.
+    /// The share of rows whose tools and parameters get meaningless names.
     pub rename: f64,
     /// A file with the system prompt and the tools that go before the rows of `prompt_sources`, or of all sources.
     #[serde(skip_serializing)]

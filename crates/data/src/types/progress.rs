@@ -7,7 +7,7 @@ use tooltune_hub::Download;
 #[derive(Clone, Debug)]
 pub enum Progress {
     Download(Download),
-    /// Bytes of one file whose rows are checked and tokenized. Its last report has `done == total`.
+    /// The bytes of one file whose rows are checked and tokenized. A file's last report has `done == total`.
     Reading {
         source: String,
         done: u64,

@@ -10,14 +10,14 @@ use crate::{DataError, Split};
 
 pub(crate) struct SourceFile {
     pub name: String,
-    /// Its source's place among `sources` and then `eval_sources`.
+    /// The index of the file's source, among `sources` and then `eval_sources`.
     pub source: usize,
     /// `Holdout` for a file of `eval_sources`, and for the test file of a folder that has one.
     pub split: Split,
-    /// Whether its source is a folder that is held out by its own test file.
+    /// Whether the file's source is a folder whose own test file is its holdout.
     pub is_presplit: bool,
     pub content: Content,
-    /// For rows that list none.
+    /// The tools of rows that list none.
     pub tools: Vec<Tool>,
 }
 

@@ -1,4 +1,4 @@
-//! JSON as people and their programs really write it.
+//! Lenient JSON parsing: Python literals, NaN, smart quotes, and JSON inside strings or code blocks.
 
 use std::borrow::Cow;
 
@@ -10,7 +10,7 @@ use crate::{Reason, Repair};
 
 const SMART_QUOTES: [char; 4] = ['“', '”', '„', '‟'];
 
-/// Parses JSON, or what has one reading as JSON.
+/// Parses JSON, or text that has only one reading as JSON.
 pub(crate) fn parse(text: &str, what: &str, repairs: &mut Repairs) -> Result<Value, Fault> {
     serde_json::from_str(text).or_else(|_| {
         parse_lenient(text, repairs).map_err(|problem| {
@@ -35,7 +35,7 @@ pub(crate) fn parse_lenient(text: &str, repairs: &mut Repairs) -> Result<Value, 
     Ok(value)
 }
 
-/// The likely reason why [`mend`] cannot read `text`, if it is one that a parser's message would hide.
+/// The likely reason why [`parse_lenient`] cannot read `text`, if it is one that a parser's message would hide.
 pub(crate) fn cause(text: &str) -> Option<&'static str> {
     let outside = || stretches(text).filter_map(|(stretch, is_string)| (!is_string).then_some(stretch));
     if outside().any(|stretch| stretch.contains(SMART_QUOTES) || stretch.contains(['‘', '’'])) {
@@ -45,7 +45,7 @@ pub(crate) fn cause(text: &str) -> Option<&'static str> {
     }
 }
 
-/// Python's `json.dumps` and pandas write NaN for a missing value.
+/// Replaces NaN with null outside strings. Python's `json.dumps` and pandas write NaN for a missing value.
 fn with_null_for_nan(text: &str) -> Option<String> {
     let mended = |(stretch, is_string): (&str, bool)| {
         if is_string { stretch.to_owned() } else { stretch.replace("NaN", "null") }
@@ -64,7 +64,8 @@ fn stretches(text: &str) -> impl Iterator<Item = (&str, bool)> {
     text.split_inclusive(is_quote).zip([false, true].into_iter().cycle())
 }
 
-/// Data sets often keep a structure in a string, to spare it from Arrow's merging of schemas.
+/// Parses `value` if it is a string. Data sets often keep a structure in one, to spare it from Arrow's merging of
+/// schemas.
 pub(crate) fn unwrap_string<'a>(
     value: &'a Value,
     what: &str,

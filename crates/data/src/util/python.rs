@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 use tooltune_chat::Call;
 
-/// Deeper data is refused, so that no row can exhaust the stack.
+/// The limit on nesting, so that no row can exhaust the stack.
 const MAX_DEPTH: usize = 64;
 
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
@@ -96,7 +96,7 @@ impl Parser<'_> {
         Ok(has_comma)
     }
 
-    /// A key that is no string is spelled as `json.dumps` would spell it.
+    /// Reads a key and its colon. A key that is not a string is spelled as `json.dumps` would spell it.
     fn key(&mut self) -> Parsed<String> {
         let key = match self.scalar()? {
             Value::String(key) => key,

@@ -1,9 +1,9 @@
-//! Hashes and draws that depend on a row's content, not on its place, and are the same in every release.
+//! Hashes and random numbers that depend on a row's content, not on its position, and are the same in every release.
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-/// FNV-1a, and then [`mix`].
+/// Hashes bytes with FNV-1a, and then [`mix`].
 pub(crate) fn hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
     mix(bytes
         .into_iter()
@@ -18,12 +18,12 @@ pub(crate) fn mix(x: u64) -> u64 {
     x ^ x >> 31
 }
 
-/// Where `key` comes in the order that `seed` gives for one `purpose`.
+/// The sort key of `key` in the random order that `seed` gives for one `purpose`.
 pub(crate) fn rank(seed: u64, purpose: &str, key: u64) -> u64 {
     mix(mix(seed) ^ hash(purpose.bytes()) ^ key)
 }
 
-/// Uses only the generator's raw stream, since a library's ranges and shuffles may change.
+/// A seeded generator that uses only ChaCha's raw stream, since a library's ranges and shuffles may change.
 pub(crate) struct SeededRng(ChaCha8Rng);
 
 impl SeededRng {

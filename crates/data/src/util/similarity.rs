@@ -1,19 +1,20 @@
-//! Finds near-copies: conversations in which the user says nearly the same.
+//! Text similarity, for finding near-duplicates: conversations in which the user says nearly the same.
 //!
-//! Two texts are as alike as the share of their pairs of neighbouring words that both have. System prompts and
-//! tools do not count, since unrelated rows share them.
+//! The measure is the Jaccard similarity of word bigrams. System prompts and tools do not count, since unrelated rows
+//! share them.
 
 use tooltune_chat::Conversation;
 
 use crate::util::seeded::{hash, mix};
 
+/// The Jaccard similarity from which two texts are near-duplicates.
 pub(crate) const MIN_JACCARD: f64 = 0.65;
-/// MinHash estimates the share to within about 0.05 from this many minima.
+/// The length of a MinHash signature. It estimates the Jaccard similarity to within about 0.05.
 pub(crate) const SIGNATURE_LEN: usize = 96;
-/// A first request of this many words is no mere greeting, so rows that open with it are near-copies.
+/// A first request of this many words is more than a greeting, so rows that share it are near-duplicates.
 const MIN_DISTINCTIVE_WORDS: usize = 8;
 
-/// Sorted hashes of each pair of neighbouring words, in any letter case. The ends count as words.
+/// The sorted hashes of a text's word bigrams, ignoring case. The start and the end of the text count as words.
 fn bigrams(text: &str) -> Vec<u64> {
     let lower = text.to_lowercase();
     // Scripts that are written without spaces get a word for each character.
@@ -32,7 +33,7 @@ fn hash_pairs(pairs: &[u64]) -> u64 {
     pairs.iter().fold(0, |all, pair| mix(all ^ pair))
 }
 
-/// How something is put, to compare with how other things are.
+/// The word bigrams of a text, for comparing it with other texts.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Phrasing(Vec<u64>);
 
@@ -49,7 +50,7 @@ impl Phrasing {
         hash_pairs(&self.0)
     }
 
-    /// From 0 to 1.
+    /// The Jaccard similarity of the two texts' bigrams, from 0 to 1.
     pub fn likeness(&self, other: &Self) -> f64 {
         let shared = self.0.iter().filter(|pair| other.0.binary_search(pair).is_ok()).count();
         shared as f64 / (self.0.len() + other.0.len() - shared) as f64
@@ -60,9 +61,11 @@ impl Phrasing {
     }
 }
 
+/// The hashes by which a conversation's near-duplicates are found.
 pub(crate) struct MinHash {
-    /// `None` if the user says nothing.
+    /// The MinHash signature of the user's messages. `None` if there are none.
     pub signature: Option<[u16; SIGNATURE_LEN]>,
+    /// A hash of the first request, if it is more than a greeting.
     pub first_request: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! How people spell and misspell keys and columns.
+//! Matches the names of keys and columns despite case, punctuation and typos.
 
 /// Whether someone who wrote `found` most likely meant `wanted`.
 pub(crate) fn resembles(found: &str, wanted: &str) -> bool {
@@ -13,7 +13,7 @@ pub(crate) fn resembles(found: &str, wanted: &str) -> bool {
         || found.len().abs_diff(wanted.len()) < 2 && strsim::osa_distance(&found, &wanted) < 2
 }
 
-/// In lower case, with only its letters and digits.
+/// `name` in lower case, with only its letters and digits.
 pub(crate) fn bare(name: &str) -> String {
     name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
 }

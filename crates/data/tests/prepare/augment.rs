@@ -18,7 +18,7 @@ fn row(request: &str, name: &str, description: &str) -> Value {
     json!({"tools": [tool(name, description)], "messages": [say("user", request), call]})
 }
 
-/// The first row asks about the weather, and each of the others has a tool that could answer it too.
+/// Rows of which the first asks about the weather, and each other has a tool that could answer that too.
 fn rivals() -> Vec<Value> {
     vec![
         row("Is it cold in Oslo?", "get_weather", "Get the weather."),

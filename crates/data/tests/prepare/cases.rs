@@ -11,7 +11,7 @@ fn read(name: &str) -> Loaded {
     Bench::new().source(&input(&format!("{name}.jsonl"))).unwrap()
 }
 
-/// `ASK` and `TIDE` stand for the request and the call that most rows have.
+/// In the expected lines, `ASK` and `TIDE` stand for the request and the call that most rows have.
 #[track_caller]
 fn assert_reads(name: &str, expected: &[&str]) {
     let loaded = read(name);

@@ -1,4 +1,4 @@
-//! Containers, and files as people save them.
+//! File formats, compression and encodings, as people save them.
 
 use std::io::{Cursor, Write};
 use std::sync::{Arc, Mutex};
@@ -13,7 +13,7 @@ use tooltune_testkit::python;
 
 use crate::{Bench, Loaded, after_request, calls, chat, jsonl, say};
 
-/// Their schemas and arguments differ, so that Arrow must fill gaps with nulls.
+/// Rows whose schemas and arguments differ, so that Arrow must fill gaps with nulls.
 fn rows() -> Vec<Value> {
     let mut first = after_request(&[calls(&[json!({"name": "Zoë"})])]);
     first["tools"][0]["function"]["parameters"]["properties"] = json!({"name": {"type": "string"}});

@@ -1,4 +1,4 @@
-//! Every key of a row is read, named or harmless.
+//! Every key of a row is read, is harmless, or drops the row by name.
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -9,7 +9,8 @@ use tooltune_data::{DataError, Reason};
 use crate::shapes::{single_calls, whole_conversations};
 use crate::{Bench, after_request, calls, chat, gists, say};
 
-/// Under these a key is the user's own, of a schema, an argument or a result, or is of a reply that lost or of a sampling option.
+/// Keys whose contents are not checked for stray keys: schemas, arguments, results, rejected replies and sampling
+/// options.
 const OWN: [&str; 8] = ["tools", "functions", "arguments", "args", "input", "parameters", "rejected", "text"];
 
 /// The JSON pointer of each object that the readers take apart.

@@ -1,4 +1,4 @@
-//! `prepare`, from files to the store.
+//! Tests of `prepare`, from files to the store.
 
 mod augment;
 mod bounds;
@@ -96,7 +96,7 @@ impl Bench {
         self.options.tokenizer = self.write("edited-tokenizer.json", tokenizer.to_string()).into();
     }
 
-    /// Checks that every row is accounted for.
+    /// Prepares `sources`, loads the store, and checks that every row is accounted for.
     fn mix(&self, sources: Vec<Source>) -> Result<Loaded, DataError> {
         let store = tooltune_data::prepare(&Options { sources, ..self.options.clone() }, Arc::new(|_| {}))?;
         let examples: Vec<_> = store.examples()?.collect::<Result<_, _>>()?;
@@ -122,7 +122,7 @@ impl Bench {
         self.rows(&[row]).unwrap().examples.remove(0)
     }
 
-    /// Why a row is dropped from beside a good one.
+    /// Prepares `row` after a good row, and returns why it was dropped.
     fn fault(&self, row: Value) -> (Reason, String) {
         let prepared = self.rows(&[after_request(&[calls(&[json!({})])]), row.clone()]).unwrap();
         let [dropped] = &prepared.dropped[..] else { panic!("{row} was kept") };

@@ -81,7 +81,7 @@ impl Served {
         );
     }
 
-    /// The same in llama-server and in `@huggingface/jinja`, but for the last turn.
+    /// Checks the prompt of each model turn in llama-server and in `@huggingface/jinja`, but not the last turn itself.
     fn assert_rows_in_jinja(&self, rows: &[Value]) {
         let llama = LlamaServer::start(&self.bench.dir.path().join("export/base-f32.gguf"));
         let examples = self.bench.rows(rows).unwrap().examples;
@@ -117,7 +117,7 @@ impl Served {
     }
 }
 
-/// Ollama's API gives and takes arguments as objects, and a turn's text and calls in one message.
+/// A row's messages as a client sends them to Ollama: arguments as objects, and a turn's text and calls in one message.
 fn as_a_client_sends(row: &Value) -> Vec<Value> {
     let mut messages: Vec<Value> = Vec::new();
     for mut message in row["messages"].as_array().unwrap().iter().cloned() {

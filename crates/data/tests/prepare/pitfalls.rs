@@ -17,7 +17,7 @@ fn there_is_exactly_one_bos_in_training_and_evaluation() {
     for example in &prepared.examples {
         assert_eq!(example.ids.iter().rposition(|&id| id == BOS), Some(0));
         assert!(!example.loss_mask[0]);
-        // The server adds its own, so the prompt must not spell one.
+        // The server adds its own BOS, so the prompt must not spell one.
         assert!(!example.text.contains("<bos>"));
     }
 }

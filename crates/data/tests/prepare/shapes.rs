@@ -27,7 +27,7 @@ fn turns(turns: [(&str, &str); 4]) -> Value {
     turns.iter().map(|(from, value)| json!({"from": from, "value": value})).collect()
 }
 
-/// A request, a call, its result and an answer. The first is OpenAI's.
+/// One conversation in each shape: a request, a call, its result and an answer. The first is OpenAI's.
 pub fn whole_conversations() -> Vec<Value> {
     let plain = standard_tool();
     let call = json!({"name": "look", "arguments": arguments()});
@@ -74,7 +74,7 @@ pub fn whole_conversations() -> Vec<Value> {
             {"type": "function_call_output", "call_id": "c", "output": RESULT}],
             "response": {"object": "response", "status": "completed", "tools": [plain], "text": {"format": {"type": "text"}},
                 "output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}]}}),
-        // Gemini's.
+        // Gemini's request.
         json!({"tools": [{"functionDeclarations": [tool("OBJECT", "STRING", "ARRAY", "INTEGER")]}, {"googleSearch": {}}], "contents": [
             {"parts": [{"text": REQUEST}]}, {"role": "model", "parts": [{"functionCall": {"name": "look", "args": arguments()}, "thoughtSignature": "x"}]},
             {"role": "user", "parts": [{"functionResponse": {"name": "look", "response": {"seen": "a fjord"}}}]}],
@@ -89,7 +89,7 @@ pub fn whole_conversations() -> Vec<Value> {
     ]
 }
 
-/// For the shapes that hold no more than a request and its call. The first is OpenAI's.
+/// One request and its call, in the shapes that hold no more than that. The first is OpenAI's.
 pub fn single_calls() -> Vec<Value> {
     let call = json!({"name": "look", "arguments": arguments()});
     let flat = |hours: &str| json!({"city": {"type": "str", "description": "Where"}, "hours": {"type": hours, "description": "When"}});

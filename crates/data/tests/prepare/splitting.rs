@@ -83,7 +83,7 @@ fn a_row_that_is_only_the_opening_of_another_is_dropped() {
     assert_eq!((dropped.row, dropped.reason), (0, Reason::Opening));
 }
 
-/// Thirty words that no other family has, of which each copy changes one.
+/// A row of thirty words that no other `family` has, of which each `copy` changes one.
 fn near_copy(family: usize, copy: usize) -> Value {
     let word = |place| if place == 5 * copy { "other".to_owned() } else { format!("w{family}x{place}") };
     chat(&Vec::from_iter((0..30).map(word)).join(" "), &format!("Answer {copy}."))

@@ -60,7 +60,7 @@ fn a_llama_without_chatml_tokens_learns_the_markers_as_text() {
     bench.options.format = Format::CHATML;
     bench.edit_tokenizer(|tokenizer| {
         rename_markers(tokenizer, "<|start_header_id|>", "<|eot_id|>");
-        // As in Llama 2, where a reply tokenized by itself would gain a space.
+        // Prepend a space as Llama 2 does, so that a reply tokenized by itself would gain one.
         tokenizer["normalizer"] = json!({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, tokenizer["normalizer"]]});
     });
     assert_smoke_tokenizes(&bench);

@@ -1,4 +1,4 @@
-//! From rendered text to the ids that a server makes of it, and which of them are learned.
+//! Tokenizes rendered text as a server does, and finds which tokens are labels.
 
 mod pieces;
 
@@ -13,7 +13,7 @@ use crate::types::fault::Fault;
 use crate::{DataError, Reason};
 use pieces::CachingTokenizer;
 
-/// Text averages about four bytes a token. Past this many it is too long, and is not tokenized to find out.
+/// Text with more bytes than this for each allowed token is rejected without tokenizing it. The average is about four.
 const MAX_BYTES_PER_TOKEN: usize = 64;
 
 /// A model's tokenizer and prompt format.
@@ -33,7 +33,7 @@ impl Encoder {
             problem: error.to_string(),
         };
         let mut tokenizer = Tokenizer::from_file(path).map_err(bad)?;
-        // A tokenizer.json may have been saved with both on.
+        // A tokenizer.json may have been saved with padding and truncation on.
         tokenizer.with_padding(None).with_truncation(None).map_err(bad)?;
         if let Some(MissingMarker { marker, instead }) =
             format.missing_marker(|marker| is_one_token(&tokenizer, marker))
@@ -71,17 +71,17 @@ impl Encoder {
         self.format.render_for(self.server, conversation)
     }
 
-    /// What no text of a prompt may spell.
+    /// The control tokens, which no text in a prompt may contain.
     pub fn control_tokens(&self) -> &[String] {
         &self.control_tokens.tokens
     }
 
-    /// Ids that the tokenizer lacks spell nothing.
+    /// Decodes ids to text, skipping those that the tokenizer lacks.
     pub fn decode(&self, ids: &[u32]) -> String {
         self.tokenizer.decode(ids, false).unwrap_or_default()
     }
 
-    /// The ids that a server makes of the whole text, and those of each learned span.
+    /// The ids that a server makes of the whole text, and the range of ids of each label span.
     pub(crate) fn encode(
         &self,
         rendered: &Rendered,
@@ -107,7 +107,8 @@ impl Encoder {
         let ids_of = |span: &Range<usize>| {
             let [first, last] =
                 [span.start, span.end].map(|at| tokens.partition_point(|&(_, start)| (start as usize) < at));
-            // Otherwise the prompt's tokens would not be a prefix of the example's.
+            // A label span must start on a token boundary, or the prompt's tokens would not be a prefix of the
+            // example's.
             if tokens.get(first).is_none_or(|&(_, start)| start as usize != span.start) {
                 return Err(Reason::FusedToken.because("one token joins a reply to the prompt before it"));
             }

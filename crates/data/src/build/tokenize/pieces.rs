@@ -1,8 +1,8 @@
-//! Tokenizes text a piece at a time, and remembers the pieces: tool-calling data says the same words all day.
+//! Tokenizes text a piece at a time, and caches the pieces, since tool-calling data is very repetitive.
 //!
-//! The result is exactly that of the whole text. A piece ends between a letter or digit and a sign or blank,
-//! and only where no token of the vocabulary spans those two characters. That suffices for plain BPE behind the
-//! steps that are recognised here; any other tokenizer gets its text whole.
+//! The result is exactly that of the whole text. A piece ends between a letter or digit and a sign or blank, and only
+//! where no token of the vocabulary spans those two characters. That suffices for plain BPE behind the steps that are
+//! recognised here; any other tokenizer gets its text whole.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokenizers::{ModelWrapper, Result, Tokenizer};
 
 const LONGEST_CACHED: usize = 64;
-/// In each thread's memory, which then takes some 20 MB.
+/// The most pieces in each thread's cache, which then takes some 20 MB.
 const MOST_CACHED: usize = 150_000;
 
 /// An id, and the byte at which its text starts.
@@ -19,9 +19,9 @@ pub(super) type Token = (u32, u32);
 type PieceCache = HashMap<Box<str>, Box<[Token]>>;
 
 pub(super) struct CachingTokenizer {
-    /// For each ASCII character, a bit for each that a piece may start with after it.
+    /// For each ASCII character, a bit set of the characters that may start a new piece after it.
     cuts: [u128; 128],
-    /// Those that no thread is using.
+    /// The caches that no thread is using.
     caches: Mutex<Vec<PieceCache>>,
 }
 
@@ -87,7 +87,7 @@ fn spelled_byte(character: char) -> Option<u32> {
     }
 }
 
-/// Whether nothing in the tokenizer treats the start or the end of a text, or of a word, in a way of its own.
+/// Whether the tokenizer is BPE with no special handling of the start or the end of a text or a word.
 fn is_plain_bpe(tokenizer: &Tokenizer) -> bool {
     let ModelWrapper::BPE(bpe) = tokenizer.get_model() else { return false };
     let affixes = [&bpe.continuing_subword_prefix, &bpe.end_of_word_suffix];
@@ -97,7 +97,7 @@ fn is_plain_bpe(tokenizer: &Tokenizer) -> bool {
     let is_plain_step = |step: &Value| match step["type"].as_str() {
         None | Some("Digits") => true,
         Some("ByteLevel") => step["add_prefix_space"] == false,
-        // Gemma's, which finds no spaces left to split at.
+        // Gemma's pre-tokenizer splits at spaces, which its normalizer has already replaced.
         Some("Split") => {
             replaces_spaces && step["pattern"] == json!({"String": " "}) && step["invert"] == false
         }

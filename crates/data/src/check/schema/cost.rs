@@ -4,7 +4,7 @@
 use serde_json::{Map, Value};
 use tooltune_chat::Tool;
 
-/// Of a schema's application to a value.
+/// The budget of a validation, in applications of a schema to a value: this base, and `STEPS_A_VALUE` for each value.
 const BASE_STEPS: usize = 20_000;
 const STEPS_A_VALUE: usize = 50;
 const MOST_DEPTH: usize = 200;
@@ -15,7 +15,7 @@ pub(super) enum Obstacle {
     UnknownReference(String),
 }
 
-/// Follows every branch that a validator might.
+/// Fails if validating `arguments` could exceed the budget. It follows every branch that a validator might.
 pub(super) fn bound(tool: &Tool, arguments: &Value) -> Result<(), Obstacle> {
     let most = BASE_STEPS + STEPS_A_VALUE * size(arguments);
     Walk { tool, most, steps: 0 }.apply(tool.parameters(), arguments, 0)

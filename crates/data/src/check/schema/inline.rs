@@ -1,4 +1,4 @@
-//! Respells a schema with the few keywords that Ollama passes on to the model.
+//! Rewrites a schema with the few keywords that Ollama passes on to the model.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{SchemaObject, children, texts_of};
 
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
-/// A schema that would grow past these stays as it is.
+/// Limits on inlining. A schema that would grow past them stays as it is.
 const MOST_SUBSCHEMAS: usize = 2048;
 const MOST_DEPTH: usize = 28;
 
@@ -51,7 +51,7 @@ struct Inliner<'a> {
 }
 
 impl Inliner<'_> {
-    /// `None` past the limits.
+    /// Inlines the references in `schema`. `None` if that would pass the limits.
     fn expand(&mut self, schema: &mut Value, depth: usize) -> Option<()> {
         let Value::Object(schema) = schema else { return Some(()) };
         self.subschemas += 1;
@@ -81,7 +81,7 @@ impl Inliner<'_> {
 }
 
 fn simplify(schema: &mut SchemaObject) {
-    // Pydantic 1 wraps a reference so, to give it a description.
+    // Pydantic 1 wraps a reference in an `allOf` of one item, to give it a description.
     if let Some([Value::Object(only)]) = schema.get("allOf").and_then(Value::as_array).map(Vec::as_slice) {
         let only = only.clone();
         if ["properties", "required"].iter().all(|&key| !(only.contains_key(key) && schema.contains_key(key)))
@@ -100,7 +100,7 @@ fn simplify(schema: &mut SchemaObject) {
     }
 }
 
-/// One `enum` if that is all that the choices differ in, and else `anyOf`.
+/// Merges choices into one `enum` if they differ only in that, and else into `anyOf`.
 fn union(mut choices: Vec<Value>) -> SchemaObject {
     let mut seen = HashSet::new();
     choices.retain(|choice| seen.insert(choice.to_string()));
@@ -121,7 +121,7 @@ fn union(mut choices: Vec<Value>) -> SchemaObject {
     }
 }
 
-/// The union itself stays, for the check of calls.
+/// Lists the properties of a root union's branches at the root. The union itself stays, for the check of calls.
 fn list_at_root(root: &mut SchemaObject) {
     for keyword in ["allOf", "oneOf", "anyOf"] {
         let Some(branches) = root.get(keyword).and_then(Value::as_array).cloned() else { continue };

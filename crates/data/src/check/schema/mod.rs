@@ -1,4 +1,4 @@
-//! A tool's JSON Schema, as Pydantic, zod and Arrow write it.
+//! Validates and rewrites tools' JSON Schemas, as Pydantic, zod and Arrow write them.
 
 mod cost;
 mod inline;
@@ -68,8 +68,8 @@ fn types(schema: &Value) -> impl Iterator<Item = &str> {
         .filter_map(Value::as_str)
 }
 
-/// An argument that is written as bare text, in a table's cell or between tags, in the type that its tool declares.
-/// Text that is not of that type stays text, for the check of the call to name.
+/// Converts an argument that is bare text, from a table's cell or between tags, to the type that its tool declares.
+/// Text that is not of that type stays text, for the check of the call to report.
 pub(crate) fn typed_argument(tool: &Tool, name: &str, text: &str) -> Value {
     let declared =
         tool.properties().filter(|&(key, _)| key == name).flat_map(|(_, schema)| tool.alternatives(schema));

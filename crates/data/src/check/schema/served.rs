@@ -5,7 +5,7 @@ use tooltune_chat::{Server, Tool};
 
 use super::texts_of;
 
-/// Ollama drops these from a property, and with them what the property holds.
+/// Keywords that Ollama drops from a property, which hides what the property holds.
 const HIDING: [&str; 4] = ["$ref", "oneOf", "allOf", "const"];
 
 /// The keyword of the tool's schema that `server` cannot serve, in words, if there is one.
@@ -28,7 +28,8 @@ pub fn serving_problem(tool: &Tool, server: Server) -> Option<String> {
     }
 }
 
-/// Of the properties and choices of `schema`. Ollama passes `items` on whole, and `$defs` too.
+/// The first keyword that Ollama would drop from the properties and choices of `schema`. It passes `items` and `$defs`
+/// on whole.
 fn hiding_keyword(schema: &Value) -> Option<&'static str> {
     let properties = schema["properties"].as_object().into_iter().flat_map(|named| named.values());
     properties.chain(schema["anyOf"].as_array().into_iter().flatten()).find_map(|inner| {

@@ -1,4 +1,4 @@
-//! Holds a call's arguments to its tool's JSON Schema.
+//! Validates a call's arguments against its tool's JSON Schema.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
@@ -11,21 +11,22 @@ use super::cost::{self, Obstacle};
 use super::{SchemaObject, rewrite};
 
 const LOCATION: &str = "tool:///parameters";
-/// Ollama never shows the model a `format`, and tools that say `time` do take "10:00". So none is enforced.
+/// Values of `format`, none of which is enforced: Ollama never shows one to the model, and tools that say `time` do
+/// take "10:00".
 const FORMATS: &str = "date date-time duration email hostname idn-email idn-hostname ipv4 ipv6 iri iri-reference \
     json-pointer period relative-json-pointer time uri uri-reference uri-template uuid";
-/// They forbid no value, so schemas that differ only in these share a validator.
+/// Keywords that forbid no value. Schemas that differ only in these share a validator.
 const ANNOTATIONS: [&str; 3] = ["description", "title", "default"];
-/// The compiler's time grows with the square of this.
+/// The limit on subschemas, since compiling takes time quadratic in their number.
 const MOST_SUBSCHEMAS: usize = 4096;
-/// Compiled schemas that are kept. One with a large pattern takes megabytes.
+/// The most compiled schemas to cache. One with a large pattern takes megabytes.
 const MOST_CACHED: usize = 256;
 
 pub(crate) enum Validity {
     Valid,
     /// The first way in which the arguments break the schema.
     Broken(String),
-    /// Why the schema forbids no value: it is no JSON Schema.
+    /// Why the arguments were not checked: the schema is not valid JSON Schema.
     Unchecked(String),
     /// Why the schema is past the limits.
     Refused(String),
@@ -86,7 +87,7 @@ pub fn argument_problem(tool: &Tool, name: &str, value: &Value) -> Option<String
     tool.properties().filter(|&(key, _)| key == name).map(problem).min().flatten()
 }
 
-/// OpenAPI's and Gemini's way to allow null.
+/// Rewrites `nullable`, OpenAPI's and Gemini's way to allow null, as an `anyOf`.
 fn admit_nullable(schema: &mut SchemaObject) {
     if schema.get("nullable") == Some(&true.into()) {
         schema.shift_remove("nullable");
@@ -101,19 +102,19 @@ fn admit_nullable(schema: &mut SchemaObject) {
 
 type Compiled = Result<(Schemas, SchemaIndex), String>;
 
-/// The place of a schema's validator, which the first thread to need it fills.
+/// The cache entry for a schema's validator, which the first thread to need it fills.
 fn cached(schema: &Value) -> Arc<OnceLock<Compiled>> {
     static CACHE: LazyLock<Mutex<HashMap<String, Arc<OnceLock<Compiled>>>>> = LazyLock::new(Mutex::default);
     let key = schema.to_string();
     let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
     if cache.len() >= MOST_CACHED && !cache.contains_key(&key) {
-        // Any one will do, and evicting only one keeps most of a set that is a little too large.
+        // Evict one arbitrary entry, which keeps most of a working set that is a little too large.
         cache.extract_if(|_, _| true).next();
     }
     Arc::clone(cache.entry(key).or_default())
 }
 
-/// Rust's regular expressions lack look-arounds and back-references. Such a pattern costs only its own check.
+/// Compiles a schema, leaving out the patterns that Rust cannot compile: those with look-arounds or back-references.
 fn compile_what_compiles(mut schema: Value) -> Compiled {
     compile(schema.clone()).or_else(|_| {
         let compiles = |pattern: &str| compile(json!({"pattern": pattern})).is_ok();

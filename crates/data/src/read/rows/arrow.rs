@@ -1,4 +1,4 @@
-//! Parquet and Arrow's own files, as JSON rows.
+//! Reads Parquet and Arrow files as JSON rows.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -18,7 +18,7 @@ fn problem(error: impl ToString) -> ReadError {
     ReadError::Problem(error.to_string())
 }
 
-/// Arrow's readers trust the offsets in a file, and panic on some damaged ones.
+/// Turns a panic into an error: Arrow's readers trust the offsets in a file, and panic on some damaged ones.
 fn guarded<T>(read: impl FnOnce() -> T) -> Result<T, ReadError> {
     panic::catch_unwind(AssertUnwindSafe(read)).map_err(|_| problem("it is damaged"))
 }
@@ -33,12 +33,13 @@ pub(super) fn ipc_file(file: &File, sink: Sink) -> Result<(), ReadError> {
     rows(guarded(|| FileReader::try_new(BufReader::new(file), None))?.map_err(problem)?, sink)
 }
 
-/// What the `datasets` library saves.
+/// Reads Arrow's stream format, which the `datasets` library saves.
 pub(super) fn ipc_stream(file: &File, sink: Sink) -> Result<(), ReadError> {
     rows(guarded(|| StreamReader::try_new(BufReader::new(file), None))?.map_err(problem)?, sink)
 }
 
-/// Null fields are left out: Arrow gives every row each field that any row has, and fills the gaps with nulls.
+/// Passes each row on as JSON, without null fields: Arrow gives every row each field that any row has, and fills the
+/// gaps with nulls.
 fn rows(
     mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>,
     sink: Sink,

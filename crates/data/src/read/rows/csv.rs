@@ -1,4 +1,4 @@
-//! A table of requests and their calls, as a spreadsheet saves it.
+//! Reads a CSV table of requests and their calls, as a spreadsheet saves it.
 
 use std::collections::HashSet;
 use std::io::{self, Read};
@@ -11,12 +11,12 @@ use crate::Reason;
 use crate::util::spelling::resembles;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
-/// A title and notes may stand above the header.
+/// The most lines above the header, where a title and notes may stand.
 const MOST_LINES_ABOVE: usize = 20;
-/// Appended as a last row. A quotation mark that is never closed swallows it.
+/// A last row that is appended to detect an unclosed quotation mark, which swallows it.
 const SENTINEL: &str = "\0end";
 
-/// Each column's name, and then what else people call it.
+/// Each column's name, and then its aliases.
 const COLUMNS: [&[&str]; 7] = [
     &["request", "query", "prompt", "question", "user"],
     &["tool", "function", "tool_name", "function_name"],
@@ -29,14 +29,14 @@ const COLUMNS: [&[&str]; 7] = [
 
 pub(super) struct Header {
     separator: u8,
-    /// The bytes before the header's line, and the lines.
+    /// The number of bytes, and then of lines, before the header's line.
     offset: usize,
     lines_above: usize,
     /// Whether a space follows each separator.
     is_spaced: bool,
     /// Whether the table stands in a Markdown code block.
     is_fenced: bool,
-    /// `None` for a column that keeps its own name, and may be a tool's parameter.
+    /// The standard name of each column. `None` for a column that keeps its own name, and may be a tool's parameter.
     columns: Vec<Option<&'static str>>,
     names: StringRecord,
 }
@@ -55,7 +55,8 @@ fn own_name(cell: &str) -> &str {
     cell.trim().trim_matches('"')
 }
 
-/// Beside a column of our own name, one of another name for it is a column like any other: `query` is a usual parameter.
+/// Maps a header's cells to standard names. An alias does not count if the standard name is there too: beside
+/// `request`, `query` is a tool's parameter.
 fn columns(cells: &StringRecord) -> Vec<Option<&'static str>> {
     let spelled = |cell| {
         own_name(cell).to_lowercase().replace([' ', '-'], "_").trim_start_matches("expected_").to_owned()
@@ -72,7 +73,7 @@ impl Header {
     pub fn find(head: &str) -> Option<Self> {
         let mut offset = 0;
         for line in head.split_inclusive(['\n', '\r']).take(2 * MOST_LINES_ABOVE) {
-            // JSON is full of commas and of words such as "tool".
+            // Skip lines of JSON, whose commas and words such as "tool" could pass for a header.
             let is_json =
                 line.contains(['{', '}']) || line.contains("\":") || line.trim_start().starts_with('[');
             for separator in SEPARATORS.into_iter().filter(|_| !is_json) {
@@ -190,8 +191,8 @@ impl Header {
     }
 }
 
-/// Ends every line with a line feed alone, which is all that the CSV reader counts lines by. It also takes out the
-/// spaces after a separator, behind which that reader would not see an opening quotation mark.
+/// A reader that ends every line with a line feed alone, which is all that the CSV reader counts lines by. It also
+/// removes the spaces after a separator, behind which the CSV reader would not see an opening quotation mark.
 struct Normalized<R> {
     text: R,
     spaced_by: Option<u8>,

@@ -1,4 +1,4 @@
-//! JSON as a chat model gives it: in a Markdown code block, with prose around that.
+//! Reads JSON as a chat model gives it: in a Markdown code block, with prose around it.
 
 use std::io::{self, BufRead, Read};
 
@@ -10,7 +10,7 @@ fn opens_json(line: &[u8]) -> bool {
     matches!(line.trim_ascii_start().first(), Some(b'{' | b'['))
 }
 
-/// What follows the first fence, if that comes before any JSON.
+/// The content of the first code block, if its fence comes before any JSON.
 pub(super) fn first_block(head: &str) -> Option<&str> {
     let mut offset = 0;
     for line in head.split_inclusive('\n').take_while(|line| !opens_json(line.as_bytes())) {

@@ -6,14 +6,14 @@ use serde::de::IgnoredAny;
 
 use super::{BYTE_ORDER_MARK, MAX_ROW_BYTES, RawRow, ReadError, Sink, too_large, utf8};
 
-/// Whether the first row goes on past its line: that is no value by itself, and the next line begins no row.
+/// Whether the first row spans lines: its first line is an unfinished value, and the next line begins no row.
 pub(super) fn spans_lines(head: &str) -> bool {
     let mut lines = head.lines().filter(|line| !line.trim().is_empty());
     let is_open = |line| serde_json::from_str::<IgnoredAny>(line).is_err_and(|error| error.is_eof());
     lines.next().is_some_and(is_open) && lines.next().is_some_and(|line| !line.starts_with('{'))
 }
 
-/// JSONL, in which a broken line spoils only its own row.
+/// Splits JSONL, in which a broken line spoils only its own row.
 pub(super) fn lines(mut text: impl BufRead, sink: Sink) -> Result<(), ReadError> {
     for line in 1.. {
         let mut bytes = Vec::new();
@@ -33,7 +33,7 @@ pub(super) fn lines(mut text: impl BufRead, sink: Sink) -> Result<(), ReadError>
     Ok(())
 }
 
-/// The items of an array, or objects that follow each other, however they are laid out.
+/// Splits the items of an array, or objects that follow each other, however they are laid out.
 pub(super) fn values(mut text: impl BufRead, sink: Sink) -> Result<(), ReadError> {
     let mut scanner = Scanner { line: 1, row_line: 1, ..Scanner::default() };
     loop {
@@ -161,7 +161,7 @@ mod tests {
     use super::*;
     use crate::util::python::tests::values as json_values;
 
-    /// Through a buffer so small that rows, strings and escapes are cut anywhere.
+    /// Splits and parses `text` through a buffer so small that rows, strings and escapes are cut anywhere.
     fn scanned(text: &str) -> Option<Vec<Option<Value>>> {
         let mut rows = Vec::new();
         let mut sink = |row: RawRow| {

@@ -1,4 +1,4 @@
-//! Splits a file into rows, one at a time. Its content tells what it is, since names often mislead.
+//! Splits a file into rows, one at a time. The file's kind is detected from its content, since names often mislead.
 
 mod arrow;
 mod csv;
@@ -21,17 +21,19 @@ use crate::{DataError, Reason};
 const MAX_ROW_BYTES: usize = 16 << 20;
 /// The part of a file that is looked at to tell its kind.
 const HEAD_BYTES: u64 = 64 << 10;
-/// A compressed file may always hold this many rows and bytes. Past them, real data takes far more room than this.
+/// Limits against decompression bombs. A compressed file may always hold `FEW_ROWS` and `FEW_BYTES`; past those, it
+/// must keep to the two ratios below, which real data does easily.
 const FEW_ROWS: u64 = 100_000;
 const FEW_BYTES: u64 = 64 << 20;
 const LEAST_BYTES_A_ROW: u64 = 4;
 const MOST_EXPANSION: u64 = 400;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// One row of a file, not yet parsed.
 pub(crate) struct RawRow {
-    /// From 1, where the row has a line of its own to start on.
+    /// The line that the row starts on, from 1, if it has a line of its own.
     pub line: Option<usize>,
-    /// JSON, unless there is a `fault`.
+    /// The row's text, which is JSON unless there is a `fault`.
     pub text: String,
     pub fault: Option<Fault>,
     pub is_from_table: bool,
@@ -61,7 +63,7 @@ impl RawRow {
     }
 }
 
-/// What ends the reading of a file.
+/// An error that ends the reading of a file: a problem in the file, or an error from the sink.
 enum ReadError {
     Problem(String),
     Sink(DataError),
@@ -94,7 +96,7 @@ fn utf8(bytes: Vec<u8>, line: usize) -> Result<String, ReadError> {
 }
 
 type Sink<'a> = &'a mut dyn FnMut(RawRow) -> Result<(), ReadError>;
-/// Also gets a way to ask how many bytes of the file have been read.
+/// Takes each row, with a function that gives the number of bytes of the file read so far.
 type Consumer<'a> = &'a mut dyn FnMut(RawRow, &dyn Fn() -> u64) -> Result<(), DataError>;
 
 pub(crate) fn read(file: &SourceFile, consume: Consumer) -> Result<(), DataError> {
@@ -160,7 +162,7 @@ fn too_dense(problem: String) -> ReadError {
     ))
 }
 
-/// Text as UTF-8 with no byte-order mark, from UTF-8 or from UTF-16 with such a mark.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, to UTF-8 without such a mark.
 pub fn decode(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
@@ -185,7 +187,7 @@ fn read_text_rows(bytes: impl Read, sink: Sink) -> Result<(), ReadError> {
     }
 }
 
-/// `start` is how `whole` begins.
+/// Reads `whole` as JSON or JSONL, judging by `start`, its first bytes.
 fn read_json(start: &str, whole: impl BufRead, sink: Sink) -> Result<(), ReadError> {
     match start.trim_start().bytes().next() {
         Some(b'[') => json::values(whole, sink),
@@ -203,11 +205,11 @@ pub struct JsonRow {
     /// The file, with the row's line or else its number.
     pub place: String,
     pub value: Value,
-    /// Whether its keys are a CSV file's columns.
+    /// Whether the row's keys are a CSV file's columns.
     pub is_from_table: bool,
 }
 
-/// Every row of a file of any kind that `prepare` reads. Here a broken row is an error.
+/// Reads every row of a file of any kind that `prepare` reads. Here a broken row is an error.
 pub fn read_json_rows(path: &Path) -> Result<Vec<JsonRow>, DataError> {
     let name = path.display().to_string();
     let mut rows = Vec::new();
@@ -223,7 +225,7 @@ pub fn read_json_rows(path: &Path) -> Result<Vec<JsonRow>, DataError> {
     Ok(rows)
 }
 
-/// A text file of at most one row's size, with line feeds for its line ends.
+/// Reads a text file of at most one row's size, and turns its line ends into line feeds.
 pub fn read_text(path: &Path) -> Result<String, DataError> {
     let mut text = String::new();
     let read = File::open(path)

@@ -1,4 +1,4 @@
-//! A call as data: OpenAI's, Anthropic's, Gemini's, LangChain's and the flat ones of data sets.
+//! Parses structured calls: OpenAI's, Anthropic's, Gemini's, LangChain's and the flat ones of data sets.
 
 use serde_json::{Map, Value};
 use tooltune_chat::Call;
@@ -14,10 +14,10 @@ pub(super) const NAMES: [&str; 7] =
     ["name", "tool", "tool_name", "toolName", "function", "function_name", "action"];
 pub(super) const ARGUMENTS: [&str; 6] =
     ["arguments", "args", "input", "parameters", "tool_input", "action_input"];
-/// A Responses item has an `id` of its own besides its `call_id`.
+/// The keys of a call's id, by priority: a Responses item has an `id` of its own besides its `call_id`.
 const IDS: [&str; 4] = ["call_id", "tool_call_id", "toolCallId", "id"];
 
-/// In one turn. Pairing them with their results takes the square of their number.
+/// The most calls in one turn. Pairing calls with their results takes quadratic time.
 pub(super) const MOST_CALLS: usize = 256;
 
 pub(super) fn too_many_calls() -> Fault {
@@ -25,7 +25,7 @@ pub(super) fn too_many_calls() -> Fault {
 }
 
 impl RowParser<'_> {
-    /// One call or a list of them, perhaps in a string.
+    /// Parses one call or a list of calls, perhaps inside a string.
     pub(super) fn calls(&mut self, value: &Value, what: &str) -> Result<Vec<Part>, Fault> {
         let value = unwrap_string(value, what, self.repairs)?;
         if value.get(MOST_CALLS).is_some() {
@@ -50,7 +50,7 @@ impl RowParser<'_> {
         }
         let name = fields.take_text(&NAMES);
         let given = fields.take(&ARGUMENTS);
-        // Without this, `{"name": "f", "order_id": 7}` would teach a call with no arguments.
+        // Reject unknown keys here, or `{"name": "f", "order_id": 7}` would teach a call with no arguments.
         if given.is_null()
             && let Some((key, _)) = fields.take_all(|key, _| !is_among(key, "id index")).first()
         {

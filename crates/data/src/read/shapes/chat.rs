@@ -11,11 +11,11 @@ use crate::util::literal::{structure, unwrap_string};
 use crate::util::spelling::words;
 
 const MESSAGES: [&str; 4] = ["messages", "conversations", "conversation", "contents"];
-/// Each holds messages, or one request as text.
+/// Keys that hold messages, or one request as text.
 const PROMPTS: [&str; 3] = ["input", "prompt", "query"];
-/// Each may wrap a whole request.
+/// Keys that may wrap a whole request.
 const REQUESTS: [&str; 5] = ["request", "request_body", "body", "inputs", "input"];
-/// Only these are learned of a row that has one: its prompt is context.
+/// Keys that hold a completion. In a row that has one, only the completion is labelled, and the prompt is context.
 const COMPLETIONS: [&str; 3] = ["chosen", "preferred_output", "completion"];
 const RESPONSES: [&str; 9] =
     ["response", "response_body", "output", "outputs", "message", "choices", "candidates", "content", "body"];
@@ -28,9 +28,9 @@ const SYSTEM: [&str; 6] = [
     "custom_instructions",
 ];
 const TOOLS: [&str; 4] = ["tools", "functions", "available_tools", "xml_tools"];
-/// Each holds more keys of the row.
+/// Keys whose objects hold more keys of the row.
 const SETTINGS: [&str; 3] = ["chat_template_kwargs", "config", "metadata"];
-/// How a reply was sampled, where these are objects.
+/// Keys that hold sampling options, if their values are objects.
 const SAMPLING: [&str; 4] = ["reasoning", "thinking", "thinking_config", "thinkingConfig"];
 
 pub(super) fn has_messages(row: &Value) -> bool {
@@ -58,7 +58,7 @@ fn wraps_request(value: &Value) -> bool {
     })
 }
 
-/// Tells messages and responses that a string holds from a request or a reply that is written in JSON.
+/// Whether JSON from a string is messages or an API response, rather than a request or a reply that is written in JSON.
 fn is_messages(value: &Value) -> bool {
     let first = value.get(0).unwrap_or(value);
     let has = |key: &str| !first[key].is_null();
@@ -71,7 +71,7 @@ fn is_messages(value: &Value) -> bool {
             .any(|inner| !inner.is_null())
 }
 
-/// A string that holds messages as those, and anything else as it is.
+/// Parses a string that holds messages, and returns any other value unchanged.
 fn unwrap_messages(value: &Value) -> Cow<'_, Value> {
     structure(value).filter(|inner| is_messages(inner)).unwrap_or(Cow::Borrowed(value))
 }
@@ -83,7 +83,7 @@ impl RowParser<'_> {
         let completion = fields.take_if(&COMPLETIONS, |value| !value.is_boolean());
         if completion.is_some() {
             self.turns.iter_mut().for_each(|turn| turn.trainable = false);
-            // The reply that lost, and the scores of both.
+            // Ignore a preference pair's rejected reply, and the scores of both replies.
             let is_of_pair = |word: &String| ["chosen", "rejected", "preferred"].contains(&word.as_str());
             fields.take_all(|key, value| !value.is_boolean() && words(key).iter().any(is_of_pair));
         }
@@ -140,7 +140,7 @@ impl RowParser<'_> {
             message if is_message(message) => self.read_message(message, Some(Role::Model)),
             wrapping => {
                 let mut fields = self.fields(wrapping, &format!("`{key}`"))?;
-                // The Responses API repeats these from the request.
+                // The Responses API repeats the request's system prompt and tools.
                 self.take_system_and_tools(&mut fields)?;
                 let inner =
                     fields.take_if(&RESPONSES, |_| true).or_else(|| fields.take_if(&MESSAGES, |_| true));
@@ -150,7 +150,7 @@ impl RowParser<'_> {
         }
     }
 
-    /// Every shape's row may have these.
+    /// Takes the system prompt and the tools, which a row of any shape may have.
     pub(super) fn take_system_and_tools(&mut self, fields: &mut Fields) -> Result<(), Fault> {
         for (_, system) in fields.take_all(|key, _| SYSTEM.contains(&key)) {
             let content = ["parts", "content"].iter().find_map(|&key| system.get(key)).unwrap_or(system);
@@ -171,7 +171,7 @@ impl RowParser<'_> {
         Ok(())
     }
 
-    /// Says whether there were any. A list that repeats an earlier one adds nothing.
+    /// Takes the tool lists, and says whether there were any. A list that repeats an earlier one adds nothing.
     pub(super) fn take_tools(&mut self, fields: &mut Fields) -> Result<bool, Fault> {
         let lists = Vec::from_iter(TOOLS.iter().filter_map(|&key| fields.take_if(&[key], |_| true)));
         for (_, listed) in &lists {
@@ -183,7 +183,7 @@ impl RowParser<'_> {
     }
 
     pub(super) fn finish_row(&self, mut fields: Fields) -> Result<(), Fault> {
-        // A format other than text explains a reply that the prompt alone would not.
+        // Only a plain-text response format is harmless: any other explains a reply that the prompt alone would not.
         let asks_for_text = |format: &Value| format["type"] == "text" || format["format"]["type"] == "text";
         fields.take_all(|key, value| {
             SAMPLING.contains(&key) && value.is_object()
@@ -193,7 +193,8 @@ impl RowParser<'_> {
     }
 }
 
-/// A prompt and the reply under `key`, which may repeat the system prompt, the last turn or the whole conversation.
+/// Joins a prompt and the reply under `key`, which may repeat the system prompt, the last turn or the whole
+/// conversation.
 fn joined(mut prompt: Vec<Turn>, mut reply: Vec<Turn>, key: &str) -> Result<Vec<Turn>, Fault> {
     let take_system = |turns: &mut Vec<Turn>| {
         Vec::from_iter(turns.drain(..turns.iter().take_while(|turn| turn.role == Role::System).count()))

@@ -1,5 +1,5 @@
-//! The account of an object's keys. A reader takes those that it knows; any other must be harmless, or it drops the
-//! row by name.
+//! Tracks which keys of an object have been read. A parser takes the keys that it knows; any other must be harmless, or
+//! the row is dropped with that key's name.
 
 use serde_json::Value;
 
@@ -13,11 +13,12 @@ use crate::util::spelling::{bare, is_among, misspelled, resembles, words};
 /// The last words of keys that hold ids, time stamps and usage.
 const BOOKKEEPING: &str =
     "id uuid index idx at time timestamp created date duration latency ms seconds tokens count cost usage";
-/// What APIs take or return beside a conversation. `origin` is `tune synth`'s, and Hermes' prompt repeats its `schema`.
+/// Keys that APIs take or return beside a conversation. `origin` is `tune synth`'s, and Hermes' prompt repeats its
+/// `schema`.
 const ROW_EXTRAS: &str = "options stop stopsequences streamoptions logprobs logitbias toolchoice toolconfig \
     generationconfig safetysettings safetyratings include headers timings billing usagemetadata citationmetadata \
     contentfilterresults promptfilterresults providerspecificfields origin schema";
-/// What APIs attach to a message, a part or a call, and never show to the model.
+/// Keys that APIs attach to a message, a part or a call, and never show to the model.
 const MESSAGE_EXTRAS: &str = "annotations citations cachecontrol caller parsed parsedarguments logprobs artifact \
     providerspecificfields extracontent usagemetadata example iserror";
 /// The last words of keys whose text would belong in the conversation.
@@ -42,13 +43,13 @@ pub(super) enum Place {
 }
 
 impl<'a> Fields<'a> {
-    /// The first of `names` that is there, and its value, if `fits` it.
+    /// Takes the first of `names` that is present and whose value `fits`.
     pub fn take_if(&mut self, names: &[&str], fits: impl Fn(&Value) -> bool) -> Option<(&'a str, &'a Value)> {
         let place = |name: &&str| self.unread.iter().position(|(key, value)| key == name && fits(value));
         names.iter().find_map(place).map(|place| self.unread.remove(place))
     }
 
-    /// The value of the first of `names` that is there, or null.
+    /// Takes the value of the first of `names` that is present, or gives null.
     pub fn take(&mut self, names: &[&str]) -> &'a Value {
         self.take_if(names, |_| true).map_or(&Value::Null, |(_, value)| value)
     }
@@ -64,12 +65,12 @@ impl<'a> Fields<'a> {
         self.take_if(names, |_| true).map(|(_, value)| value).or(empty).unwrap_or(&Value::Null)
     }
 
-    /// Some logs number their calls.
+    /// Takes an id as text. It may be a number, since some logs number their calls.
     pub fn take_id(&mut self, names: &[&str]) -> Option<String> {
         self.take_if(names, |id| id.is_string() || id.is_number()).map(|(_, id)| result_text(id))
     }
 
-    /// Marks as read the keys that `is_read`, and returns them.
+    /// Takes every key for which `is_read` holds.
     pub fn take_all(&mut self, is_read: impl Fn(&str, &Value) -> bool) -> Vec<(&'a str, &'a Value)> {
         self.unread.extract_if(.., |(key, value)| is_read(key, value)).collect()
     }
@@ -134,7 +135,7 @@ impl RowParser<'_> {
 }
 
 fn is_harmless(key: &str, place: Place) -> bool {
-    // This id stands for turns that the row lacks.
+    // `previous_response_id` is not harmless: it stands for turns that the row lacks.
     let is_bookkeeping =
         key != "previous_response_id" && words(key).last().is_some_and(|word| is_among(word, BOOKKEEPING));
     is_bookkeeping || is_among(&bare(key), if place == Place::Row { ROW_EXTRAS } else { MESSAGE_EXTRAS })

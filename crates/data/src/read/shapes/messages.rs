@@ -1,4 +1,4 @@
-//! One message, as any API or data set spells it.
+//! Parses one message, as any API or data set spells it.
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use crate::Repair;
 use crate::types::fault::Fault;
 use crate::util::spelling::{bare, is_among};
 
-/// As [`bare`] spells them.
+/// The names of each role, as [`bare`] spells them.
 const ROLES: [(Role, &str); 5] = [
     (Role::System, "system developer"),
     (Role::User, "user human"),
@@ -63,7 +63,8 @@ impl RowParser<'_> {
                 match role.ok_or_else(|| unreadable("a message has no `role`"))? {
                     role @ (Role::Model | Role::Caller) => self.model_turn(role, fields)?,
                     Role::Tool => Turn::new(Role::Tool, self.results(fields, Place::OtherTurn)?),
-                    // Were a missing key read as no text, a misspelled one would lose the request in silence.
+                    // A missing content key is an error: read as no text, a misspelled key would silently lose the
+                    // request.
                     _ if CONTENT.iter().all(|&key| message.get(key).is_none())
                         && message["tools"].is_null() =>
                     {
@@ -112,7 +113,7 @@ impl RowParser<'_> {
         }
         for key in CALLS {
             let mut calls = match fields.take(&[key]) {
-                // OLMo's sets keep them as Python.
+                // OLMo's data sets keep calls as Python source.
                 Value::String(text) if text.trim_end().ends_with(')') => self.call_body(text)?,
                 calls => self.calls(calls, &format!("`{key}`"))?,
             };
@@ -123,7 +124,7 @@ impl RowParser<'_> {
         self.finish(fields, Place::ModelTurn, &["content", "tool_calls", "function_call"])
     }
 
-    /// A message of a tool's, or a part that is one result.
+    /// Parses a tool's message, or a part that is one result.
     fn results(&mut self, mut fields: Fields, place: Place) -> Result<Vec<Part>, Fault> {
         let id = fields.take_id(&ANSWERED_IDS);
         let name = fields.take_text(&ANSWERING_TOOLS).map(str::to_owned);
@@ -139,7 +140,7 @@ impl RowParser<'_> {
         Ok(parts.into_iter().map(result).collect())
     }
 
-    /// Text, or a list of typed parts. Neighbouring texts are joined as Ollama joins them.
+    /// Parses content: text, or a list of typed parts. Neighbouring texts are joined as Ollama joins them.
     pub(super) fn parts(&mut self, content: &Value) -> Result<Vec<Part>, Fault> {
         let mut parts = Vec::new();
         match content {
@@ -195,7 +196,7 @@ impl RowParser<'_> {
     }
 }
 
-/// A role's name, or that of LangChain's class for it.
+/// Parses a role's name, or the name of LangChain's class for it.
 fn role(name: &str) -> Result<Role, Fault> {
     let spelled = bare(name);
     let known = ROLES.iter().find(|(_, names)| is_among(spelled.trim_end_matches("message"), names));
@@ -204,7 +205,7 @@ fn role(name: &str) -> Result<Role, Fault> {
     })
 }
 
-/// Tells a part of a message from data that a tool returned.
+/// Whether `item` is a part of a message, rather than data that a tool returned.
 fn is_part(item: &Value) -> bool {
     let kind = bare(item["type"].as_str().unwrap_or_default());
     let has = |keys: &[&str]| keys.iter().any(|&key| !item[key].is_null());

@@ -1,7 +1,7 @@
-//! From a row of any shape to a conversation.
+//! Parses a row of any shape into a conversation.
 //!
-//! A shape only says where a row's messages and tools lie. All shapes share the reader of messages, the account of
-//! keys ([`fields`]), the syntaxes that text may hold ([`text`]) and the pairing of results with calls.
+//! A shape only says where a row's messages and tools lie. All shapes share the parser of messages, the tracking of
+//! unread keys ([`fields`]), the syntaxes that text may hold ([`text`]) and the pairing of results with calls.
 
 mod calls;
 mod chat;
@@ -27,16 +27,16 @@ use crate::{Reason, Repair};
 pub use table::is_parameter_column;
 pub use tools::{read_tools, read_tools_file};
 
-/// What a row is read with.
+/// The options for reading a row.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reading<'a> {
-    /// For a row that lists none.
+    /// The tools of a row that lists none.
     pub tools: &'a [Tool],
     /// Keys that count as absent, wherever they stand outside a schema or a call's arguments.
     pub ignore_keys: &'a [String],
 }
 
-/// A row, as far as it has been read.
+/// The state of parsing one row: the tools and turns found so far.
 struct RowParser<'a> {
     reading: Reading<'a>,
     repairs: &'a mut Repairs,
@@ -145,12 +145,12 @@ pub(crate) fn read(row: &Value, reading: Reading, repairs: &mut Repairs) -> Resu
     Ok(Conversation { tools, messages })
 }
 
-/// A row of any shape, unchecked, or what is wrong with it.
+/// Parses a row of any shape without checking it, or says what is wrong with it.
 pub fn read_conversation(row: &Value, reading: Reading) -> Result<Conversation, String> {
     read(row, reading, &mut Repairs::new()).map_err(|fault| fault.detail)
 }
 
-/// Where a row may name its split. Mobile Actions has it in `metadata`.
+/// The split names that a row carries. Mobile Actions has its split in `metadata`.
 fn split_marks(row: &Value) -> impl Iterator<Item = &str> {
     [&row["split"], &row["metadata"], &row["metadata"]["split"]].into_iter().filter_map(Value::as_str)
 }
@@ -195,7 +195,7 @@ fn result_text(result: &Value) -> String {
     }
 }
 
-/// The paragraphs that are not empty, with a blank line between them.
+/// Joins the paragraphs that are not empty, with a blank line between them.
 fn join<'a>(paragraphs: impl IntoIterator<Item = &'a str>) -> String {
     Vec::from_iter(paragraphs.into_iter().filter(|text| !text.is_empty())).join("\n\n")
 }

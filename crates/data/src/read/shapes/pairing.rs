@@ -1,4 +1,5 @@
-//! From turns to messages. A prompt has no ids, so only their order pairs results with their calls.
+//! Converts turns to messages, and pairs results with calls. A prompt has no ids, so results must be in their calls'
+//! order.
 
 use serde_json::Value;
 use tooltune_chat::{Message, Reply};
@@ -27,7 +28,7 @@ struct Transcript<'a> {
     repairs: &'a mut Repairs,
 }
 
-/// What the model has said in one go, and the results since.
+/// The calls of consecutive model turns, and the results that follow them.
 #[derive(Default)]
 struct Round {
     calls: Vec<OpenCall>,
@@ -168,7 +169,7 @@ fn order(results: &[ToolResult], calls: &[OpenCall]) -> Result<Vec<usize>, Fault
     Ok(order)
 }
 
-/// LLaMA-Factory and ToolACE give all the results of a turn as one JSON list.
+/// Splits a JSON list into one result a call. LLaMA-Factory and ToolACE give all the results of a turn so.
 fn split(result: &ToolResult, calls: &[OpenCall]) -> Option<Vec<ToolResult>> {
     if result.id.is_some() || result.name.is_some() || !result.content.trim_start().starts_with('[') {
         return None;

@@ -12,7 +12,7 @@ use crate::types::fault::Fault;
 use crate::util::spelling::{bare, misspelled, resembles};
 
 const COLUMNS: [&str; 6] = ["tool", "tools", "arguments", "calls", "answer", "system"];
-/// These describe the row, unless its tool has such a parameter and it has no `arguments`.
+/// Columns that describe the row, unless its tool has such a parameter and the row has no `arguments`.
 const DESCRIPTIONS: [&str; 5] = ["answer", "system", "category", "split", "id"];
 
 /// Whether a column is named as a parameter of one of the tools.
@@ -20,7 +20,7 @@ pub fn is_parameter_column(column: &str, tools: &[Tool]) -> bool {
     tools.iter().any(|tool| parameter(column, tool).is_some())
 }
 
-/// Letter case and spaces make no difference, unless they tell two parameters apart.
+/// The parameter that a column names. Letter case and spaces are ignored, unless they tell two parameters apart.
 fn parameter<'a>(column: &str, tool: &'a Tool) -> Option<&'a str> {
     let names = Vec::from_iter(tool.properties().map(|(name, _)| name));
     names
@@ -103,7 +103,7 @@ fn take_arguments(
             return Err(unreadable(format!("the row gives two values for the argument `{name}`")));
         }
     }
-    // Short names resemble each other by chance.
+    // Look for misspelled parameters, except short ones, which resemble each other by chance.
     let missing = tool
         .properties()
         .map(|(name, _)| name)

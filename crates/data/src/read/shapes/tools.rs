@@ -1,4 +1,4 @@
-//! Tool lists, brought to the JSON Schema that clients send.
+//! Parses tool lists, and converts their parameters to the JSON Schema that clients send.
 
 use std::path::Path;
 
@@ -15,7 +15,8 @@ use crate::{DataError, Reason, Repair, read_json_rows};
 /// MCP's, Anthropic's and Gemini's names for `parameters`.
 const SCHEMA_KEYS: [&str; 4] =
     ["inputSchema", "input_schema", "parametersJsonSchema", "parameters_json_schema"];
-/// Gemini groups its functions under one of these, and has each of its own tools as an object of one such key.
+/// The keys under which Gemini groups functions. Each of its built-in tools is an object with one of `GEMINI_TOOLS` as
+/// its key.
 const GROUP_KEYS: [&str; 2] = ["functionDeclarations", "function_declarations"];
 const GEMINI_TOOLS: &str = "googlesearch googlesearchretrieval codeexecution urlcontext googlemaps retrieval";
 
@@ -35,7 +36,7 @@ pub(super) fn tools(value: &Value, repairs: &mut Repairs) -> Result<Vec<Tool>, F
     Ok(all)
 }
 
-/// A provider's own tool, such as a web search, which it runs itself and never describes.
+/// Whether this is a provider's own tool, such as a web search, which the provider runs and never describes.
 fn is_built_in(tool: &Value) -> bool {
     let mut described = ["function", "description", "parameters"].into_iter().chain(SCHEMA_KEYS);
     let mut keys = tool.as_object().into_iter().flat_map(Map::keys);
@@ -62,14 +63,14 @@ fn tool(mut definition: Value, repairs: &mut Repairs) -> Result<Tool, Fault> {
     }
 }
 
-/// A list of tools as any shape of row holds it, or what is wrong with it.
+/// Parses a list of tools as any shape of row holds it, or says what is wrong with it.
 pub fn read_tools(value: &Value) -> Result<Vec<Tool>, String> {
     let mut tools = tools(value, &mut Repairs::new()).map_err(|fault| fault.detail)?;
     tools.iter_mut().for_each(|tool| _ = schema::remove_padding(tool));
     Ok(tools)
 }
 
-/// A file of tools, or of an object that has `tools`. Their padding is removed when a row takes them.
+/// Reads a file of tools, or of an object that has `tools`. Null padding is removed later, when a row takes the tools.
 pub fn read_tools_file(path: &Path) -> Result<Vec<Tool>, DataError> {
     let mut all = Vec::new();
     for row in read_json_rows(path)? {
@@ -101,13 +102,14 @@ fn standardise(definition: &mut Map<String, Value>, repairs: &mut Repairs) -> Re
     Ok(())
 }
 
-/// Whether this maps each parameter's name to its description, as in xLAM, and is no schema.
+/// Whether `parameters` maps each name to its description, as in xLAM, rather than being a schema.
 fn is_flat(parameters: &Map<String, Value>) -> bool {
     let given = || parameters.values().filter(|value| !value.is_null());
     given().count() > 0 && given().all(|value| value["type"].is_string() || value["description"].is_string())
 }
 
-/// Where nothing says which parameters are required, those are that have no default and no optional type.
+/// Converts flat parameters to a schema. Unless the required ones are marked, they are those with no default and no
+/// optional type.
 fn from_flat(flat: &Map<String, Value>, listed: Option<&Vec<Value>>) -> Value {
     let has_flags = flat.values().any(|parameter| parameter["required"].is_boolean());
     let mut properties = Map::new();

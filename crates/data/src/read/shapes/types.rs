@@ -1,11 +1,11 @@
-//! From Python's and Gemini's names of types to JSON Schema's.
+//! Converts Python's and Gemini's type names to JSON Schema's.
 
 use serde_json::{Value, json};
 
 use crate::check::schema::{SchemaObject, children};
 
 const STANDARD: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
-/// A longer name is left as it is, which also bounds its nesting.
+/// The longest type name that is converted, which also bounds its nesting.
 const LONGEST_NAME: usize = 200;
 
 /// Rewrites every type in `schema` that has a standard name, and says whether there was any.
@@ -28,7 +28,7 @@ pub(super) fn is_optional(spelled: &str) -> bool {
     spelled.contains("optional") || spelled.contains("default")
 }
 
-/// For a name such as `List[int]` or `str, optional`. `None` if it is not known.
+/// The schema for a type name such as `List[int]` or `str, optional`. `None` if the name is not known.
 pub(super) fn schema_of(spelled: &str) -> Option<SchemaObject> {
     if spelled.len() > LONGEST_NAME {
         return None;

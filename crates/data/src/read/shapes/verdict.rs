@@ -1,27 +1,27 @@
-//! Keys that say whether a row or a turn should be learned: loss masks, labels, ratings and reasons for stopping.
+//! Keys that say whether a row or a turn should be trained on: loss masks, labels, ratings and reasons for stopping.
 
 use serde_json::Value;
 
 use crate::util::spelling::{bare, is_among, words};
 
-/// Whole keys, as [`bare`] spells them.
+/// Keys that hold a loss mask, matched whole, as [`bare`] spells them.
 const LOSS_MASKS: &str =
     "weight loss lossmask steplossmask lossweight lossscale train training trainable trainon learn";
 const STOP_REASONS: &str = "finishreason stopreason donereason";
 const CUT_SHORT: &str = "length maxtokens contentfilter safety recitation malformedfunctioncall error";
 
-/// Words of keys that are true of a good row, and of a bad one.
+/// Words of keys that are true of a good row and, in `NEGATIVE`, of a bad one.
 const POSITIVE: &str = "label thumbs correct good valid success successful succeeded passed accepted approved resolved \
     solved verified helpful liked desirable chosen preferred usable outcome verdict feedback vote reward";
 const NEGATIVE: &str = "masked bad error failed failure rejected flagged wrong incorrect invalid negative disliked toxic \
     unsafe excluded deleted discarded truncated hallucinated";
-/// The same, but only as whole keys: `safe_prompt`, `ignore_eos` and `order_status` are no verdicts.
+/// Verdicts that count only as whole keys: `safe_prompt`, `ignore_eos` and `order_status` are none.
 const WHOLE_POSITIVE: &str = "ktotag thumbsup pass ok accept keep include safe issafe done";
 const WHOLE_NEGATIVE: &str = "thumbsdown reject exclude skip ignore discard";
 const STATUSES: &str = "status statuscode httpstatus";
-/// Their scale is unknown, so only its bottom can be read.
+/// Keys of ratings. The scale is unknown, so only a rating of zero or less has a clear meaning.
 const SCALES: &str = "score rating grade stars quality";
-/// These also hold text that is no verdict, such as a class.
+/// Verdict keys that may also hold other text, such as a class.
 const ALSO_TEXT: &str = "label outcome";
 
 const YES: &str = "true yes y good correct positive pass passed ok success succeeded completed accepted approved up \
@@ -37,7 +37,7 @@ pub(super) enum Verdict {
     Unclear,
 }
 
-/// `None` if the key says nothing of the kind.
+/// The verdict that a key and its value give. `None` if the key is not a verdict.
 pub(super) fn of(key: &str, value: &Value) -> Option<Verdict> {
     let whole = bare(key);
     let mut words = words(key);

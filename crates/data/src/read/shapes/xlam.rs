@@ -12,7 +12,7 @@ impl RowParser<'_> {
         let mut fields = self.fields(row, "the row")?;
         let query = fields.take_text(&["query"]).ok_or_else(|| unreadable("`query` is not text"))?;
         let mut offered = unwrap_string(fields.take(&["tools"]), "the tool list", self.repairs)?.into_owned();
-        // Here an empty map is a list of no parameters, and not a schema that says nothing.
+        // In xLAM an empty map means no parameters, not a schema that allows anything.
         for tool in
             offered.as_array_mut().into_iter().flatten().filter(|tool| tool["parameters"] == json!({}))
         {

@@ -10,7 +10,7 @@ use crate::types::fault::Fault;
 use crate::util::{literal, python};
 
 impl RowParser<'_> {
-    /// One call or more, which must be all of `text`.
+    /// Parses one or more calls, which must make up all of `text`.
     pub(in crate::read::shapes) fn call_body(&mut self, text: &str) -> Result<Vec<Part>, Fault> {
         let text = trim(text, self.repairs);
         let is_json = text.trim_start_matches(|c: char| c == '[' || c.is_whitespace()).starts_with('{');
@@ -44,7 +44,7 @@ impl RowParser<'_> {
         }
     }
 
-    /// `[f(a=1), g()]`, or one call a line.
+    /// Parses Python calls: `[f(a=1), g()]`, or one call a line.
     fn python_calls(&self, text: &str) -> Result<Vec<Part>, Fault> {
         let names = Vec::from_iter(self.tools.iter().map(Tool::name));
         let listed = if text.starts_with('[') {
@@ -57,7 +57,7 @@ impl RowParser<'_> {
         Ok(calls.into_iter().map(|call| Part::Call { id: None, call }).collect())
     }
 
-    /// Qwen's and Llama's `<function=f>`, and Anthropic's `<invoke name="f">`, with parameters or JSON inside.
+    /// Parses Qwen's and Llama's `<function=f>`, and Anthropic's `<invoke name="f">`, with parameters or JSON inside.
     fn elements(&mut self, mut text: &str) -> Result<Vec<Part>, Fault> {
         let mut calls = Vec::new();
         while !text.is_empty() {
@@ -78,7 +78,7 @@ impl RowParser<'_> {
         Ok(calls)
     }
 
-    /// GLM's `<arg_key>` and `<arg_value>`, after the tool's name.
+    /// Parses GLM's `<arg_key>` and `<arg_value>`, which follow the tool's name.
     fn keys_and_values(&self, name: &str, mut text: &str) -> Result<Part, Fault> {
         let mut arguments = Map::new();
         while !text.is_empty() {
@@ -115,7 +115,7 @@ fn element<'a>(text: &'a str, tag: &str) -> Option<(&'a str, &'a str, &'a str)> 
     Some((name, inside, after.trim_start()))
 }
 
-/// JSON values with only blanks, commas or semicolons between them.
+/// Parses JSON values with only blanks, commas or semicolons between them.
 pub(super) fn one_after_another(mut text: &str) -> Option<Vec<Value>> {
     let mut values = Vec::new();
     while values.is_empty() || !text.is_empty() {
@@ -127,7 +127,7 @@ pub(super) fn one_after_another(mut text: &str) -> Option<Vec<Value>> {
     Some(values)
 }
 
-/// Glaive puts the arguments in single quotes, and escapes an apostrophe among them only now and then.
+/// Parses Glaive's call, which has its arguments in single quotes and only sometimes escapes an apostrophe in them.
 fn with_quoted_arguments(text: &str) -> Option<Value> {
     let (before, rest) =
         text.split_once('\'').filter(|(before, _)| before.trim_end().ends_with("\"arguments\":"))?;

@@ -1,7 +1,7 @@
-//! What other models' prompt formats write into a message's text: tool lists, reasoning, calls and results.
+//! Parses what other models' prompt formats write into a message's text: tool lists, reasoning, calls and results.
 //!
-//! Each becomes what it stands for where it has one reading. Otherwise the row is dropped, since a call that stayed text
-//! would be learned as prose.
+//! Each is converted where it has one reading. Otherwise the row is dropped, since a call that stayed text would be
+//! trained on as prose.
 
 mod call_body;
 mod reasoning;
@@ -40,7 +40,7 @@ impl RowParser<'_> {
         Ok(())
     }
 
-    /// Needs the row's tools, whose names tell a call from prose.
+    /// Parses the calls and results in the turns' text. It needs the row's tools, whose names tell a call from prose.
     pub(super) fn take_calls_from_text(&mut self) -> Result<(), Fault> {
         let mut turns = std::mem::take(&mut self.turns);
         let mut follows_call = false;
@@ -78,7 +78,7 @@ impl RowParser<'_> {
     }
 }
 
-/// Formats with no role for tools send results as the user's turn.
+/// Parses the results in a user's turn, where formats with no role for tools put them.
 fn results_from_user(text: &str, follows_call: bool, repairs: &mut Repairs) -> Result<Vec<Part>, Fault> {
     if let Some(content) = text.trim_start().strip_prefix(OBSERVATION).filter(|_| follows_call) {
         return Ok(vec![result(content.trim())]);
@@ -101,7 +101,7 @@ fn results_from_tool(given: &ToolResult, repairs: &mut Repairs) -> Result<Vec<Pa
     }
 }
 
-/// Those that `text` opens with.
+/// The pair of result tags that `text` starts with.
 fn result_tags(text: &str) -> Option<(&'static str, &'static str)> {
     RESULT_TAGS.into_iter().find(|(open, _)| text.starts_with(open))
 }
@@ -120,7 +120,8 @@ fn tagged_results<'a>(mut text: &'a str, repairs: &mut Repairs) -> Result<(Vec<P
     Ok((parts, text))
 }
 
-/// It stays as it was written, since a server passes on whatever a tool returned. Hermes' envelope names its tool.
+/// A result with `content` unchanged, since a server passes on whatever a tool returned. Hermes' envelope names its
+/// tool.
 fn result(content: &str) -> Part {
     let content_value = content.into();
     let envelope = structure(&content_value).filter(|envelope| envelope.get("content").is_some());

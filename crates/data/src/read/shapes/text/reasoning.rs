@@ -1,4 +1,4 @@
-//! Reasoning that a reply holds inline, which is left out as a reasoning field is.
+//! Removes reasoning that a reply holds inline, just as a reasoning field is removed.
 
 use super::super::{join, unreadable};
 use super::find_at_line_start;
@@ -15,7 +15,7 @@ const TAGS: [(&str, &str); 7] = [
     ("[THINK]", "[/THINK]"),
 ];
 
-/// What follows the reasoning that `text` opens with. That comes off first, since it may itself spell calls.
+/// `text` without its leading reasoning. That is removed first, since it may itself spell calls.
 pub(super) fn without_leading<'a>(mut text: &'a str, repairs: &mut Repairs) -> Result<&'a str, Fault> {
     loop {
         let opened =
@@ -35,13 +35,14 @@ pub(super) fn without_leading<'a>(mut text: &'a str, repairs: &mut Repairs) -> R
     }
 }
 
-/// A closing tag that ends a reply with no calls, and that nothing opened, has the answer before it and not reasoning.
+/// Removes an unopened `</think>` from the end of a reply with no calls: the text before it is the answer, not
+/// reasoning.
 pub(super) fn without_stray_ending<'a>(text: &'a str, repairs: &mut Repairs) -> &'a str {
     let answer = text.trim_end().strip_suffix("\n</think>").filter(|answer| !answer.contains("<think>"));
     answer.inspect(|_| _ = repairs.insert(Repair::ReasoningRemoved)).unwrap_or(text)
 }
 
-/// Prose without the blocks of reasoning that open any of its lines. `<think>` is one anywhere, but as code.
+/// Removes the blocks of reasoning that start a line of `text`. `<think>` counts anywhere, except in inline code.
 pub(super) fn removed_from(text: &str, repairs: &mut Repairs) -> String {
     let mut kept = text.to_owned();
     for (open, close) in TAGS {

@@ -22,7 +22,7 @@ pub(super) struct Tag {
 enum Kind {
     /// The calls stand between the markers.
     Closed,
-    /// Without the closing marker, they run to the next opening one or to the end.
+    /// Without the closing marker, the calls run to the next opening marker or to the end.
     Open,
     /// The markers are part of the call.
     Element,
@@ -48,7 +48,7 @@ pub(super) const TAGS: [Tag; 14] = [
     tag("<function=", "</function>", Kind::Element),
     tag("<invoke ", "</invoke>", Kind::Element),
 ];
-/// An argument may spell the closing marker, so this many of them are tried.
+/// The most closing markers to try, since an argument may itself contain one.
 const MOST_CLOSINGS: usize = 8;
 
 const THOUGHT: &str = "Thought:";
@@ -121,7 +121,7 @@ impl RowParser<'_> {
         Err(first_fault.unwrap_or_else(|| unreadable(format!("{} is never closed", tag.open))))
     }
 
-    /// A reply that is nothing but calls, in JSON or Python, or that follows ReAct's pattern.
+    /// Parses a reply that is nothing but calls, in JSON or Python, or that follows ReAct's pattern.
     fn untagged(&mut self, text: &str) -> Result<Option<Vec<Part>>, Fault> {
         let code = unfenced(text).trim();
         let is_offered = |name: &str| self.tools.iter().any(|tool| tool.name() == name);
@@ -165,7 +165,7 @@ impl RowParser<'_> {
         Ok(Some(parts))
     }
 
-    /// Each section runs from its label to the next.
+    /// Parses a ReAct reply, in which each section runs from its label to the next.
     fn react(&mut self, text: &str) -> Result<Vec<Part>, Fault> {
         let mut sections = vec![("", String::new())];
         for line in text.split_inclusive('\n') {

@@ -1,5 +1,5 @@
-//! A tool list that a prompt holds as text. It gives way to the prompt format's own, and so do the instructions on
-//! how to call that come with it.
+//! Extracts a tool list that a prompt holds as text. The prompt format's own list replaces it, and the instructions on
+//! calling that come with it.
 
 use std::ops::Range;
 
@@ -36,7 +36,7 @@ const TOOLACE_LIST: &str = "Here is a list of functions in JSON format that you 
 /// How Llama's and Gemma's prompts introduce their tools, in the first request.
 const ANNOUNCEMENTS: [&str; 3] =
     ["Given the following functions", "access to the following", "access to functions"];
-/// Text that has one of these, or one of [`TAGS`], describes how to call.
+/// Markers, like those in [`TAGS`], of text that describes how to call.
 const CALL_SYNTAX: [&str; 4] = ["\"arguments\"", "\"parameters\"", "Action Input", "func_name1"];
 /// Bounds the work on a prompt that is full of brackets or of lists.
 const MOST_TRIES: usize = 256;
@@ -44,13 +44,14 @@ const MOST_LISTS: usize = 64;
 
 /// Where a prompt lists tools.
 struct Listing {
-    /// With its markers.
+    /// The range of the list, including its markers.
     whole: Range<usize>,
     inside: Range<usize>,
 }
 
 impl RowParser<'_> {
-    /// Says whether `prompt` had any. In a request, JSON that nothing announces is what the user is asking about.
+    /// Removes the tool lists from `prompt`, and says whether it had any. In a request, JSON that nothing announces is
+    /// what the user is asking about, and stays.
     pub(super) fn take_tool_lists(&mut self, prompt: &mut String, role: Role) -> Result<bool, Fault> {
         let is_only_source = self.tools.is_empty();
         let is_system = role == Role::System;
@@ -83,7 +84,8 @@ impl RowParser<'_> {
     }
 }
 
-/// The prose around a list mentions an empty pair of its tags too, and a prompt may use them for prose of its own.
+/// Finds a tool list between tags. The prose around a list may mention an empty pair of them, or use them for other
+/// text.
 fn tagged(prompt: &str) -> Option<Listing> {
     LIST_TAGS.iter().find_map(|(open, close)| {
         let mut from = 0;
@@ -105,7 +107,7 @@ fn tagged(prompt: &str) -> Option<Listing> {
     })
 }
 
-/// JSON that defines tools, as a list or as one object after another.
+/// Finds JSON that defines tools, as a list or as one object after another.
 fn untagged(prompt: &str) -> Option<Listing> {
     let is_tool = |value: &Value| {
         let tool = value.get("function").unwrap_or(value);
