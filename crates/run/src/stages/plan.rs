@@ -98,7 +98,7 @@ fn planned_data(config: &Config, host: &Host) -> Result<PlannedData> {
 }
 
 fn disk(config: &Config, plan: &Plan) -> Disk {
-    let model = &plan.workload.config;
+    let model = &plan.workload.architecture;
     // A new checkpoint is whole before the oldest goes.
     let adapters = ADAPTERS_A_CHECKPOINT * (config.train.keep_last as u64 + 1) + 1;
     Disk {
