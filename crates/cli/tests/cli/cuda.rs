@@ -132,6 +132,8 @@ fn a_wrong_tuned_kernel_gives_way_to_a_safe_one_and_any_other_stops_the_run() {
 #[ignore = "needs peers"]
 fn a_fault_or_a_full_card_in_mid_run_is_an_error_that_keeps_the_last_checkpoint() {
     let sandbox = Sandbox::with_small_run();
+    // Rows this long outgrow the pages that loading leaves in the pool.
+    sandbox.write("rows.jsonl", String::from_iter(rows(130).split_inclusive('\n').skip(127)));
     let train = |steps: usize, out: &str| {
         let small = "--set train.examples_per_step=1 --set train.save_every=1 --set data.holdout=0";
         format!("train {small} --set train.max_steps={steps} --set train.out={out}")
