@@ -176,5 +176,9 @@ MMA(m16n8k16, bf16, BF16, 16) MMA(m16n8k16, f16, F16, 16) MMA(m16n8k8, tf32, TF3
 ROWS(x1, false, 1) ROWS(x2, false, 2, unsigned&,) ROWS(x4, false, 4, unsigned&, unsigned&, unsigned&,)
 ROWS(x1_trans, true, 1) ROWS(x2_trans, true, 2, unsigned&,) ROWS(x4_trans, true, 4, unsigned&, unsigned&, unsigned&,)
 
+LOCAL void ptx_cvt_rn_bf16x2_f32(int, unsigned& word, float high, float low) {
+    word = unsigned(card_to_bf16(high)) << 16 | card_to_bf16(low);
+}
+
 LOCAL void ptx_max_NaN_f32(int, float& result, float a, float b) { result = a != a || a > b ? a : b; }
 LOCAL void ptx_min_NaN_f32(int, float& result, float a, float b) { result = a != a || a < b ? a : b; }

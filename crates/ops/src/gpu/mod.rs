@@ -14,6 +14,8 @@ mod launch;
 mod linear;
 mod lora;
 mod loss;
+#[allow(dead_code)]
+mod mma;
 mod norm;
 mod product;
 mod rope;
@@ -66,6 +68,11 @@ impl Gpu {
 
     pub(crate) fn into_engine(self) -> Engine {
         Engine(Arc::new(self))
+    }
+
+    /// Whether `operation` takes its tuned kernels, and not the safe ones.
+    fn is_tuned(&self, _operation: crate::Operation) -> bool {
+        self.kernels == Kernels::Tuned
     }
 
     /// [`SCRATCH_BYTES`], or less on a device whose buffers are smaller.
