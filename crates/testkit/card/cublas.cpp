@@ -86,7 +86,8 @@ Status cublasGemmEx(Handle* handle, int transa, int transb, int m, int n, int k,
     if (m < 1 || n < 1 || k < 1 || !left.valid() || !right.valid() || !out.valid()) return BAD_VALUE;
     bool types = a_type == b_type && (a_type == R_32F || a_type == R_16BF) && (c_type == a_type || c_type == R_32F);
     if (!types || compute_type != COMPUTE_32F || algorithm != GEMM_DEFAULT) return NOT_SUPPORTED;
-    record("gemm");
+    record("gemm " + std::to_string(m) + " " + std::to_string(n) + " " + std::to_string(k) + " " +
+           std::to_string(left.element_size()) + " " + std::to_string(out.element_size()) + " " + std::to_string(*beta));
     if (skips(size_t(m) * n * k)) return OK;
     float sign = failure("gemm").empty() ? 1 : -1;
     enqueue(handle->stream, [=, alpha = sign * *alpha, beta = *beta] { multiply(alpha, left, right, beta, out); });

@@ -40,6 +40,9 @@ API cuDriverGetVersion(int* version) {
     return SUCCESS;
 }
 
+// NVRTC 13 asks for the driver's private tables, and does without them.
+API cuGetExportTable(const void**, const void*) { return NOT_FOUND; }
+
 API cuGetErrorString(Result code, const char** text) {
     *text = code == OUT_OF_MEMORY ? "out of memory" : "an error of the emulated card";
     return SUCCESS;

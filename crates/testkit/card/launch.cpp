@@ -63,6 +63,20 @@ struct Launch {
         return length * element_size;
     }
 
+    // Each buffer's bytes, and the scalars as 32-bit words.
+    std::string describe() const {
+        std::string text = "buffers=";
+        for (unsigned index = 0; index < pointers.size(); index++) {
+            text += (index ? "," : "") + std::to_string(buffer_size(index));
+        }
+        text += " scalars=";
+        for (unsigned at = 0, word; at + sizeof word <= kernel.lengths_offset; at += sizeof word) {
+            memcpy(&word, &info[at], sizeof word);
+            text += (at ? "," : "") + std::to_string(word);
+        }
+        return text;
+    }
+
     void operator()() {
         std::vector<void*> arguments;
         for (unsigned index = 0; index < pointers.size(); index++) {
@@ -91,8 +105,15 @@ API cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigne
     if (!grid_fits || !block_fits || shared_bytes > function->shared_limit) return INVALID_VALUE;
     if (!stream_exists(stream)) return INVALID_HANDLE;
     launches++;
+    Launch launch{kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes,
+                  fails("corrupt", kernel.name, launches)};
+    for (unsigned index = 0; index < kernel.count; index++) {
+        auto [kind, size] = kernel.parameters[index];
+        if (kind == Parameter::INFO) launch.info.assign(static_cast<char*>(arguments[index]), size);
+        else launch.pointers.push_back(*static_cast<DevicePointer*>(arguments[index]));
+    }
     record(std::string("launch ") + kernel.name + " " + std::to_string(threads) + " " +
-           std::to_string(shared_bytes) + " " + function->source);
+           std::to_string(shared_bytes) + " " + function->source + " " + launch.describe());
     if (fails("full", kernel.name, launches)) memory_is_taken = true;
     if (fails("refuse", kernel.name, launches)) return LAUNCH_OUT_OF_RESOURCES;
     if (fails("fault", kernel.name, launches)) {
@@ -101,14 +122,7 @@ API cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigne
     }
 
     if (idle() && threads > 1) return SUCCESS;
-
-    Launch launch{kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes,
-                  fails("corrupt", kernel.name, launches)};
-    for (unsigned index = 0; index < kernel.count; index++) {
-        auto [kind, size] = kernel.parameters[index];
-        if (kind == Parameter::INFO) launch.info.assign(static_cast<char*>(arguments[index]), size);
-        else launch.pointers.push_back(*static_cast<DevicePointer*>(arguments[index]));
-    }
+    if (!kernel.entry) fault("this kernel was compiled under CARD_IDLE: take another cache folder");
     enqueue(stream, std::move(launch));
     return SUCCESS;
 }

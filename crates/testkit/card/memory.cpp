@@ -110,6 +110,12 @@ void describe_windows() {
     for (auto [start, size] : windows) fprintf(stderr, "  buffer of %zu bytes at %p\n", size, start);
 }
 
+// For the idle card, which runs without the sanitizer. Where that is loaded, its own functions come first.
+void __asan_poison_memory_region(const void*, size_t) {}
+void __asan_unpoison_memory_region(const void*, size_t) {}
+void* __asan_region_is_poisoned(const void*, size_t) { return nullptr; }
+void __sanitizer_set_death_callback(void (*)()) {}
+
 API cuDeviceTotalMem_v2(size_t* total, int) {
     *total = total_memory();
     return SUCCESS;
@@ -148,7 +154,7 @@ API cuMemFree_v2(DevicePointer pointer) {
 API cuMemAllocHost_v2(char** start, size_t size) {
     IN_CONTEXT;
     if (size == 0) return INVALID_VALUE;
-    pinned[*start = map(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS)] = size;
+    pinned[*start = static_cast<char*>(aligned_alloc(PAGE, round_up(size, PAGE)))] = size;
     return SUCCESS;
 }
 
@@ -156,7 +162,8 @@ API cuMemFreeHost(char* start) {
     IN_CONTEXT;
     if (!pinned.contains(start)) return INVALID_VALUE;
     synchronize_all();
-    munmap(start, pinned.extract(start).mapped());
+    pinned.erase(start);
+    free(start);
     return sticky_error;
 }
 

@@ -22,8 +22,12 @@ struct Program {
 // Unoptimized, since kernels are long and their runs short, and so that each vector's access stays whole.
 static const char* const COMPILE =
     "env -u LD_PRELOAD g++ -std=c++17 -O0 -g1 -w -pipe -fPIC -shared -nostdlib -fno-builtin -fno-exceptions -fno-strict-aliasing "
-    "-ftrivial-auto-var-init=pattern -fsanitize=address,alignment -fno-sanitize-address-use-after-scope "
+    "-ftrivial-auto-var-init=pattern";
+static const char* const SANITIZE =
+    " -fsanitize=address,alignment -fno-sanitize-address-use-after-scope "
     "--param=asan-globals=0 --param=asan-use-after-return=0 --param=asan-instrumentation-with-call-threshold=0";
+
+static string compiler() { return string(COMPILE) + (idle() ? "" : SANITIZE); }
 
 static string read_file(const fs::path& path) { return (std::stringstream() << std::ifstream(path).rdbuf()).str(); }
 
@@ -65,6 +69,9 @@ static string name_of(const string& source) {
     return name;
 }
 
+// An idle card runs only kernels of one thread, so the others need no code.
+static bool is_run(const string& source) { return !idle() || between(source, "(", ")", header_of(source)) == "1"; }
+
 // What the driver must know to call the kernel, and to bound its buffers.
 static string signature_of(const string& source) {
     string name = name_of(source), parameters, arguments;
@@ -79,8 +86,9 @@ static string signature_of(const string& source) {
         parameters += "{card::Parameter::" + kind + ", sizeof(" + type + ")},";
         arguments += (index ? ", " : "") + string(kind == "INFO" ? "*(" : "(") + type + "*)all[" + std::to_string(index) + "]";
     }
-    return "extern \"C\" const card::Signature card_signature = {\"" + name + "\", [](void** all) { " + name + "(" +
-           arguments + "); }, " + between(source, "(", ")", header_of(source)) +
+    string entry = is_run(source) ? "[](void** all) { " + name + "(" + arguments + "); }" : "nullptr";
+    return "extern \"C\" const card::Signature card_signature = {\"" + name + "\", " + entry + ", " +
+           between(source, "(", ")", header_of(source)) +
            ", __builtin_offsetof(info_st, static_meta), sizeof(info_st::static_meta[0]), " +
            std::to_string(declared.size()) + ", {" + parameters + "}};\n";
 }
@@ -89,6 +97,7 @@ static string signature_of(const string& source) {
 static string translate(const string& source) {
     string host;
     for (string line : split(source, '\n')) {
+        if (header_of(line) != string::npos && !is_run(source)) break;
         if (line.starts_with("#include")) line.clear();
         if (size_t at = line.find("extern __shared__"); at != string::npos) {
             line.replace(at, line.find(';', at) - at, "char* const " + between(line, "char ", "[", at) + " = card_shared");
@@ -123,7 +132,7 @@ static bool compile(Program& program, const string& host, const string& stem) {
     std::ofstream(scratch + ".cu") << program.source;
     fs::rename(scratch + ".cu", stem + ".cu");
     std::ofstream(scratch + ".cpp") << "#line 1 \"" << stem << ".cu\"\n" << host;
-    auto command = split(COMPILE, ' ');
+    auto command = split(compiler(), ' ');
     command.insert(command.end(), {"-include", setting("CARD_SOURCES") + "/kernel.h", scratch + ".cpp", "-o", scratch + ".so"});
     bool compiled = run(command, scratch + ".log");
     if (compiled) fs::rename(scratch + ".so", stem + ".so");
@@ -165,7 +174,7 @@ API nvrtcCreateProgram(Program** program, const char* source, const char*, int, 
 
 API nvrtcCompileProgram(Program* program, int count, const char** options) {
     static const string toolchain =
-        COMPILE + read_file(setting("CARD_SOURCES") + "/kernel.h") + read_file(setting("CARD_SOURCES") + "/abi.h");
+        compiler() + read_file(setting("CARD_SOURCES") + "/kernel.h") + read_file(setting("CARD_SOURCES") + "/abi.h");
     static long compilations = 0;
     string name = name_of(program->source), host = translate(program->source), listed;
     bool has_headers = false;

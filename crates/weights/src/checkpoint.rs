@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tooltune_files::PendingFile;
 
-use crate::random::Random;
+use crate::random::{Random, Repeating};
 use crate::shards::{SINGLE_FILE, Shards};
 use crate::{Architecture, Nf4Matrix, Norm, Projection, Result, Weight, safetensors_header};
 
@@ -74,6 +74,11 @@ impl Checkpoint {
     /// Seeded weights of a healthy scale, made as they are asked for.
     pub fn random(architecture: Architecture, seed: u64) -> Self {
         Self::new(architecture.clone(), Random { architecture, seed })
+    }
+
+    /// As [`Self::random`], but every matrix repeats one short run of values. It is far quicker to make, for timing.
+    pub fn repeating(architecture: Architecture, seed: u64) -> Self {
+        Self::new(architecture.clone(), Repeating::new(Random { architecture, seed }))
     }
 
     pub fn architecture(&self) -> &Architecture {

@@ -162,6 +162,9 @@ pub struct BenchArgs {
     /// Also show the time of each operation
     #[arg(long)]
     pub profile: bool,
+    /// Skip the check of a GPU's kernels
+    #[arg(long)]
+    pub unchecked: bool,
 }
 
 #[derive(clap::Args)]

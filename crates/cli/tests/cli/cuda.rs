@@ -124,7 +124,7 @@ fn a_wrong_tuned_kernel_gives_way_to_a_safe_one_and_any_other_stops_the_run() {
     let safe = on_card(&sandbox, &[CUBLAS, "CARD_FAIL=corrupt:tiled_keys"], line, 0);
     assert_says(&safe.printed.stderr, &["slower ones take over", "attention", "safe kernels"]);
     let training = &safe.log[safe.log.find("launch plain_attention").unwrap()..];
-    assert!(!training.contains("launch tiled_") && !training.contains("gemm\n"));
+    assert!(!training.contains("launch tiled_") && !training.contains("\ngemm "));
     assert!(sandbox.metrics(RUN)[0]["loss"].is_f64());
 }
 
@@ -209,16 +209,10 @@ fn the_real_nvrtc_is_found_in_the_packages_that_the_advice_names() {
 #[ignore = "needs peers"]
 fn the_drivers_count_stays_within_the_plan() {
     let sandbox = Sandbox::new();
-    sandbox.write("rows.jsonl", rows(2));
-    on_card(
-        &sandbox,
-        &[CUBLAS],
-        "train --config smoke --set train.max_steps=1 --set data.sources=rows.jsonl",
-        0,
-    );
     for limit in ["22GiB", "2GiB"] {
-        let line =
-            format!("bench --shape gemma3-270m --len 4096 --steps 1 --json --set train.memory_limit={limit}");
+        let line = format!(
+            "bench --shape gemma3-270m --len 4096 --steps 1 --json --unchecked --set train.memory_limit={limit}"
+        );
         let run = on_card(&sandbox, &[CUBLAS, "CARD_IDLE=1"], &line, 0);
         assert_eq!(run.printed.stderr.contains("recomputes"), limit == "2GiB", "{}", run.printed.stderr);
         let report: Value = serde_json::from_str(&run.printed.stdout).unwrap();

@@ -12,15 +12,16 @@ use crate::run::Run;
 
 impl Run {
     /// Measures a step of a known model's `shape`, with the config's base, adapters and device.
-    pub fn bench(&self, shape: &str, trial: Trial) -> Result<BenchReport> {
+    pub fn bench(&self, shape: &str, trial: Trial, check_kernels: bool) -> Result<BenchReport> {
         let (config, host, len) = (&self.config, &self.host, trial.len);
-        let checkpoint = Checkpoint::random(Architecture::shape(shape)?, config.train.seed);
+        let checkpoint = Checkpoint::repeating(Architecture::shape(shape)?, config.train.seed);
         let engine = device::open(config, host)?;
         let target = Target::of(config, &engine);
         let plan = target.plan(config, checkpoint.architecture(), trial.row());
         target.admit(&plan, host)?;
         let name = format!("random weights of {shape}");
-        let model = load(&checkpoint, &name, &plan, device::checked(engine, host)?, host)?;
+        let engine = if check_kernels { device::checked(engine, host)? } else { engine };
+        let model = load(&checkpoint, &name, &plan, engine, host)?;
         host.note(format_args!("Timing steps of {len} tokens"));
         let engine = model.engine();
         let figures = tooltune_train::bench(&model, (&config.lora).into(), trial)?;

@@ -4,7 +4,9 @@ use std::path::Path;
 use half::{bf16, f16};
 use safetensors::Dtype;
 use serde_json::{Map, json};
-use tooltune_weights::{Base, BuiltIn, Checkpoint, Matrix, Norm, Projection, Weight, shard_files};
+use tooltune_weights::{
+    Architecture, Base, BuiltIn, Checkpoint, Matrix, Norm, Projection, Weight, shard_files,
+};
 
 use crate::support::*;
 
@@ -162,6 +164,19 @@ fn random_rows_have_unit_length_and_depend_on_seed_and_tensor() {
     assert!(dot_per_row(&down[1..]).abs() < 0.02);
     assert!(dot_per_row(&values(&random(1), Weight::Projection(0, Projection::Down))).abs() < 0.02);
     assert!(dot_per_row(&values(&random(0), Weight::Projection(1, Projection::Down))).abs() < 0.02);
+}
+
+#[test]
+fn repeating_rows_have_unit_length_and_the_same_values_in_nf4() {
+    let checkpoint = Checkpoint::repeating(Architecture::shape("gemma3-270m").unwrap(), 0);
+    let weight = Weight::Projection(3, Projection::Down);
+    let (exact, quantized) = (values(&checkpoint, weight), checkpoint.nf4_matrix(weight).unwrap());
+    let mut expanded = vec![0.0; exact.len()];
+    quantized.expand_rows(0, &mut expanded);
+    let dot_per_row = |other: &[f32]| exact.iter().zip(other).map(|(a, b)| a * b).sum::<f32>() / 640.0;
+    assert!((dot_per_row(&exact) - 1.0).abs() < 0.03);
+    assert!((dot_per_row(&expanded) - 1.0).abs() < 0.03);
+    assert!(dot_per_row(&exact[2048..]).abs() < 0.02);
 }
 
 #[test]
