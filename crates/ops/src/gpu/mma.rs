@@ -2,6 +2,8 @@
 //!
 //! A fragment is made of 8 x 8 tiles, one register each. Lane `l` holds row `l / 4` of a tile, at columns
 //! `2 (l % 4)` and the next, the first in the low half of the register.
+//!
+//! `gpu_asm!` takes a mutable variable's address and not its value, so each input is first read by a cast.
 
 use burn::tensor::DType;
 use cubecl::{
@@ -36,6 +38,7 @@ impl Gpu {
 /// `a b + c`. All lanes of the warp must call it together.
 #[cube]
 pub(super) fn mma(a: FragmentA, b: FragmentB, c: Accumulator) -> Accumulator {
+    let (a, b, c) = (FragmentA::cast_from(a), FragmentB::cast_from(b), Accumulator::cast_from(c));
     let d: Accumulator;
     gpu_asm!(
         "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {d}, {a}, {b}, {c};",
@@ -74,6 +77,7 @@ pub(super) fn fragment_b(first: u32, second: u32) -> FragmentB {
 /// Rounds two neighbours to bf16, in one register.
 #[cube]
 pub(super) fn pack(low: f32, high: f32) -> u32 {
+    let (low, high) = (f32::cast_from(low), f32::cast_from(high));
     let word: u32;
     gpu_asm!("cvt.rn.bf16x2.f32 {word}, {high}, {low};", word = out(_) word, high = in(_) high, low = in(_) low, options(nomem));
     word
