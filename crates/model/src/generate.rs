@@ -1,16 +1,13 @@
 //! Continues many prompts at once. Their shared prefixes are computed, and cached, once for each batch.
 
+use std::collections::BTreeMap;
+
 use burn::tensor::Tensor;
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
-use rayon::prelude::*;
-use tooltune_ops::{KvCache, Lineage};
+use tooltune_ops::{KvCache, Lineage, draw_key};
 use tooltune_weights::{Architecture, Attention, Layer};
 
 use crate::{Adapters, Model, Row, layer::heads, pass::Pass};
 
-/// More sequences would not make a decoding step's products more efficient, and each has a row of logits.
-const MOST_SEQUENCES: usize = 128;
 /// In the prefill, the MLP runs on this many tokens at a time.
 const MLP_CHUNK: usize = 2048;
 
@@ -20,34 +17,61 @@ pub struct Sampling {
     /// A temperature of zero is greedy decoding.
     pub temperature: f32,
     pub seed: u64,
-    /// The most tokens that a batch may cache, its answers included. A longer prompt runs alone.
+    /// The most tokens in a batch, its answers included. A longer prompt runs alone.
     pub batch_tokens: usize,
+    /// The most that a batch's tokens may take, by [`Self::sequence_bytes`]. A larger prompt runs alone.
+    pub batch_bytes: u64,
 }
 
 impl Sampling {
-    /// The bytes that a batch takes however few its tokens: a chunk of the MLP, or a step's logits twice.
+    /// More sequences would not make a decoding step's products more efficient, and each has a row of logits.
+    pub const MOST_SEQUENCES: usize = 128;
+
+    /// The bytes that a batch takes however few its tokens: a chunk of the MLP, or a step's logits.
     pub fn working_bytes(architecture: &Architecture, value_bytes: usize) -> u64 {
         let widest = architecture.layers.iter().map(|layer| layer.mlp.size).fold(0, usize::max);
         let mlp = MLP_CHUNK * 4 * widest * value_bytes;
-        mlp.max(2 * MOST_SEQUENCES * architecture.vocab_size * size_of::<f32>()) as u64
+        mlp.max(Self::MOST_SEQUENCES * architecture.vocab_size * size_of::<f32>()) as u64
     }
 
-    /// The bytes that each of `batch_tokens` takes: its keys and values, and its activations in one layer.
-    pub fn bytes_per_token(architecture: &Architecture, value_bytes: usize) -> u64 {
-        let attentions = || architecture.layers.iter().map(|layer| &layer.attention);
-        let cached: usize = attentions().map(|attention| 2 * attention.key_width()).sum();
-        let qkv = attentions().map(|attention| attention.query_width() + 2 * attention.key_width());
-        let working = 3 * qkv.fold(0, usize::max) + 4 * architecture.hidden_size;
-        ((cached + working) * value_bytes) as u64
+    /// The bytes that a sequence of this many tokens takes: its KV cache, and its activations in one layer.
+    pub fn sequence_bytes(architecture: &Architecture, value_bytes: usize, tokens: usize) -> u64 {
+        Addition::alone(tokens).bytes(architecture, value_bytes)
     }
 }
 
-/// A prompt that is still being continued.
-struct Running {
-    prompt: usize,
-    /// The row of the sequence's last token in the KV cache.
-    tip: u32,
-    random: ChaCha8Rng,
+/// What a sequence adds to a batch.
+#[derive(Clone, Copy)]
+struct Addition {
+    /// Its tokens, the answer's included, but for the prefix that it shares with the prompt before it.
+    tokens: usize,
+    /// The most tokens of that prefix that its window sees and the other's has left behind.
+    lagging: usize,
+}
+
+impl Addition {
+    fn alone(tokens: usize) -> Self {
+        Self { tokens, lagging: 0 }
+    }
+
+    fn after(before: &[u32], prompt: &[u32], max_tokens: usize) -> Self {
+        let shared = before.iter().zip(prompt).take_while(|(a, b)| a == b).count();
+        let lagging = before.len().saturating_sub(prompt.len()).min(shared);
+        Self { tokens: prompt.len() - shared + max_tokens, lagging }
+    }
+
+    /// The most slots that it adds to a layer's KV cache.
+    fn slots(self, window: Option<usize>) -> usize {
+        window.map_or(self.tokens, |window| window.min(self.tokens + self.lagging))
+    }
+
+    fn bytes(self, architecture: &Architecture, value_bytes: usize) -> u64 {
+        let attentions = || architecture.layers.iter().map(|layer| &layer.attention);
+        let cached = attentions().map(|attention| self.slots(attention.window) * 2 * attention.key_width());
+        let qkv = attentions().map(|attention| attention.query_width() + 2 * attention.key_width());
+        let working = 3 * qkv.fold(0, usize::max) + 4 * architecture.hidden_size;
+        ((cached.sum::<usize>() + self.tokens * working) * value_bytes) as u64
+    }
 }
 
 impl Model {
@@ -62,39 +86,35 @@ impl Model {
         mut progress: impl FnMut(usize),
     ) -> Vec<Vec<u32>> {
         let (mut answers, mut done) = (vec![Vec::new(); prompts.len()], 0);
-        for members in batches(prompts, sampling) {
-            let row = Row::of_prompts(members.iter().map(|&index| &prompts[index][..]));
-            let mut batch = Batch::new(self, adapters, &row, members.len() * sampling.max_tokens);
+        let value_bytes = self.engine.activation_dtype().size();
+        for mut running in batches(prompts, sampling, |added| added.bytes(&self.architecture, value_bytes)) {
+            let row = Row::of_prompts(running.iter().map(|&prompt| &prompts[prompt][..]));
+            // An answer's last token is not run.
+            let mut batch = Batch::new(self, adapters, &row, sampling.max_tokens.saturating_sub(1));
             let mut hidden = batch.prefill(&row);
-            let start = |(prompt, tip)| {
-                // A stream for each prompt, so that its draws do not depend on the rest of the batch.
-                let mut random = ChaCha8Rng::seed_from_u64(sampling.seed);
-                random.set_stream(prompt as u64);
-                Running { prompt, tip, random }
-            };
-            let mut running: Vec<_> = members.into_iter().zip(row.predictor_tokens()).map(start).collect();
-            loop {
-                let logits = self.head(hidden);
-                let rows = logits.par_chunks(self.architecture.vocab_size).zip(&mut running);
-                let drawn: Vec<_> =
-                    rows.map(|(logits, one)| draw(logits, sampling.temperature, &mut one.random)).collect();
-                let (mut drawn, mut next) = (drawn.into_iter(), Vec::new());
-                running.retain(|one| {
-                    let answer = &mut answers[one.prompt];
-                    answer.extend(drawn.next());
-                    let goes_on = answer.len() < sampling.max_tokens && !has_ended(answer);
-                    if goes_on {
-                        next.extend(answer.last());
+            for step in 0.. {
+                let keys =
+                    Vec::from_iter(running.iter().map(|&prompt| draw_key(sampling.seed, prompt, step)));
+                let drawn = self.engine.sample(self.device_logits(hidden), sampling.temperature, &keys);
+                let (mut goes_on, mut ids, mut positions) = (Vec::new(), Vec::new(), Vec::new());
+                running.retain(|&prompt| {
+                    let (id, answer) = (drawn[goes_on.len()], &mut answers[prompt]);
+                    answer.push(id);
+                    let unfinished = answer.len() < sampling.max_tokens && !has_ended(answer);
+                    if unfinished {
+                        ids.push(id);
+                        positions.push((prompts[prompt].len() + step) as u32);
                     } else {
                         done += 1;
                         progress(done);
                     }
-                    goes_on
+                    goes_on.push(unfinished);
+                    unfinished
                 });
                 if running.is_empty() {
                     break;
                 }
-                hidden = batch.decode(&next, &mut running);
+                hidden = batch.decode(&goes_on, &ids, &positions);
             }
         }
         answers
@@ -102,22 +122,23 @@ impl Model {
 }
 
 /// The indices of the prompts in each batch. They are sorted by their tokens, so that neighbours share the longest prefixes.
-fn batches(prompts: &[Vec<u32>], sampling: Sampling) -> Vec<Vec<usize>> {
+fn batches(prompts: &[Vec<u32>], sampling: Sampling, bytes_of: impl Fn(Addition) -> u64) -> Vec<Vec<usize>> {
     let mut order = Vec::from_iter(0..prompts.len());
     order.sort_by_key(|&index| &prompts[index]);
-    let (mut batches, mut tokens) = (Vec::<Vec<usize>>::new(), 0);
+    let (mut batches, mut tokens, mut bytes) = (Vec::<Vec<usize>>::new(), 0, 0);
     for index in order {
-        let alone = prompts[index].len() + sampling.max_tokens;
-        if let Some(batch) = batches.last_mut().filter(|batch| batch.len() < MOST_SEQUENCES) {
-            let before = &prompts[batch[batch.len() - 1]];
-            tokens += alone - before.iter().zip(&prompts[index]).take_while(|(a, b)| a == b).count();
-            if tokens <= sampling.batch_tokens {
+        if let Some(batch) = batches.last_mut().filter(|batch| batch.len() < Sampling::MOST_SEQUENCES) {
+            let added =
+                Addition::after(&prompts[batch[batch.len() - 1]], &prompts[index], sampling.max_tokens);
+            (tokens, bytes) = (tokens + added.tokens, bytes + bytes_of(added));
+            if tokens <= sampling.batch_tokens && bytes <= sampling.batch_bytes {
                 batch.push(index);
                 continue;
             }
         }
         batches.push(vec![index]);
-        tokens = alone;
+        let alone = Addition::alone(prompts[index].len() + sampling.max_tokens);
+        (tokens, bytes) = (alone.tokens, bytes_of(alone));
     }
     batches
 }
@@ -126,16 +147,23 @@ struct Batch<'a> {
     model: &'a Model,
     adapters: Option<&'a Adapters>,
     caches: Vec<KvCache>,
-    lineage: Lineage,
+    /// A lineage for each window that some layer has.
+    lineages: BTreeMap<Option<usize>, Lineage>,
 }
 
 impl<'a> Batch<'a> {
-    fn new(model: &'a Model, adapters: Option<&'a Adapters>, prompts: &Row, new_tokens: usize) -> Self {
-        let cache = |layer: &Layer| {
-            KvCache::new(&model.engine, heads(&layer.attention), prompts.ids.len() + new_tokens)
+    fn new(model: &'a Model, adapters: Option<&'a Adapters>, prompts: &Row, steps: usize) -> Self {
+        let (tips, mut lineages) = (Vec::from_iter(prompts.predictor_tokens()), BTreeMap::new());
+        let cache = |Layer { attention, .. }: &Layer| {
+            let lineage = || Lineage::new(&prompts.layout, &tips, attention.window, steps);
+            KvCache::new(
+                &model.engine,
+                heads(attention),
+                lineages.entry(attention.window).or_insert_with(lineage),
+            )
         };
         let caches = model.architecture.layers.iter().map(cache).collect();
-        Self { model, adapters, caches, lineage: Lineage::of(&prompts.layout) }
+        Self { model, adapters, caches, lineages }
     }
 
     /// Runs the prompts and fills the KV caches. Returns the last layer's output for each prompt's last token.
@@ -143,60 +171,76 @@ impl<'a> Batch<'a> {
         let (engine, pass) = (&self.model.engine, Pass::new(self.model, row, self.adapters, None));
         pass.predictors(self.caches.iter_mut().enumerate().fold(pass.embed(), |x, (layer, cache)| {
             let x = pass.attention_by(layer, x, None, |qkv| {
-                engine.append_kv(&qkv, cache);
+                let window = self.model.architecture.layers[layer].attention.window;
+                engine.append_kv(&qkv, cache, &self.lineages[&window]);
                 pass.attend(layer, qkv)
             });
             pass.untracked_mlp(layer, x, Some(MLP_CHUNK))
         }))
     }
 
-    /// Appends one of `ids` to each of `running`, and returns the last layer's output for those tokens.
-    fn decode(&mut self, ids: &[u32], running: &mut [Running]) -> Tensor<2> {
-        let (Model { architecture, engine, .. }, lineage) = (self.model, &mut self.lineage);
-        running.iter_mut().for_each(|one| one.tip = lineage.grow(one.tip));
-        let positions: Vec<_> = running.iter().map(|one| lineage.position(one.tip)).collect();
+    /// Appends one of `ids` to each sequence that `goes_on`, and returns the last layer's output for those tokens.
+    fn decode(&mut self, goes_on: &[bool], ids: &[u32], positions: &[u32]) -> Tensor<2> {
+        let Model { architecture, engine, .. } = self.model;
+        self.lineages.values_mut().for_each(|lineage| lineage.advance(goes_on));
         let row = Row::of_single_tokens(ids);
-        let pass = Pass::new(self.model, &row, self.adapters, None).at(&positions);
+        let pass = Pass::new(self.model, &row, self.adapters, None).at(positions);
         self.caches.iter_mut().enumerate().fold(pass.embed(), |x, (layer, cache)| {
             let x = pass.attention_by(layer, x, None, |qkv| {
-                engine.append_kv(&qkv, cache);
                 let Attention { window, scale, .. } = architecture.layers[layer].attention;
-                engine.cached_attention(&qkv, cache, lineage, window, scale).into()
+                let lineage = &self.lineages[&window];
+                engine.append_kv(&qkv, cache, lineage);
+                engine.cached_attention(&qkv, cache, lineage, scale).into()
             });
             pass.mlp(layer, x, 0, None)
         })
     }
 }
 
-/// The largest logit after Gumbel noise is a draw from the softmax. A tie goes to the lowest id.
-fn draw(logits: &[f32], temperature: f32, random: &mut ChaCha8Rng) -> u32 {
-    let mut best = (0, f32::NEG_INFINITY);
-    for (id, &logit) in (0..).zip(logits) {
-        let noise = if temperature > 0.0 { -(-random.random::<f32>().ln()).ln() } else { 0.0 };
-        let score = logit + temperature * noise;
-        if score > best.1 {
-            best = (id, score);
-        }
-    }
-    best.0
-}
-
 #[cfg(test)]
 mod tests {
+    use tooltune_ops::mix;
+
     use super::*;
+
+    const GREEDY: Sampling = Sampling {
+        max_tokens: 2,
+        temperature: 0.0,
+        seed: 0,
+        batch_tokens: usize::MAX,
+        batch_bytes: u64::MAX,
+    };
 
     #[test]
     fn a_batch_pays_once_for_what_its_prompts_share() {
         let prompts = [vec![7; 20], vec![1, 2, 3, 4, 6], vec![9], vec![1, 2, 3, 4, 5]];
-        let sampling = Sampling { max_tokens: 2, temperature: 0.0, seed: 0, batch_tokens: 10 };
-        assert_eq!(batches(&prompts, sampling), [vec![3, 1], vec![0], vec![2]]);
+        let sampling = Sampling { batch_tokens: 10, ..GREEDY };
+        assert_eq!(batches(&prompts, sampling, |_| 0), [vec![3, 1], vec![0], vec![2]]);
     }
 
     #[test]
-    fn draws_follow_the_softmax_at_their_temperature() {
-        let (mut random, logits) = (ChaCha8Rng::seed_from_u64(0), [0.0, 2.0 * 3f32.ln(), -99.0]);
-        let ones = (0..4000).filter(|_| draw(&logits, 2.0, &mut random) == 1).count();
-        assert!((2900..3100).contains(&ones), "{ones}");
-        assert_eq!(draw(&[1.0, 5.0, 5.0], 0.0, &mut random), 1);
+    fn a_batch_does_not_pay_for_what_a_window_forgets() {
+        let (prompts, sampling) = ([1, 2, 3].map(|id| vec![id; 20]), Sampling { batch_bytes: 22, ..GREEDY });
+        let within = |window| batches(&prompts, sampling, |added| added.slots(window) as u64);
+        assert_eq!(within(None), [[0], [1], [2]]);
+        assert_eq!(within(Some(8)), [vec![0, 1], vec![2]]);
+    }
+
+    #[test]
+    fn a_cache_has_no_more_slots_than_its_batch_paid_for() {
+        for seed in 0..300u32 {
+            let below = |what: u32, bound: u32| mix(mix(seed) ^ what) % bound;
+            let prompt =
+                |index| [vec![0; 1 + below(index, 40) as usize], vec![1; below(index + 9, 40) as usize]];
+            let mut prompts = Vec::from_iter((0..4).map(|index| prompt(index).concat()));
+            prompts.sort();
+            let (window, steps) = (Some(1 + below(20, 50) as usize), 1 + below(21, 20) as usize);
+            let row = Row::of_prompts(prompts.iter().map(|prompt| &prompt[..]));
+            let lineage = Lineage::new(&row.layout, &Vec::from_iter(row.predictor_tokens()), window, steps);
+            let later = prompts.windows(2).map(|pair| Addition::after(&pair[0], &pair[1], steps));
+            let paid =
+                later.chain([Addition::alone(prompts[0].len() + steps)]).map(|added| added.slots(window));
+            assert!(lineage.slots() <= paid.sum(), "seed {seed}");
+        }
     }
 }

@@ -115,11 +115,14 @@ impl Model {
         self.head(self.residual(&Pass::new(self, &row, adapters, None), &row))
     }
 
-    /// The logits of each token, given the last layer's output.
+    /// The logits of each token in f32, given the last layer's output.
+    pub(crate) fn device_logits(&self, residual: Tensor<2>) -> Tensor<2> {
+        self.engine.logits(self.engine.rms_norm(residual, &self.norm).into_tensor(), &self.lm_head)
+    }
+
+    /// [`Self::device_logits`], read back.
     pub(crate) fn head(&self, residual: Tensor<2>) -> Vec<f32> {
-        let hidden = self.engine.rms_norm(residual, &self.norm);
-        let logits = self.engine.linear(hidden, std::slice::from_ref(&self.lm_head), None).into_data();
-        logits.try_to_vec_as().expect("logits are floats")
+        self.device_logits(residual).into_data().try_to_vec_as().expect("logits are floats")
     }
 
     /// The last layer's output, `[tokens that predict, hidden]`.

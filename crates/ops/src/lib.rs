@@ -20,6 +20,7 @@ mod operation;
 mod profile;
 mod recomputable;
 mod reference;
+mod sampling;
 mod segment;
 mod spec;
 #[cfg(test)]
@@ -38,6 +39,7 @@ pub use layout::Layout;
 pub use operation::Operation;
 pub use profile::{Profile, Spent};
 pub use recomputable::Recomputable;
+pub use sampling::draw_key;
 pub use segment::backward_from;
 pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotation};
 
@@ -93,18 +95,20 @@ pub trait Ops: Send + Sync {
         scale: f32,
     ) -> Recomputable;
 
-    /// Appends the keys and values of `qkv` to the KV cache.
-    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache);
+    /// Stores the keys and values of `qkv`, the newest tokens of `lineage`, in the slots that it gives them.
+    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache, lineage: &Lineage);
 
-    /// [`Self::attention`] for the newest tokens of `cache`, whose queries are in `qkv`. It has no gradient.
-    fn cached_attention(
-        &self,
-        qkv: &Tensor<2>,
-        cache: &KvCache,
-        lineage: &Lineage,
-        window: Option<usize>,
-        scale: f32,
-    ) -> Tensor<2>;
+    /// [`Self::attention`] for the newest token of each sequence of `lineage`, which is in `qkv` and in `cache`.
+    /// It has no gradient.
+    fn cached_attention(&self, qkv: &Tensor<2>, cache: &KvCache, lineage: &Lineage, scale: f32) -> Tensor<2>;
+
+    /// `hidden headᵀ` in f32. It has no gradient.
+    fn logits(&self, hidden: Tensor<2>, head: &Frozen) -> Tensor<2>;
+
+    /// A token's id for each row of `logits`, drawn from its softmax at `temperature` by its [`draw_key`].
+    ///
+    /// A temperature of zero is greedy. A tie goes to the lowest id.
+    fn sample(&self, logits: Tensor<2>, temperature: f32, keys: &[u32]) -> Vec<u32>;
 
     /// `activation(gate) * up`, where the gate is the left half of the input.
     fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Recomputable;

@@ -9,6 +9,7 @@ pub enum Operation {
     Rope,
     Attention,
     KvCache,
+    Sample,
     Gated,
     Select,
     LogProbs,
@@ -16,7 +17,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Embed,
         Self::Linear,
         Self::RmsNorm,
@@ -24,6 +25,7 @@ impl Operation {
         Self::Rope,
         Self::Attention,
         Self::KvCache,
+        Self::Sample,
         Self::Gated,
         Self::Select,
         Self::LogProbs,
@@ -40,6 +42,7 @@ impl Operation {
             Self::Rope => "rope",
             Self::Attention => "attention",
             Self::KvCache => "kv_cache",
+            Self::Sample => "sample",
             Self::Gated => "gated",
             Self::Select => "select",
             Self::LogProbs => "cross_entropy",

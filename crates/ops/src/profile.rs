@@ -61,7 +61,8 @@ impl Engine {
         step();
         lap(Operation::AdamW, Direction::Forward);
         let mut profile = set(None).expect("profiles do not overlap").profile;
-        profile.operations.retain(|spent| spent.operation != Operation::KvCache.name());
+        let of_generation = [Operation::KvCache, Operation::Sample].map(Operation::name);
+        profile.operations.retain(|spent| !of_generation.contains(&spent.operation));
         profile
     }
 }

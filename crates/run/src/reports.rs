@@ -175,6 +175,17 @@ pub struct BenchReport {
     pub figures: Benchmark,
 }
 
+#[derive(Debug, Serialize)]
+pub struct DecodeReport {
+    pub shape: String,
+    /// The tokens of each sequence's prompt.
+    pub len: usize,
+    pub sequences: usize,
+    pub engine: String,
+    /// The tokens that all sequences together decode in a second.
+    pub tokens_per_s: f64,
+}
+
 #[derive(Serialize)]
 pub struct DoctorReport {
     pub version: &'static str,

@@ -2,6 +2,7 @@
 
 mod batch;
 mod bench;
+mod bench_decoding;
 mod checkpoint;
 mod error;
 mod metrics;
@@ -13,6 +14,7 @@ mod training;
 
 pub use batch::{Batch, Gradient};
 pub use bench::{Benchmark, Trial, bench};
+pub use bench_decoding::{DecodeTrial, bench_decoding};
 pub use error::{Result, TrainError};
 pub use metrics::Metrics;
 pub use objective::*;

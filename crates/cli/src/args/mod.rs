@@ -58,7 +58,7 @@ pub enum Command {
     Synth(SynthArgs),
     /// Talk to a model, and run the tools that it calls
     Chat(Box<ChatArgs>),
-    /// Measure a training step on random weights of a real model's shape
+    /// Measure a training or decoding step on random weights of a real model's shape
     Bench(BenchArgs),
     /// Describe this machine, and check every operation on its device against the reference
     Doctor(DoctorArgs),
@@ -159,6 +159,10 @@ pub struct BenchArgs {
     #[arg(long, value_name = "N", default_value_t = 4)]
     #[arg(value_parser = count(10_000))]
     pub steps: usize,
+    /// Time decoding instead, for this many sequences, each with its own prompt of --len tokens
+    #[arg(long, value_name = "SEQUENCES", conflicts_with = "profile")]
+    #[arg(value_parser = count(tooltune_train::DecodeTrial::MOST_SEQUENCES as _))]
+    pub decode: Option<usize>,
     /// Also show the time of each operation
     #[arg(long)]
     pub profile: bool,

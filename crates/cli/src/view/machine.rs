@@ -1,8 +1,15 @@
 //! What `bench` and `doctor` found out about this machine.
 
 use tooltune_ops::{Profile, Spent};
-use tooltune_run::reports::{BenchReport, CheckedEngine, DoctorReport};
+use tooltune_run::reports::{BenchReport, CheckedEngine, DecodeReport, DoctorReport};
 use tooltune_run::text::bytes;
+
+pub fn decoding(DecodeReport { shape, len, sequences, engine, tokens_per_s }: &DecodeReport) -> String {
+    let step_ms = 1e3 * *sequences as f64 / tokens_per_s;
+    format!(
+        "{shape}, {sequences} sequences after {len} tokens, on {engine}\n{tokens_per_s:.1} decoded tokens/s, {step_ms:.1} ms a step"
+    )
+}
 
 pub fn bench(BenchReport { shape, len, engine, planned_bytes, figures }: &BenchReport) -> String {
     let (model, matmul) = (figures.model_flops_per_s / 1e9, figures.matmul_flops_per_s / 1e9);

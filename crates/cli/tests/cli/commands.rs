@@ -189,3 +189,10 @@ fn bench_reports_a_real_step() {
     // Half a byte for each of its 135M weights is the least that it can hold.
     assert!(report["peak_bytes"].as_u64().unwrap() > 67_000_000, "{report}");
 }
+
+#[test]
+fn bench_reports_real_decoding_steps() {
+    let report = Sandbox::new().json("bench --shape smollm2-135m --decode 3 --len 4 --steps 1");
+    assert_eq!(report["sequences"], 3);
+    assert!(report["tokens_per_s"].as_f64().is_some_and(|speed| speed > 0.0), "{report}");
+}

@@ -54,7 +54,13 @@ fn assert_generates_as_transformers(kind: Tiny) {
         assert!(theirs.iter().any(|answer| answer.len() == NEW_TOKENS), "{theirs:?}");
 
         for (model, batch_tokens) in [(&models[0], 1 << 12), (&models[0], 100), (&models[1], 1 << 12)] {
-            let sampling = Sampling { max_tokens: NEW_TOKENS, temperature: 0.0, seed: 0, batch_tokens };
+            let sampling = Sampling {
+                max_tokens: NEW_TOKENS,
+                temperature: 0.0,
+                seed: 0,
+                batch_tokens,
+                batch_bytes: u64::MAX,
+            };
             let ours = model.generate(
                 &prompts,
                 adapters(model).as_ref(),

@@ -5,7 +5,7 @@ use super::{
     comparison::{Comparison, Input, values},
     random::Random,
 };
-use crate::{Heads, KvCache, Layout, Lineage};
+use crate::{Heads, Layout};
 
 pub(super) fn attention(comparison: &mut Comparison) {
     let shared_prefix = Layout::from_positions((0..230).chain(200..241).collect());
@@ -85,34 +85,4 @@ fn edge_of_the_window(comparison: &mut Comparison) {
         let counts = |distance| f32::from(last_output(Some(distance)) != last_output(None));
         vec![vec![counts(window - 1), counts(window)]]
     });
-}
-
-/// A forest of prompts, and then three rounds of new tokens: at its last token, and at two inner ones.
-pub(super) fn kv_cache(comparison: &mut Comparison) {
-    let heads = |query, key_value, size| Heads { query, key_value, size };
-    for (heads, window) in comparison.within([
-        (Quick, (heads(3, 1, 64), None)),
-        (Quick, (heads(2, 1, 128), Some(1))),
-        (Quick, (heads(4, 2, 256), Some(9))),
-        (Full, (heads(6, 3, 35), Some(20))),
-        (Large, (heads(16, 8, 256), None)),
-    ]) {
-        comparison.compare(format!("{heads:?}, window {window:?}"), |engine| {
-            let (mut random, width) = (Random::new(1), heads.qkv_width());
-            let layout = Layout::from_positions((0..31).chain(20..32).collect());
-            let (mut lineage, mut cache) = (Lineage::of(&layout), KvCache::new(engine, heads, 52));
-            let mut qkv = |tokens| {
-                Input::Activation(random.matrix([tokens, width], 1.0).convert_dtype(DType::BF16)).on(engine)
-            };
-            engine.append_kv(&qkv(layout.tokens()), &mut cache);
-            let (mut tips, scale) = ([42, 0, 25], 3.0 / (heads.size as f32).sqrt());
-            let round = |_| {
-                tips = tips.map(|tip| lineage.grow(tip));
-                let new = qkv(tips.len());
-                engine.append_kv(&new, &mut cache);
-                values(engine.cached_attention(&new, &cache, &lineage, window, scale))
-            };
-            (0..3).map(round).collect()
-        });
-    }
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod comparison;
+mod decode;
 mod elementwise;
 pub(crate) mod linear;
 pub(crate) mod random;
@@ -35,7 +36,8 @@ impl Operation {
             Self::Add => elementwise::add,
             Self::Rope => elementwise::rope,
             Self::Attention => attention::attention,
-            Self::KvCache => attention::kv_cache,
+            Self::KvCache => decode::kv_cache,
+            Self::Sample => decode::sample,
             Self::Gated => elementwise::gated,
             Self::Select => elementwise::select,
             Self::LogProbs => linear::log_probs,

@@ -16,13 +16,16 @@ use crate::{KvCache, Lineage};
 const TOKENS_AHEAD: usize = 6;
 
 impl Cpu {
-    pub(super) fn append_kv(self, qkv: &Tensor<2>, cache: &mut KvCache) {
-        let (first, width, qkv) = (cache.claim(qkv), cache.width(), Host::of(qkv));
+    pub(super) fn append_kv(self, qkv: &Tensor<2>, cache: &mut KvCache, lineage: &Lineage) {
+        cache.assert_fits(qkv, lineage);
+        let (width, qkv) = (cache.width(), Host::of(qkv));
         // Taken out, since burn would copy a tensor that has two owners.
         let values = cache.values.take().and_then(|values| values.try_into_primitive::<Flex>().ok());
         let mut values = values.expect("the CPU engine's cache is on the CPU");
-        for (to, from) in values.storage_mut::<f32>()[first..].chunks_mut(width).zip(qkv.chunks(qkv.cols)) {
-            to.copy_from_slice(&from[qkv.cols - width..]);
+        let stored = values.storage_mut::<f32>();
+        for &[row, slot] in lineage.stores() {
+            stored[slot as usize * width..][..width]
+                .copy_from_slice(&qkv.row(row as usize)[qkv.cols - width..]);
         }
         cache.values = Some(Tensor::from_primitive::<Flex>(values));
     }
@@ -32,16 +35,16 @@ impl Cpu {
         qkv: &Tensor<2>,
         cache: &KvCache,
         lineage: &Lineage,
-        window: Option<usize>,
         scale: f32,
     ) -> Tensor<2> {
+        cache.assert_fits(qkv, lineage);
         let (qkv, stored, heads, width) = (Host::of(qkv), floats(cache.tensor()), cache.heads, cache.width());
-        let (stored, first) = (stored.storage::<f32>(), cache.first_of_newest(qkv.rows, lineage));
+        let stored = stored.storage::<f32>();
         let group_width = heads.query / heads.key_value * heads.size;
         let mut output = Buffer::zeroed(qkv.rows * heads.query * heads.size);
         output.par_chunks_mut(group_width).enumerate().for_each(|(task, output)| {
             let (token, head) = (task / heads.key_value, task % heads.key_value);
-            let starts: Vec<_> = lineage.seen_by(first + token, window).map(|seen| seen * width).collect();
+            let starts: Vec<_> = lineage.seen_by(token).iter().map(|&slot| slot as usize * width).collect();
             let [keys, values] = [head, heads.key_value + head].map(|head| &stored[head * heads.size..]);
             let queries = &qkv.row(token)[head * group_width..][..group_width];
             let mut weights = vec![0.0; starts.len() * group_width / heads.size];

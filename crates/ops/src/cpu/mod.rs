@@ -17,6 +17,7 @@ mod math;
 mod matmul;
 mod norm;
 mod rope;
+mod sample;
 mod saved;
 mod weights;
 
@@ -118,19 +119,20 @@ impl Ops for Cpu {
         Cpu::attention(*self, qkv, heads, layout, window, scale)
     }
 
-    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
-        Cpu::append_kv(*self, qkv, cache);
+    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache, lineage: &Lineage) {
+        Cpu::append_kv(*self, qkv, cache, lineage);
     }
 
-    fn cached_attention(
-        &self,
-        qkv: &Tensor<2>,
-        cache: &KvCache,
-        lineage: &Lineage,
-        window: Option<usize>,
-        scale: f32,
-    ) -> Tensor<2> {
-        Cpu::cached_attention(*self, qkv, cache, lineage, window, scale)
+    fn cached_attention(&self, qkv: &Tensor<2>, cache: &KvCache, lineage: &Lineage, scale: f32) -> Tensor<2> {
+        Cpu::cached_attention(*self, qkv, cache, lineage, scale)
+    }
+
+    fn logits(&self, hidden: Tensor<2>, head: &Frozen) -> Tensor<2> {
+        Cpu::linear(*self, hidden.into(), std::slice::from_ref(head), None)
+    }
+
+    fn sample(&self, logits: Tensor<2>, temperature: f32, keys: &[u32]) -> Vec<u32> {
+        Cpu::sample(*self, &logits, temperature, keys)
     }
 
     fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Recomputable {

@@ -8,6 +8,7 @@ mod add;
 mod attention;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+mod decode;
 mod embed;
 mod gated;
 mod launch;
@@ -155,19 +156,20 @@ impl Ops for Gpu {
         Gpu::attention(self, qkv, heads, layout, window, scale).into()
     }
 
-    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
-        Gpu::append_kv(self, qkv, cache);
+    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache, lineage: &Lineage) {
+        Gpu::append_kv(self, qkv, cache, lineage);
     }
 
-    fn cached_attention(
-        &self,
-        qkv: &Tensor<2>,
-        cache: &KvCache,
-        lineage: &Lineage,
-        window: Option<usize>,
-        scale: f32,
-    ) -> Tensor<2> {
-        Gpu::cached_attention(self, qkv, cache, lineage, window, scale)
+    fn cached_attention(&self, qkv: &Tensor<2>, cache: &KvCache, lineage: &Lineage, scale: f32) -> Tensor<2> {
+        Gpu::cached_attention(self, qkv, cache, lineage, scale)
+    }
+
+    fn logits(&self, hidden: Tensor<2>, head: &Frozen) -> Tensor<2> {
+        Gpu::logits(self, &hidden, head)
+    }
+
+    fn sample(&self, logits: Tensor<2>, temperature: f32, keys: &[u32]) -> Vec<u32> {
+        Gpu::sample(self, &logits, temperature, keys)
     }
 
     fn gated(&self, gate_up: Tensor<2>, activation: Activation) -> Recomputable {

@@ -6,7 +6,7 @@ use burn::tensor::{Bool, Device, Int, Tensor, TensorData, activation};
 
 use crate::{
     Activation, AdamW, Backend, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Ops,
-    Recomputable, Rotation,
+    Recomputable, Rotation, sampling::gumbel_noise,
 };
 use weights::expand;
 
@@ -123,26 +123,24 @@ impl Ops for Reference {
         Tensor::cat(outputs.collect(), 1).into()
     }
 
-    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache) {
-        let first = cache.claim(qkv);
-        let new = qkv.clone().narrow(1, qkv.dims()[1] - cache.width(), cache.width()).flatten::<1>(0, 1);
-        cache.values = Some(cache.tensor().clone().slice_assign(first..first + new.dims()[0], new));
+    fn append_kv(&self, qkv: &Tensor<2>, cache: &mut KvCache, lineage: &Lineage) {
+        cache.assert_fits(qkv, lineage);
+        let (width, mut stored) = (cache.width(), cache.values.take().expect("the cache has its values"));
+        let new = qkv.clone().narrow(1, qkv.dims()[1] - width, width);
+        for &[row, slot] in lineage.stores() {
+            let (new, first) = (new.clone().narrow(0, row as usize, 1), slot as usize * width);
+            stored = stored.slice_assign(first..first + width, new.flatten::<1>(0, 1));
+        }
+        cache.values = Some(stored);
     }
 
-    fn cached_attention(
-        &self,
-        qkv: &Tensor<2>,
-        cache: &KvCache,
-        lineage: &Lineage,
-        window: Option<usize>,
-        scale: f32,
-    ) -> Tensor<2> {
+    fn cached_attention(&self, qkv: &Tensor<2>, cache: &KvCache, lineage: &Lineage, scale: f32) -> Tensor<2> {
+        cache.assert_fits(qkv, lineage);
         let (heads, tokens) = (cache.heads, qkv.dims()[0]);
-        let first = cache.first_of_newest(tokens, lineage);
         let stored = cache.tensor().clone().reshape([-1, cache.width() as i64]);
         let outputs = (0..tokens).map(|token| {
-            let seen = Vec::from_iter(lineage.seen_by(first + token, window).map(|seen| seen as u32));
-            let (own, seen) = (qkv.clone().narrow(0, token, 1), self.select(stored.clone(), &seen));
+            let (own, seen) =
+                (qkv.clone().narrow(0, token, 1), self.select(stored.clone(), lineage.seen_by(token)));
             let outputs = (0..heads.query).map(|index| {
                 let key = index / (heads.query / heads.key_value);
                 let scores = head(&own, heads, index).matmul(head(&seen, heads, key).transpose()) * scale;
@@ -151,6 +149,20 @@ impl Ops for Reference {
             Tensor::cat(outputs.collect(), 1)
         });
         Tensor::cat(outputs.collect(), 0)
+    }
+
+    fn logits(&self, hidden: Tensor<2>, head: &Frozen) -> Tensor<2> {
+        hidden.matmul(expand(head).transpose())
+    }
+
+    fn sample(&self, logits: Tensor<2>, temperature: f32, keys: &[u32]) -> Vec<u32> {
+        let noise = Self::tabulate(logits.dims(), |row, id| temperature * gumbel_noise(keys[row], id as u32));
+        let vocabulary = logits.dims()[1];
+        let scores = Vec::from_iter((logits + Tensor::from_data(noise, &self.device())).into_data().iter());
+        let first_best = |scores: &[f32]| {
+            (0..vocabulary).fold(0, |best, id| if scores[id] > scores[best] { id } else { best }) as u32
+        };
+        scores.chunks(vocabulary).map(first_best).collect()
     }
 
     fn gated(&self, gate_up: Tensor<2>, kind: Activation) -> Recomputable {

@@ -49,6 +49,7 @@ one_test_each! {
     rope_agrees: Rope,
     attention_agrees: Attention,
     kv_cache_agrees: KvCache,
+    sample_agrees: Sample,
     gated_agrees: Gated,
     select_agrees: Select,
     log_probs_agrees: LogProbs,

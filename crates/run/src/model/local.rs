@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Format};
 use tooltune_data::Encoder;
-use tooltune_model::{Adapters, Model, RowSize, Sampling};
-use tooltune_weights::{Adapter, Checkpoint};
+use tooltune_model::{Adapters, Engine, Model, Plan, RowSize, Sampling};
+use tooltune_weights::{Adapter, Architecture, Checkpoint};
 
 use super::base::BaseModel;
 use super::device;
@@ -32,8 +32,23 @@ pub struct LocalModel {
     /// The system prompt of a chat that brings none, as in the export's templates.
     default_system: String,
     sampling: Sampling,
-    /// The most tokens whose KV cache fits the device's memory.
-    room: usize,
+    /// The bytes that the device has left for a batch's tokens.
+    room: u64,
+}
+
+/// The plan of a model that only generates, and the bytes that it leaves for a batch's tokens.
+pub(crate) fn plan_generation(
+    config: &Config,
+    name: &str,
+    architecture: &Architecture,
+    engine: &Engine,
+) -> Result<(Plan, u64)> {
+    let target = Target::of(config, engine);
+    let plan = target.plan(config, architecture, RowSize::all_labelled(1));
+    let needed = plan.parts.peak() + Sampling::working_bytes(architecture, engine.activation_dtype().size());
+    let limit = target.limits.device;
+    ensure!(needed < limit, "{name} needs {} to answer, and the limit is {}", bytes(needed), bytes(limit));
+    Ok((plan, limit - needed))
 }
 
 impl LocalModel {
@@ -45,19 +60,7 @@ impl LocalModel {
         host: &Host,
     ) -> Result<Self> {
         let engine = device::open(config, host)?;
-        let target = Target::of(config, &engine);
-        let plan = target.plan(config, &base.architecture, RowSize::all_labelled(1));
-        let value_bytes = engine.activation_dtype().size();
-        let needed = plan.parts.peak() + Sampling::working_bytes(&base.architecture, value_bytes);
-        let limit = target.limits.device;
-        ensure!(
-            needed < limit,
-            "{} needs {} to answer, and the limit is {}",
-            base.name,
-            bytes(needed),
-            bytes(limit)
-        );
-        let room = ((limit - needed) / Sampling::bytes_per_token(&base.architecture, value_bytes)) as usize;
+        let (plan, room) = plan_generation(config, &base.name, &base.architecture, &engine)?;
 
         base.fetch_weights()?;
         let model =
@@ -68,12 +71,13 @@ impl LocalModel {
             format: base.format,
             name: format!("{} as {}", base.name, base_name(plan.workload.base)),
             default_system: config.default_system().to_owned(),
-            // A quarter is left for the slack of the device's pool.
             sampling: Sampling {
                 max_tokens,
                 temperature,
                 seed: config.train.seed,
-                batch_tokens: MOST_BATCH_TOKENS.min(room * 3 / 4),
+                batch_tokens: MOST_BATCH_TOKENS,
+                // A quarter is left for the slack of the device's pool.
+                batch_bytes: room / 4 * 3,
             },
             room,
         })
@@ -101,16 +105,18 @@ impl LocalModel {
         let (ids, config, new) =
             (self.encoder.prompt(&prompt)?, self.model.architecture(), self.sampling.max_tokens);
         let (len, context) = (ids.len(), config.max_position_embeddings);
+        let value_bytes = self.model.engine().activation_dtype().size();
+        let fits = |tokens: &usize| Sampling::sequence_bytes(config, value_bytes, *tokens) <= self.room;
         if let Some(id) = ids.iter().find(|&&id| id as usize >= config.vocab_size) {
             Err(format!("it has the token id {id}, for which the model has no embedding"))
         } else if len + new > context {
             Err(format!(
                 "its {len} tokens and an answer of max_tokens = {new} are longer than the model's context of {context}"
             ))
-        } else if len + new > self.room {
+        } else if !fits(&(len + new)) {
             Err(format!(
                 "its {len} tokens and an answer of {new} are more than the {} that train.memory_limit has room for",
-                self.room
+                (1..len + new).take_while(fits).count()
             ))
         } else {
             Ok(ids)

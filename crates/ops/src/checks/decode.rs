@@ -1,0 +1,92 @@
+//! The operations that only generation uses.
+
+use burn::tensor::{DType, TensorData};
+
+use super::{
+    Depth::{Full, Large, Quick},
+    comparison::{Comparison, Input, values},
+    random::Random,
+};
+use crate::{Engine, Heads, KvCache, Layout, Lineage};
+
+/// Values that every engine can hold.
+fn activation(random: &mut Random, shape: [usize; 2]) -> Input {
+    Input::Activation(random.matrix(shape, 1.0).convert_dtype(DType::BF16))
+}
+
+/// Two prompts that share a prefix, continued at the last token and at two inner ones. One sequence ends early.
+pub(super) fn kv_cache(comparison: &mut Comparison) {
+    let heads = |query, key_value, size| Heads { query, key_value, size };
+    for (heads, window, prefix) in comparison.within([
+        (Quick, (heads(3, 1, 64), None, 300)),
+        (Quick, (heads(2, 1, 128), Some(1), 20)),
+        (Quick, (heads(4, 2, 256), Some(9), 20)),
+        (Full, (heads(6, 3, 35), Some(20), 20)),
+        (Full, (heads(2, 2, 6), Some(129), 500)),
+        (Full, (heads(11, 1, 32), None, 115)),
+        (Full, (heads(2, 1, 512), None, 130)),
+        (Large, (heads(16, 8, 256), None, 2300)),
+    ]) {
+        comparison.compare(format!("{heads:?}, window {window:?}, {prefix} shared tokens"), |engine| {
+            let (mut random, width) = (Random::new(1), heads.qkv_width());
+            let prompts = Layout::from_positions((0..prefix + 11).chain(prefix..prefix + 12).collect());
+            let steps: [&[bool]; 4] = [&[true; 3], &[true; 3], &[true, false, true], &[true; 2]];
+            let mut lineage = Lineage::new(&prompts, &[prefix + 22, 0, prefix + 5], window, steps.len());
+            let mut cache = KvCache::new(engine, heads, &lineage);
+            let mut qkv = |tokens| activation(&mut random, [tokens, width]).on(engine);
+            engine.append_kv(&qkv(prompts.tokens()), &mut cache, &lineage);
+            let step = |goes_on: &[bool]| {
+                lineage.advance(goes_on);
+                let new = qkv(goes_on.iter().filter(|&&goes_on| goes_on).count());
+                engine.append_kv(&new, &mut cache, &lineage);
+                let scale = 3.0 / (heads.size as f32).sqrt();
+                let output = values(engine.cached_attention(&new, &cache, &lineage, scale));
+                // A result for each sequence: a short one's large values would hide a long one's errors.
+                Vec::from_iter(output.chunks(heads.query * heads.size).map(<[f32]>::to_vec))
+            };
+            steps.into_iter().flat_map(step).collect()
+        });
+    }
+}
+
+pub(super) fn sample(comparison: &mut Comparison) {
+    for [tokens, width, vocabulary] in comparison.within([
+        (Quick, [5, 256, 528]),
+        (Full, [1, 5, 3]),
+        (Full, [37, 67, 1031]),
+        (Full, [70, 128, 256]),
+        (Large, [8, 128, 262_208]),
+    ]) {
+        comparison.compare(format!("logits of {tokens} x {vocabulary}"), |engine| {
+            let hidden = activation(&mut Random::new(1), [tokens, width]).on(engine);
+            let head = Random::new(2).frozen([vocabulary, width], false, &engine.device());
+            let logits = engine.logits(hidden, &head);
+            assert_eq!(logits.dtype(), DType::F32, "the type of logits");
+            vec![values(logits)]
+        });
+    }
+    for [rows, vocabulary] in comparison.within([(Quick, [6, 9001]), (Full, [40, 3]), (Large, [8, 262_208])])
+    {
+        // Whole numbers, so that many tie. Each row's largest start further on.
+        let mut random = Random::new(3);
+        let logit = |at: usize| {
+            let raised = at % vocabulary >= at / vocabulary * vocabulary / rows;
+            random.below(if raised { 9 } else { 8 }) as f32 - 20.0
+        };
+        let logits = TensorData::new((0..rows * vocabulary).map(logit).collect(), [rows, vocabulary]);
+        let keys = Random::new(4).indices(rows, u32::MAX as usize);
+        for temperature in [0.0, 0.7, 5.0] {
+            let draw = |engine: &Engine| {
+                engine.sample(Input::Adapter(logits.clone()).on(engine), temperature, &keys)
+            };
+            comparison.compare(
+                format!("bits of ids below {vocabulary}, temperature {temperature}"),
+                |engine| {
+                    // Bit by bit, since a neighbouring id would be within the tolerance.
+                    let bits = |id: u32| (0..u32::BITS).map(|bit| (id >> bit & 1) as f32).collect();
+                    draw(engine).into_iter().map(bits).collect()
+                },
+            );
+        }
+    }
+}
