@@ -7,7 +7,7 @@ use super::{
     comparison::{Comparison, Input, values},
     random::Random,
 };
-use crate::{Engine, Heads, KvCache, Layout, Lineage};
+use crate::{Engine, Heads, KvCache, Layout, Lineage, Lora};
 
 /// Values that every engine can hold.
 fn activation(random: &mut Random, shape: [usize; 2]) -> Input {
@@ -45,6 +45,33 @@ pub(super) fn kv_cache(comparison: &mut Comparison) {
                 Vec::from_iter(output.chunks(heads.query * heads.size).map(<[f32]>::to_vec))
             };
             steps.into_iter().flat_map(step).collect()
+        });
+    }
+}
+
+/// Products of few tokens that need no gradient, with and without adapters.
+pub(super) fn linear(comparison: &mut Comparison) {
+    let cases: Vec<(_, _, &[usize], _, _)> = comparison.within([
+        (Quick, (7, 1216, &[64, 40, 24], 16, true)),
+        (Quick, (19, 128, &[48], 16, true)),
+        (Full, (1, 32, &[1], 1, true)),
+        (Full, (12, 96, &[171, 33], 5, true)),
+        (Full, (100, 2144, &[35], 40, true)),
+        (Full, (9, 352, &[33, 7, 64], 8, false)),
+        (Large, (8, 3840, &[4096, 2048, 2048], 16, true)),
+        (Large, (64, 15_360, &[3840], 16, true)),
+    ]);
+    for (tokens, inputs, outputs, rank, nf4) in cases {
+        comparison.compare(format!("decoding {tokens} x {inputs} to {outputs:?}, rank {rank}"), |engine| {
+            let mut random = Random::new(1);
+            let x = activation(&mut random, [tokens, inputs]).on(engine);
+            let frozen = |&rows| random.frozen([rows, inputs], nf4, &engine.device());
+            let base = Vec::from_iter(outputs.iter().map(frozen));
+            let [a, b] = [[outputs.len() * rank, inputs], [outputs.iter().sum(), rank]]
+                .map(|shape| Input::Adapter(random.matrix(shape, 1.0)).on(engine));
+            // A small scale, so that the adapters' share does not hide an error of the base's.
+            let loras = [Some(Lora { a, b, scale: 0.2, dropout: None }), None];
+            loras.map(|lora| values(engine.linear(x.clone().into(), &base, lora))).into()
         });
     }
 }

@@ -87,6 +87,7 @@ pub(super) fn linear(comparison: &mut Comparison) {
     ]);
     let odd = (0..if comparison.depth >= Full { 24 } else { 0 }).map(Case::odd);
     listed.into_iter().chain(odd).for_each(|case| case.compare(comparison));
+    super::decode::linear(comparison);
 }
 
 pub(super) fn log_probs(comparison: &mut Comparison) {

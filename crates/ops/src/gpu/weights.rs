@@ -120,7 +120,7 @@ impl Gpu {
 }
 
 /// `matrix` as 32-bit words, which every device can read.
-fn words(matrix: &Matrix) -> BufferArg {
+pub(super) fn words(matrix: &Matrix) -> BufferArg {
     let count = matrix.len() * matrix.dtype().size() / 4;
     // SAFETY: these are the matrix's own bytes.
     unsafe { BufferArg::from_raw_parts(matrix.handle().clone(), count) }

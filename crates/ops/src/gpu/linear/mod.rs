@@ -15,6 +15,9 @@ use crate::{Frozen, Lora, Operation};
 
 impl Gpu {
     pub(super) fn linear(&self, input: Tensor<2>, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
+        if let Some(y) = self.decoding_linear(&input, projections, lora.as_ref()) {
+            return y;
+        }
         let x = self.input(&input);
         let y = self.base_forward(&x, projections);
         let Some(lora) = lora else {
