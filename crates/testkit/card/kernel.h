@@ -180,5 +180,33 @@ LOCAL void ptx_cvt_rn_bf16x2_f32(int, unsigned& word, float high, float low) {
     word = unsigned(card_to_bf16(high)) << 16 | card_to_bf16(low);
 }
 
+LOCAL void ptx_ex2_approx_ftz_f32(int, float& power, float x) { power = x < -126 ? 0 : pow(2.0f, x); }
+
+// `cp.async`. Its target holds NaN from the start of the copy until its thread waits, so that a missing wait
+// shows, and so does a copy over what another warp has yet to read.
+struct alignas(16) Copied { unsigned words[4]; };
+struct Copies {
+    unsigned count;
+    struct { Copied* to; const Copied* from; } pending[64];
+};
+LOCAL Copies& own_copies() {
+    static Copies of_threads[1024];
+    return of_threads[(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x];
+}
+
+inline void ptx_cp_async_cg_shared__cta_global(int, unsigned address, const void* from, int size, int read) {
+    Copies& copies = own_copies();
+    if (size != 16 || read != 16 || copies.count == 64) __builtin_trap();
+    Copied* to = (Copied*)(card_shared + address);
+    *to = {~0u, ~0u, ~0u, ~0u};
+    copies.pending[copies.count++] = {to, (const Copied*)from};
+}
+
+inline void ptx_cp_async_wait_all(int) {
+    Copies& copies = own_copies();
+    for (unsigned index = 0; index < copies.count; index++) *copies.pending[index].to = *copies.pending[index].from;
+    copies.count = 0;
+}
+
 LOCAL void ptx_max_NaN_f32(int, float& result, float a, float b) { result = a != a || a > b ? a : b; }
 LOCAL void ptx_min_NaN_f32(int, float& result, float a, float b) { result = a != a || a < b ? a : b; }

@@ -19,6 +19,7 @@ pub(super) fn attention(comparison: &mut Comparison) {
         (Full, (&shared_prefix, heads(2, 2, 64), Some(100))),
         (Full, (&forest, heads(4, 2, 128), None)),
         (Full, (&shared_prefix, heads(2, 1, 256), None)),
+        (Full, (&shared_prefix, heads(4, 2, 192), Some(130))),
         (Large, (&long, heads(16, 8, 256), Some(1024))),
     ]) {
         compare(comparison, layout, heads, window);

@@ -50,6 +50,7 @@ pub(crate) struct Gpu {
     /// The type of the activations.
     dtype: DType,
     kernels: Kernels,
+    forests: attention::Forests,
     #[cfg(feature = "cuda")]
     cublas: Option<Arc<product::Cublas>>,
 }
@@ -62,6 +63,7 @@ impl Gpu {
             device,
             dtype,
             kernels: Kernels::Tuned,
+            forests: attention::Forests::default(),
             #[cfg(feature = "cuda")]
             cublas: None,
         }

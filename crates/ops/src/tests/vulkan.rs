@@ -1,5 +1,5 @@
 //! The GPU kernels on Vulkan, which `scripts/test` points at lavapipe. It has no bf16, so f16 stands in
-//! for it, and reaches the tensor-core kernels.
+//! for it. The kernels on `mma.sync` run only on CUDA, and so on the emulated card.
 
 use burn::tensor::{DType, Tensor};
 

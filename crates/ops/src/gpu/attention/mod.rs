@@ -5,15 +5,20 @@
 //! needs atomics and every run gives the same bits.
 
 mod cached;
+mod forest;
 mod plain;
 mod tiled;
 mod visits;
+
+use std::sync::Arc;
 
 use burn::tensor::{DType, Tensor};
 use cubecl::prelude::*;
 
 use super::{Gpu, tensor::Matrix};
 use crate::{Heads, Layout, Operation};
+use forest::Forest;
+pub(super) use forest::Forests;
 use tiled::Tiling;
 
 /// Arrays of one value a token are padded to a multiple of this, so that a tile can read past the last.
@@ -22,14 +27,10 @@ const PADDING: usize = 64;
 struct Attention {
     gpu: Gpu,
     heads: Heads,
-    layout: Layout,
-    window: u32,
+    forest: Arc<Forest>,
     scale: f32,
     qkv: Matrix,
-    positions: Matrix,
-    /// Each token's end. It is zero in the padding, which therefore nothing sees.
-    ends: Matrix,
-    /// The log of each softmax's sum, `[query heads, padded tokens]`.
+    /// The log of each softmax's sum, `[query heads, padded tokens]`. The tiled kernels take it to base 2.
     log_sums: Matrix,
 }
 
@@ -40,6 +41,8 @@ struct Sizes {
     padded: usize,
     query_heads: usize,
     key_heads: usize,
+    /// Query heads that share a key head.
+    group: usize,
     window: u32,
     scale: f32,
 }
@@ -51,14 +54,9 @@ impl Sizes {
         self.query_heads + 2 * self.key_heads
     }
 
-    /// Query heads that share a key head.
-    fn group(&self) -> usize {
-        self.query_heads / self.key_heads
-    }
-
     /// Where in `qkv` the keys of `query_head` are. Its values are `key_heads` further on.
     fn keys_of(&self, query_head: usize) -> usize {
-        self.query_heads + query_head / self.group()
+        self.query_heads + query_head / self.group
     }
 }
 
@@ -73,21 +71,17 @@ impl Gpu {
     ) -> Tensor<2> {
         let (qkv, padded) = (self.input(&input), layout.tokens().next_multiple_of(PADDING));
         assert_eq!(qkv.shape(), [layout.tokens(), heads.qkv_width()]);
-        let [positions, ends] = [layout.position(), layout.end()]
-            .map(|values| self.upload(&[values, &vec![0; padded - values.len()]].concat()));
+        let forest = self.forest(layout, window);
         let output = self.activation([qkv.rows, heads.query * heads.size]);
         let attention = Attention {
             gpu: self.clone(),
             heads,
-            layout: layout.clone(),
-            window: window.unwrap_or(usize::MAX).min(padded) as u32,
+            forest,
             scale,
             qkv,
-            positions,
-            ends,
             log_sums: self.empty([heads.query, padded], DType::F32),
         };
-        let tiling = Tiling::of(self, heads.size);
+        let tiling = Tiling::of(self, heads.size, scale);
         match tiling {
             Some(tiling) => attention.tiled_forward(tiling, &output),
             None => attention.plain_forward(&output),
@@ -108,7 +102,16 @@ impl Gpu {
 
 impl Attention {
     fn sizes(&self) -> SizesLaunch {
-        let Self { heads, qkv, ends, .. } = self;
-        SizesLaunch::new(qkv.rows, ends.cols, heads.query, heads.key_value, self.window, self.scale)
+        let Self { heads, qkv, forest, .. } = self;
+        let group = heads.query / heads.key_value;
+        SizesLaunch::new(
+            qkv.rows,
+            forest.ends.cols,
+            heads.query,
+            heads.key_value,
+            group,
+            forest.window,
+            self.scale,
+        )
     }
 }

@@ -31,9 +31,9 @@ impl Attention {
     pub(super) fn plain_forward(&self, output: &Matrix) {
         let (client, elem) = (&self.gpu.client, output.elem());
         let (grid, cube, head) = self.one_plane_each(self.heads.query);
-        let parents = self.gpu.upload(&self.layout.parents());
+        let parents = self.forest.parents(&self.gpu);
         let [qkv, positions, parents, output, log_sums] =
-            [&self.qkv, &self.positions, &parents, output, &self.log_sums].map(Matrix::arg);
+            [&self.qkv, &self.forest.positions, parents, output, &self.log_sums].map(Matrix::arg);
         plain_attention::launch(
             client,
             grid,
@@ -68,12 +68,18 @@ impl Attention {
     }
 
     fn saved<E: Float>(&self, dy: &Matrix, dots: &Matrix) -> SavedLaunch<E> {
-        SavedLaunch::new(self.qkv.arg(), dy.arg(), self.log_sums.arg(), dots.arg(), self.positions.arg())
+        SavedLaunch::new(
+            self.qkv.arg(),
+            dy.arg(),
+            self.log_sums.arg(),
+            dots.arg(),
+            self.forest.positions.arg(),
+        )
     }
 
     pub(super) fn plain_backward(&self, dy: &Matrix, dots: &Matrix, gradient: &Matrix) {
         let (client, elem) = (&self.gpu.client, dy.elem());
-        let parents = self.gpu.upload(&self.layout.parents()).arg();
+        let parents = self.forest.parents(&self.gpu).arg();
         let (grid, cube, head) = self.one_plane_each(self.heads.query);
         plain_queries::launch(
             client,
@@ -92,7 +98,7 @@ impl Attention {
             grid,
             cube,
             self.saved(dy, dots),
-            self.ends.arg(),
+            self.forest.ends.arg(),
             gradient.arg(),
             self.sizes(),
             head,
@@ -263,7 +269,7 @@ fn plain_keys<E: Float>(
     #[comptime] head: Head,
     #[define(E)] _elem: ElemType,
 ) {
-    let (token, first_head) = (CUBE_POS / sizes.key_heads, CUBE_POS % sizes.key_heads * sizes.group());
+    let (token, first_head) = (CUBE_POS / sizes.key_heads, CUBE_POS % sizes.key_heads * sizes.group);
     if token >= sizes.tokens {
         terminate!();
     }
@@ -275,7 +281,7 @@ fn plain_keys<E: Float>(
     let mut seer = token;
     while seer < ends[token] as usize {
         if saved.positions[seer] - saved.positions[token] < sizes.window {
-            for query_head in first_head..first_head + sizes.group() {
+            for query_head in first_head..first_head + sizes.group {
                 let known = query_head * sizes.padded + seer;
                 let query = read(&saved.qkv, seer * sizes.heads() + query_head, head);
                 let dy = read(&saved.dy, seer * sizes.query_heads + query_head, head);

@@ -1,157 +1,288 @@
-//! The backward pass. One team of planes computes a tile's scores, and the other its weights' gradients.
+//! The backward pass.
 //!
 //! With `dot` the product of a query's output and its gradient, a score's gradient is
-//! `weight * (weight's gradient - dot)`.
+//! `weight * (weight's gradient - dot)`. Its two terms each take one product: term 0 of queries and keys, and
+//! term 1 of the output's gradient and values. With two teams, each makes the term of its own number.
+//!
+//! Slots 0 and 1 hold the visited run for the two terms while the next arrives in 2 and 3, and then they swap.
 
-use cubecl::prelude::*;
+use std::f32::consts::LOG2_E;
+
+use cubecl::{frontend::barrier::copy_async, prelude::*};
 
 use super::{
-    Forest, PLANES, Tiling, element, last_first, sees,
-    workspace::{Column, Workspace, zeros},
+    BLOCK, Column, RUN, TEAM, Tiling,
+    fragments::{SCORES, exp2, own_column, own_row, write, zeros},
+    last_first,
+    mask::{Mask, Visits},
+    slots::{Slots, await_copies},
 };
-use crate::gpu::attention::Sizes;
+use crate::gpu::{
+    attention::Sizes,
+    mma::{Accumulator, FragmentA, TileRow},
+};
 
 #[derive(CubeLaunch, CubeType)]
-pub(super) struct Saved<E: Float, N: Size> {
-    qkv: Box<[Vector<E, N>]>,
-    dy: Box<[Vector<E, N>]>,
-    log_sums: Box<[Vector<f32, N>]>,
-    dots: Box<[Vector<f32, N>]>,
+pub(super) struct Saved {
+    qkv: Box<[TileRow]>,
+    dy: Box<[TileRow]>,
+    log_sums: Box<[f32]>,
+    dots: Box<[f32]>,
 }
 
-/// Between the products, the whole cube shares a tile: a unit takes this many vectors of one row.
-fn turns(tiling: Tiling) -> usize {
-    tiling.block * tiling.run_width / (2 * PLANES * tiling.plane)
-}
-
-#[cube]
-fn own_column(#[comptime] turn: usize, #[comptime] tiling: Tiling) -> usize {
-    (turn * 2 * PLANES * tiling.plane + UNIT_POS as usize) / tiling.block
-}
-
-/// A block of queries visits runs of keys and values. Each team sums half of the head.
+/// A block of queries visits runs of keys and values. Each team sums its part of the head.
 #[cube(launch_unchecked)]
-pub(super) fn tiled_queries<E: Float, N: Size>(
-    saved: &Saved<E, N>,
-    forest: &Forest<N>,
-    gradient: &mut [Vector<E, N>],
+pub(super) fn tiled_queries(
+    saved: &Saved,
+    visits: &Visits,
+    gradient: &mut [u32],
     sizes: &Sizes,
     #[comptime] tiling: Tiling,
-    #[define(E)] _elem: ElemType,
 ) {
-    let (head, block) = (CUBE_POS_X as usize, last_first(sizes, tiling));
-    let (first, heads, tokens) = (block * tiling.block, sizes.heads(), sizes.tokens);
+    let (head, block, team) = (CUBE_POS_X as usize, last_first(sizes), team(tiling));
+    let (first, heads, tokens) = (block * BLOCK, sizes.heads(), sizes.tokens);
     let queries = Column { head, heads, tokens };
     let keys = Column { head: sizes.keys_of(head), heads, tokens };
     let values = Column { head: keys.head + sizes.key_heads, heads, tokens };
+    let (start, end) = (visits.start(block), visits.start(block + 1));
 
-    let mut space = Workspace::<E, N>::new(2usize, tiling);
-    let mut held = space.registers();
-    space.hold(&mut held, 0usize, &saved.qkv, &queries, first);
-    space.hold(&mut held, 1usize, &saved.dy, &Column { head, heads: sizes.query_heads, tokens }, first);
-    let row = UNIT_POS as usize % tiling.block;
-    let query = forest.token(first + row);
-    let log_sum = element(&saved.log_sums, head * sizes.padded + query.index);
-    let dot = element(&saved.dots, head * sizes.padded + query.index);
-    let (team, tiles) = (space.team, comptime![tiling.tiles / 2]);
-    let sums = zeros(tiles, tiling.side);
-
-    for visit in forest.visits[block]..forest.visits[block + 1] {
-        let run = forest.visits[visit as usize] as usize;
-        space.stage(&saved.qkv, &keys, run * tiling.run, 0usize);
-        space.stage(&saved.qkv, &values, run * tiling.run, 1usize);
-        sync_cube();
-        space.score(&held, team);
-        sync_cube();
-        #[unroll]
-        for turn in 0..comptime![turns(tiling)] {
-            let column = own_column(turn, tiling);
-            let at = row * tiling.run_stride + column;
-            let weights = (space.scores[at] * Vector::new(sizes.scale) - Vector::new(log_sum)).exp();
-            let mut pulls =
-                weights * (space.scores[at + tiling.block * tiling.run_stride] - Vector::new(dot));
-            #[unroll]
-            for offset in 0..N::value() {
-                let seen =
-                    sees(&query, &forest.token_in(run * tiling.run_width + column, offset), sizes.window);
-                pulls.insert(offset, select(seen, pulls.extract(offset), 0.0f32));
-            }
-            space.weights[at] = Vector::cast_from(pulls);
-        }
-        sync_cube();
-        space.gather(&sums, tiles, space.first_row, 0usize, team * tiles);
-        sync_cube();
+    let mut slots = Slots::new(4usize, tiling);
+    slots.fetch_block(&saved.qkv, &queries, first, 0usize);
+    slots.fetch_block(&saved.dy, &Column { head, heads: sizes.query_heads, tokens }, first, 2usize);
+    let mut offsets = Sequence::<Array<f32>>::new();
+    #[unroll]
+    for turn in 0..comptime![2 / tiling.teams] {
+        offsets.push(saved.offsets_by_row(head * sizes.padded + first, team + turn));
     }
-    space.write(&sums, tiles, sizes.scale, gradient, &queries, first, team * tiles);
+    let held = hold(&slots, tiling);
+    slots.fetch(&saved.qkv, &keys, visits.token(start), 0usize);
+    slots.fetch(&saved.qkv, &values, visits.token(start), 1usize);
+    let mut sums = zeros(comptime![tiling.tiles / tiling.teams]);
+
+    for visit in start..end {
+        let (slot, next) = ((visit - start) % 2 * 2, visits.token(min(visit + 1, end - 1)));
+        let mask = visits.mask(visit, first, sizes.window, true);
+        await_copies();
+        if visit + 1 < end {
+            slots.fetch(&saved.qkv, &keys, next, 2 - slot);
+            slots.fetch(&saved.qkv, &values, next, 3 - slot);
+        }
+        let mut pulls = slots.scores(held.index(0usize), slot + team);
+        into_term(&mut pulls, team, offsets.index(0usize), sizes.scale, &mask);
+        if comptime![tiling.teams == 2] {
+            let mut exchange = Exchange::new(2usize);
+            exchange.give(&pulls, team);
+            sync_cube();
+            multiply(&mut pulls, &exchange.take(1 - team));
+        } else {
+            let mut other = slots.scores(held.index(1usize), slot + 1);
+            into_term(&mut other, 1usize, offsets.index(1usize), sizes.scale, &mask);
+            multiply(&mut pulls, &other);
+        }
+        slots.gather(&mut sums, &pulls, slot, team, tiling.teams);
+    }
+    write(&sums, Accumulator::new(sizes.scale), gradient, &queries, first, team, tiling.teams, tiling);
 }
 
-/// A block of keys and values visits runs of queries, in each head of its group. The team that holds the
-/// keys sums the values' gradient, and the other the keys'.
+/// A block of keys and values visits runs of queries, in each head of its group. Whoever makes term 0 sums the
+/// values' gradient, and whoever makes term 1 the keys'.
 #[cube(launch_unchecked)]
-pub(super) fn tiled_keys<E: Float, N: Size>(
-    saved: &Saved<E, N>,
-    forest: &Forest<N>,
-    gradient: &mut [Vector<E, N>],
+pub(super) fn tiled_keys(
+    saved: &Saved,
+    visits: &Visits,
+    gradient: &mut [u32],
     sizes: &Sizes,
     #[comptime] tiling: Tiling,
-    #[define(E)] _elem: ElemType,
 ) {
-    let (first_head, block) = (CUBE_POS_X as usize * sizes.group(), CUBE_POS_Y as usize);
-    let (first, heads, tokens) = (block * tiling.block, sizes.heads(), sizes.tokens);
+    let (first_head, block, team) = (CUBE_POS_X as usize * sizes.group, CUBE_POS_Y as usize, team(tiling));
+    let (first, heads, tokens) = (block * BLOCK, sizes.heads(), sizes.tokens);
     let keys = Column { head: sizes.keys_of(first_head), heads, tokens };
     let values = Column { head: keys.head + sizes.key_heads, heads, tokens };
+    let (start, end) = (visits.start(block), visits.start(block + 1));
 
-    let mut space = Workspace::<E, N>::new(2usize, tiling);
-    let mut held = space.registers();
-    space.hold(&mut held, 0usize, &saved.qkv, &keys, first);
-    space.hold(&mut held, 1usize, &saved.qkv, &values, first);
-    let (row, team) = (UNIT_POS as usize % tiling.block, space.team);
-    let key = forest.token(first + row);
-    let sums = zeros(tiling.tiles, tiling.side);
+    let mut slots = Slots::new(4usize, tiling);
+    let mut offsets = Shared::<[f32]>::new_aligned_slice(comptime![4 * RUN], 16usize);
+    slots.fetch_block(&saved.qkv, &keys, first, 0usize);
+    slots.fetch_block(&saved.qkv, &values, first, 2usize);
+    let held = hold(&slots, tiling);
+    saved.fetch_queries(&mut slots, &mut offsets, first_head, visits.token(start), 0usize, sizes);
+    let mut sums = Sequence::<Array<Accumulator>>::new();
+    #[unroll]
+    for _ in 0..comptime![2 / tiling.teams] {
+        sums.push(zeros(tiling.tiles));
+    }
 
-    for head in first_head..first_head + sizes.group() {
-        for visit in forest.visits[block]..forest.visits[block + 1] {
-            let run = forest.visits[visit as usize] as usize;
-            space.stage(&saved.qkv, &Column { head, heads, tokens }, run * tiling.run, 0usize);
-            space.stage(
-                &saved.dy,
-                &Column { head, heads: sizes.query_heads, tokens },
-                run * tiling.run,
-                1usize,
-            );
-            sync_cube();
-            space.score(&held, team);
-            sync_cube();
-            #[unroll]
-            for turn in 0..comptime![turns(tiling)] {
-                let column = own_column(turn, tiling);
-                let (at, queries) = (row * tiling.run_stride + column, run * tiling.run_width + column);
-                let (second, known) =
-                    (at + tiling.block * tiling.run_stride, head * sizes.padded / N::value() + queries);
-                let mut weights = (space.scores[at] * Vector::new(sizes.scale) - saved.log_sums[known]).exp();
-                let mut pulls = weights * (space.scores[second] - saved.dots[known]);
-                #[unroll]
-                for offset in 0..N::value() {
-                    let seen = sees(&forest.token_in(queries, offset), &key, sizes.window);
-                    weights.insert(offset, select(seen, weights.extract(offset), 0.0f32));
-                    pulls.insert(offset, select(seen, pulls.extract(offset), 0.0f32));
-                }
-                space.weights[at] = Vector::cast_from(weights);
-                space.weights[second] = Vector::cast_from(pulls);
+    let mut slot = 0usize;
+    for visit in start..end {
+        let mask = visits.mask(visit, first, sizes.window, false);
+        for member in 0..sizes.group {
+            let wraps = member + 1 == sizes.group;
+            let next_visit = visit + usize::cast_from(wraps);
+            let next = visits.token(min(next_visit, end - 1));
+            await_copies();
+            if next_visit < end {
+                let head = first_head + select(wraps, 0usize, member + 1);
+                saved.fetch_queries(&mut slots, &mut offsets, head, next, 2 - slot, sizes);
             }
-            sync_cube();
-            space.gather(&sums, tiling.tiles, space.first_score, 1 - team, 0usize);
-            sync_cube();
+            let mut weights = slots.scores(held.index(0usize), slot + team);
+            into_term(&mut weights, team, &offsets_by_column(&offsets, slot + team), sizes.scale, &mask);
+            if comptime![tiling.teams == 2] {
+                let mut exchange = Exchange::new(1usize);
+                if team == 0 {
+                    exchange.give(&weights, 0usize);
+                }
+                sync_cube();
+                if team == 1 {
+                    multiply(&mut weights, &exchange.take(0usize));
+                }
+            } else {
+                let mut pulls = slots.scores(held.index(1usize), slot + 1);
+                into_term(&mut pulls, 1usize, &offsets_by_column(&offsets, slot + 1), sizes.scale, &mask);
+                multiply(&mut pulls, &weights);
+                slots.gather(sums.index_mut(1usize), &pulls, slot, 0usize, 1usize);
+            }
+            slots.gather(sums.index_mut(0usize), &weights, slot + 1 - team, 0usize, 1usize);
+            slot = 2 - slot;
         }
     }
-    let summed = Column { head: select(team == 0, values.head, keys.head), heads, tokens };
-    space.write(
-        &sums,
-        tiling.tiles,
-        select(team == 0, 1.0f32, sizes.scale),
-        gradient,
-        &summed,
-        first,
-        0usize,
-    );
+
+    #[unroll]
+    for turn in 0..comptime![2 / tiling.teams] {
+        let of_values = team + turn == 0;
+        let column = Column { head: select(of_values, values.head, keys.head), heads, tokens };
+        let factors = Accumulator::new(select(of_values, 1.0f32, sizes.scale));
+        write(sums.index(turn), factors, gradient, &column, first, 0usize, 1usize, tiling);
+    }
+}
+
+#[cube]
+fn team(#[comptime] tiling: Tiling) -> usize {
+    UNIT_POS as usize / TEAM % tiling.teams
+}
+
+/// The left factor of each term that this warp makes, from the two blocks on their way to `slots`.
+#[cube]
+fn hold(slots: &Slots, #[comptime] tiling: Tiling) -> Sequence<Array<FragmentA>> {
+    await_copies();
+    let mut held = Sequence::new();
+    #[unroll]
+    for turn in 0..comptime![2 / tiling.teams] {
+        held.push(slots.hold(2 * (team(tiling) + turn)));
+    }
+    sync_cube();
+    held
+}
+
+/// Turns `products` into `term`. `offsets` are their queries' log sums for term 0, and their dots for term 1.
+#[cube]
+fn into_term(products: &mut Array<f32>, term: usize, offsets: &Array<f32>, scale: f32, mask: &Mask) {
+    if term == 0 {
+        #[unroll]
+        for score in 0..SCORES {
+            products[score] = exp2(products[score] * (scale * LOG2_E) - offsets[score]);
+        }
+    } else {
+        #[unroll]
+        for score in 0..SCORES {
+            products[score] -= offsets[score];
+        }
+    }
+    mask.hide(products, 0.0f32);
+}
+
+#[cube]
+fn multiply(term: &mut Array<f32>, other: &Array<f32>) {
+    #[unroll]
+    for score in 0..SCORES {
+        term[score] *= other[score];
+    }
+}
+
+#[cube]
+impl Saved {
+    /// The offsets of `term` for a block of queries, whose log sums and dots start at `first`.
+    fn offsets_by_row(&self, first: usize, term: usize) -> Array<f32> {
+        let mut offsets = Array::<f32>::new(SCORES);
+        #[unroll]
+        for score in 0..SCORES {
+            let at = first + own_row(comptime![score / 2 % 2]);
+            offsets[score] = select(term == 0, self.log_sums[at], self.dots[at]);
+        }
+        offsets
+    }
+
+    /// Starts to copy what each term needs of the run of queries at `first`, to `slot` and the next.
+    fn fetch_queries(
+        &self,
+        slots: &mut Slots,
+        offsets: &mut Shared<[f32]>,
+        head: usize,
+        first: usize,
+        slot: usize,
+        sizes: &Sizes,
+    ) {
+        let tokens = sizes.tokens;
+        slots.fetch(&self.qkv, &Column { head, heads: sizes.heads(), tokens }, first, slot);
+        slots.fetch(&self.dy, &Column { head, heads: sizes.query_heads, tokens }, first, slot + 1);
+        let at = 4 * UNIT_POS as usize;
+        if at < RUN {
+            let (from, to) = (head * sizes.padded + first + at, slot * RUN + at);
+            copy_async(&self.log_sums[from..from + 4], &mut offsets[to..to + 4], 4u32);
+            copy_async(&self.dots[from..from + 4], &mut offsets[to + RUN..to + RUN + 4], 4u32);
+        }
+    }
+}
+
+/// The offsets for the run of queries in `slot`.
+#[cube]
+fn offsets_by_column(fetched: &Shared<[f32]>, slot: usize) -> Array<f32> {
+    let mut offsets = Array::<f32>::new(SCORES);
+    #[unroll]
+    for score in 0..SCORES {
+        offsets[score] = fetched[slot * RUN + own_column(score)];
+    }
+    offsets
+}
+
+/// Passes a term from each lane of one team to the same lane of the other.
+#[derive(CubeType)]
+struct Exchange {
+    terms: Shared<[Accumulator]>,
+}
+
+#[cube]
+impl Exchange {
+    fn new(#[comptime] terms: usize) -> Self {
+        Exchange { terms: Shared::new_aligned_slice(comptime![terms * SCORES / 4 * TEAM], 16usize) }
+    }
+
+    fn give(&mut self, values: &Array<f32>, term: usize) {
+        #[unroll]
+        for part in 0..comptime![SCORES / 4] {
+            let mut vector = Accumulator::new(0.0f32);
+            #[unroll]
+            for at in 0..4usize {
+                vector.insert(at, values[comptime![4 * part + at]]);
+            }
+            self.terms[exchanged_at(term, part)] = vector;
+        }
+    }
+
+    fn take(&self, term: usize) -> Array<f32> {
+        let mut values = Array::<f32>::new(SCORES);
+        #[unroll]
+        for part in 0..comptime![SCORES / 4] {
+            let vector = self.terms[exchanged_at(term, part)];
+            #[unroll]
+            for at in 0..4usize {
+                values[comptime![4 * part + at]] = vector.extract(at);
+            }
+        }
+        values
+    }
+}
+
+#[cube]
+fn exchanged_at(term: usize, #[comptime] part: usize) -> usize {
+    (term * comptime![SCORES / 4] + part) * TEAM + UNIT_POS as usize % TEAM
 }

@@ -1,108 +1,160 @@
 //! The forward pass: a block of queries visits runs of keys and values.
 
+use std::f32::consts::LOG2_E;
+
 use cubecl::prelude::*;
 
 use super::{
-    Forest, Tiling, last_first, sees,
-    workspace::{Column, Workspace, zeros},
+    BLOCK, Column, Tiling,
+    fragments::{SCORES, by_row, exp2, own_column, own_row, write, zeros},
+    last_first,
+    mask::Visits,
+    slots::{Slots, await_copies},
 };
-use crate::gpu::{attention::Sizes, launch::cube_max};
+use crate::gpu::{
+    attention::Sizes,
+    mma::{Accumulator, TileRow},
+};
 
-const LOWEST: f32 = f32::MIN;
-/// Weights are relative to a score that may lag this far behind the largest, so sums are seldom rescaled.
-const LAG: f32 = 5.0;
+const KEYS: usize = 0;
+const VALUES: usize = 1;
+/// A weight may reach two to this power before its row's base is raised, so sums are seldom rescaled.
+const LAG: f32 = 7.0;
 
+/// Writes `log_sums` to base 2.
 #[cube(launch_unchecked)]
-pub(super) fn tiled_attention<E: Float, N: Size>(
-    qkv: &[Vector<E, N>],
-    forest: &Forest<N>,
-    output: &mut [Vector<E, N>],
+pub(super) fn tiled_attention(
+    qkv: &[TileRow],
+    visits: &Visits,
+    output: &mut [u32],
     log_sums: &mut [f32],
     sizes: &Sizes,
     #[comptime] tiling: Tiling,
-    #[define(E)] _elem: ElemType,
 ) {
-    let (head, block) = (CUBE_POS_X as usize, last_first(sizes, tiling));
-    let (first, heads, tokens) = (block * tiling.block, sizes.heads(), sizes.tokens);
+    let (head, block) = (CUBE_POS_X as usize, last_first(sizes));
+    let (first, heads, tokens) = (block * BLOCK, sizes.heads(), sizes.tokens);
     let keys = Column { head: sizes.keys_of(head), heads, tokens };
     let values = Column { head: keys.head + sizes.key_heads, heads, tokens };
+    let (start, end) = (visits.start(block), visits.start(block + 1));
 
-    let mut space = Workspace::<E, N>::new(1usize, tiling);
-    let mut queries = space.registers();
-    space.hold(&mut queries, 0usize, qkv, &Column { head, heads, tokens }, first);
-    let query = forest.token(first + space.own_row());
-    let turns = space.turns();
-    let mut scores = Array::<Vector<f32, N>>::new(turns);
-    let mut weighted = zeros(tiling.tiles, tiling.side);
-    let mut base = LOWEST.runtime();
-    let mut sum = 0.0f32;
+    let mut slots = Slots::new(2usize, tiling);
+    slots.fetch_block(qkv, &Column { head, heads, tokens }, first, 0usize);
+    await_copies();
+    let queries = slots.hold(0usize);
+    sync_cube();
+    slots.fetch(qkv, &keys, visits.token(start), KEYS);
+    let mut weighted = zeros(tiling.tiles);
+    let mut softmax = Softmax::new(sizes.scale * LOG2_E);
 
-    for visit in forest.visits[block]..forest.visits[block + 1] {
-        let run = forest.visits[visit as usize] as usize;
-        space.stage(qkv, &keys, run * tiling.run, 0usize);
-        space.stage(qkv, &values, run * tiling.run, 1usize);
-        sync_cube();
-        space.score(&queries, 0usize);
-        sync_plane();
-
-        let mut largest = LOWEST.runtime();
-        #[unroll]
-        for turn in 0..turns {
-            let mut vector = space.scores[space.own_score(turn)];
-            #[unroll]
-            for offset in 0..N::value() {
-                let key = forest.token_in(run * tiling.run_width + space.own_column(turn), offset);
-                let score =
-                    select(sees(&query, &key, sizes.window), vector.extract(offset) * sizes.scale, LOWEST);
-                vector.insert(offset, score);
-                largest = max(largest, score);
-            }
-            scores[turn] = vector;
+    for visit in start..end {
+        let (run, next) = (visits.token(visit), visits.token(min(visit + 1, end - 1)));
+        let mask = visits.mask(visit, first, sizes.window, true);
+        await_copies();
+        slots.fetch(qkv, &values, run, VALUES);
+        let mut scores = slots.scores(&queries, KEYS);
+        await_copies();
+        if visit + 1 < end {
+            slots.fetch(qkv, &keys, next, KEYS);
         }
-        sync_plane();
-        largest = across_row(largest, true, tiling);
-        let rises = largest > base + LAG;
-        let shrink = select(rises, (base - largest).exp(), 1.0f32);
-        // All planes or none: lavapipe takes a plane's barrier for the cube's, and would lose count.
-        if cube_max(f32::cast_from(rises && base > LOWEST)) > 0.0 {
-            space.rescale(&mut weighted, shrink);
-        }
-        base = select(rises, largest, base);
-        sum *= shrink;
-
-        #[unroll]
-        for turn in 0..turns {
-            let mut vector = scores[turn];
-            #[unroll]
-            for offset in 0..N::value() {
-                let score = vector.extract(offset);
-                let weight = select(score == LOWEST, 0.0f32, (score - base).exp());
-                vector.insert(offset, weight);
-                sum += weight;
-            }
-            let at = space.own_score(turn);
-            space.weights[at] = Vector::cast_from(vector);
-        }
-        sync_plane();
-        space.gather(&weighted, tiling.tiles, space.first_row, 1usize, 0usize);
-        sync_cube();
+        mask.hide(&mut scores, f32::NEG_INFINITY);
+        softmax.raise_bases(&scores, &mut weighted, tiling);
+        softmax.weigh(&mut scores);
+        slots.gather(&mut weighted, &scores, VALUES, 0usize, 1usize);
     }
 
-    sum = across_row(sum, false, tiling);
+    #[unroll]
+    for half in 0..2usize {
+        let sum = across_row(softmax.sums[half], false);
+        softmax.sums[half] = sum;
+        if own_column(0usize) == 0 {
+            log_sums[head * sizes.padded + first + own_row(half)] = softmax.bases[half] + sum.ln() * LOG2_E;
+        }
+    }
+    let factors = by_row(1.0 / softmax.sums[0], 1.0 / softmax.sums[1]);
     let column = Column { head, heads: sizes.query_heads, tokens };
-    space.write(&weighted, tiling.tiles, 1.0 / sum, output, &column, first, 0usize);
-    if space.own_column(0usize) == 0 {
-        log_sums[head * sizes.padded + query.index] = base + sum.ln();
+    write(&weighted, factors, output, &column, first, 0usize, 1usize, tiling);
+}
+
+/// The online softmax of a lane's two rows, in powers of two.
+#[derive(CubeType)]
+struct Softmax {
+    scale: f32,
+    /// The scaled score whose weight is 1. It is finite, so a hidden score weighs 0 even before any is seen.
+    bases: Array<f32>,
+    /// Of this lane's weights alone.
+    sums: Array<f32>,
+}
+
+#[cube]
+impl Softmax {
+    fn new(scale: f32) -> Self {
+        let mut bases = Array::<f32>::new(2usize);
+        let mut sums = Array::<f32>::new(2usize);
+        #[unroll]
+        for half in 0..2usize {
+            bases[half] = f32::MIN;
+            sums[half] = 0.0f32;
+        }
+        Softmax { scale, bases, sums }
+    }
+
+    /// If any of the warp's `scores` is too far above its base, moves every base up to its row's largest.
+    fn raise_bases(
+        &mut self,
+        scores: &Array<f32>,
+        weighted: &mut Array<Accumulator>,
+        #[comptime] tiling: Tiling,
+    ) {
+        let mut largest = Array::<f32>::new(2usize);
+        #[unroll]
+        for half in 0..2usize {
+            let mut most = scores[comptime![2 * half]];
+            #[unroll]
+            for at in 1..comptime![SCORES / 2] {
+                most = max(most, scores[comptime![at / 2 * 4 + 2 * half + at % 2]]);
+            }
+            largest[half] = most * self.scale;
+        }
+        let excess = max(largest[0] - self.bases[0], largest[1] - self.bases[1]);
+        // CubeCL's votes and shuffles take in only the lanes that arrive together.
+        sync_plane();
+        if plane_any(excess > LAG) {
+            let mut shrink = Array::<f32>::new(2usize);
+            #[unroll]
+            for half in 0..2usize {
+                let base = max(self.bases[half], across_row(largest[half], true));
+                shrink[half] = exp2(self.bases[half] - base);
+                self.bases[half] = base;
+                self.sums[half] *= shrink[half];
+            }
+            let factors = by_row(shrink[0], shrink[1]);
+            #[unroll]
+            for at in 0..comptime![2 * tiling.tiles] {
+                weighted[at] *= factors;
+            }
+        }
+    }
+
+    /// Turns `scores` into weights, and adds those to the sums.
+    fn weigh(&mut self, scores: &mut Array<f32>) {
+        #[unroll]
+        for score in 0..SCORES {
+            let half = comptime![score / 2 % 2];
+            let weight = exp2(scores[score] * self.scale - self.bases[half]);
+            scores[score] = weight;
+            self.sums[half] += weight;
+        }
     }
 }
 
-/// The largest or the sum of `value` over the units that share a row.
+/// The largest or the sum of `value` over the four lanes that share a row.
 #[cube]
-fn across_row(value: f32, #[comptime] largest: bool, #[comptime] tiling: Tiling) -> f32 {
+fn across_row(value: f32, #[comptime] largest: bool) -> f32 {
     let mut result = value;
+    sync_plane();
     #[unroll]
-    for bit in comptime![tiling.side.ilog2()]..comptime![tiling.plane.ilog2()] {
-        let other = plane_shuffle_xor(result, 1u32 << bit);
+    for distance in 1..3u32 {
+        let other = plane_shuffle_xor(result, distance);
         if largest {
             result = max(result, other);
         } else {

@@ -1,206 +1,141 @@
-//! Flash attention on tensor cores.
+//! Flash attention on CUDA's tensor cores, after FlashAttention-2.
 //!
-//! A cube owns a block of tokens of one head, and visits the runs of other tokens that they meet. Each plane
-//! holds its rows of the block in registers, both as a factor and as the sums. Only the visited run passes
-//! through shared memory, which keeps a head of 256 within a GeForce card's 99 KB.
+//! A cube owns a block of tokens of one head, and visits the runs of other tokens that they meet. Each warp
+//! holds 16 rows of the block in registers: as a factor, as scores and as sums. Only the visited runs pass
+//! through shared memory, and each is copied there while the one before it is in use.
+//!
+//! Of a lane's 255 registers, a head of 256 takes 64 for a factor, 128 for sums and 16 for scores. Where one
+//! warp cannot hold all that a kernel needs, two teams of warps share the block's rows.
 
 mod backward;
 mod forward;
-mod workspace;
+mod fragments;
+mod mask;
+mod slots;
 
 use cubecl::prelude::*;
 
-use super::{Attention, PADDING, Sizes, visits::Runs};
-use crate::gpu::{Gpu, Kernels, tensor::Matrix};
+use super::{Attention, PADDING, Sizes};
+use crate::{
+    Operation,
+    gpu::{Gpu, mma::WARP, tensor::Matrix},
+};
+use mask::VisitsLaunch;
 
-/// Planes that share a block's rows.
-const PLANES: usize = 4;
-/// Elements after each row in shared memory, which spread a column over the banks.
-const SKEW: usize = 8;
+/// The rows that a warp holds, and the side of the tiles that it multiplies.
+const SIDE: usize = 16;
+/// Tokens that a cube visits at a time.
+pub(super) const RUN: usize = 32;
+/// Tokens that a cube owns.
+const BLOCK: usize = 2 * RUN;
+/// Units in a team, whose warps hold a block between them.
+const TEAM: usize = BLOCK / SIDE * WARP;
+const _: () = assert!(PADDING.is_multiple_of(BLOCK));
 
-/// The sizes of a kernel's tiles. Widths and strides count vectors, and all else elements.
+/// What a kernel is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Tiling {
-    /// The side of a tensor core's square tile.
-    side: usize,
-    plane: usize,
-    vector: usize,
-    /// Tokens that a cube owns.
-    block: usize,
-    /// Tokens that a cube visits at a time.
-    run: usize,
     /// Tiles across a head.
     tiles: usize,
-    head_width: usize,
-    head_stride: usize,
-    run_width: usize,
-    run_stride: usize,
+    teams: usize,
 }
 
 impl Tiling {
-    /// `None` if this device or head size needs the plain kernels.
-    pub(super) fn of(gpu: &Gpu, head: usize) -> Option<Self> {
-        let side = gpu.tensor_core_side().filter(|_| gpu.kernels == Kernels::Tuned)?;
-        let (plane, vector) = (gpu.plane_size(), gpu.vector_size(gpu.dtype, &[SKEW]));
-        let (block, run) = (PLANES * side, 2 * side);
-        let tiling = Self {
-            side,
-            plane,
-            vector,
-            block,
-            run,
-            tiles: head / side,
-            head_width: head / vector,
-            head_stride: (head + SKEW) / vector,
-            run_width: run / vector,
-            run_stride: (run + SKEW) / vector,
-        };
-        let units = 2 * PLANES * plane;
-        let shared_bytes = block * ((head + SKEW) * 2 + 2 * (run + SKEW) * (4 + 2));
-        // On CUDA a head of 256 fills the registers. Smaller tiles are lavapipe's, which compiles many too slowly.
-        let fits = tiling.tiles <= side
-            && head.is_multiple_of(2 * run)
-            && PADDING.is_multiple_of(block)
-            && plane.is_multiple_of(side)
-            && (block * tiling.run_width).is_multiple_of(units)
-            && shared_bytes <= gpu.client.properties().hardware.max_shared_memory_size;
-        fits.then_some(tiling)
+    /// `None` if the plain kernels must serve. A hidden score is minus infinity, and `scale` must leave it so.
+    pub(super) fn of(gpu: &Gpu, head: usize, scale: f32) -> Option<Self> {
+        let fits = matches!(head, 64 | 128 | 192 | 256) && scale > 0.0;
+        (fits && gpu.has_mma_for(Operation::Attention)).then_some(Self { tiles: head / SIDE, teams: 1 })
+    }
+
+    /// The backward pass holds two factors, which with their sums fit one warp up to a head of 128.
+    fn backward(self) -> Self {
+        Self { teams: (self.tiles * SIDE).div_ceil(128), ..self }
+    }
+
+    fn units(self) -> usize {
+        self.teams * TEAM
     }
 }
 
+/// A bf16 matrix as the 32-bit words that fragments are made of.
+fn words(matrix: &Matrix) -> BufferArg {
+    // SAFETY: the matrix is contiguous, and two of its elements make a word.
+    unsafe { BufferArg::from_raw_parts(matrix.handle().clone(), matrix.len() / 2) }
+}
+
 impl Attention {
-    fn runs(&self, tiling: Tiling) -> Runs {
-        Runs::new(&self.layout, self.window, tiling.run)
+    fn cubes(&self, tiling: Tiling, heads: usize) -> (CubeCount, CubeDim) {
+        let blocks = self.qkv.rows.div_ceil(BLOCK);
+        (CubeCount::Static(heads as u32, blocks as u32, 1), CubeDim::new_1d(tiling.units() as u32))
     }
 
-    fn cubes(&self, tiling: Tiling, heads: usize, teams: usize) -> (CubeCount, CubeDim) {
-        let blocks = self.qkv.rows.div_ceil(tiling.block);
-        (
-            CubeCount::Static(heads as u32, blocks as u32, 1),
-            CubeDim::new_1d((teams * PLANES * tiling.plane) as u32),
-        )
-    }
-
-    fn forest<N: Size>(&self, visits: &[u32]) -> ForestLaunch<N> {
-        ForestLaunch::new(self.positions.arg(), self.ends.arg(), self.gpu.upload(visits).arg())
-    }
-
-    fn saved_vectors<E: Float, N: Size>(&self, dy: &Matrix, dots: &Matrix) -> backward::SavedLaunch<E, N> {
-        backward::SavedLaunch::new(self.qkv.arg(), dy.arg(), self.log_sums.arg(), dots.arg())
+    fn visits(&self, lists: &Matrix) -> VisitsLaunch {
+        VisitsLaunch::new(self.forest.positions.arg(), self.forest.ends.arg(), lists.arg())
     }
 
     pub(super) fn tiled_forward(&self, tiling: Tiling, output: &Matrix) {
-        let (client, elem) = (&self.gpu.client, output.elem());
-        let (grid, cube) = self.cubes(tiling, self.heads.query, 1);
-        let forest = self.forest(&self.runs(tiling).keys_of_queries());
-        let [qkv, output, log_sums] = [&self.qkv, output, &self.log_sums].map(Matrix::arg);
+        let (grid, cube) = self.cubes(tiling, self.heads.query);
         // SAFETY: tokens are clamped to the matrices' rows, and the other arrays are padded to whole blocks.
         unsafe {
             forward::tiled_attention::launch_unchecked(
-                client,
+                &self.gpu.client,
                 grid,
                 cube,
-                tiling.vector,
-                qkv,
-                forest,
-                output,
-                log_sums,
+                words(&self.qkv),
+                self.visits(self.forest.keys_of_queries(&self.gpu)),
+                words(output),
+                self.log_sums.arg(),
                 self.sizes(),
                 tiling,
-                elem,
             );
         }
     }
 
     pub(super) fn tiled_backward(&self, tiling: Tiling, dy: &Matrix, dots: &Matrix, gradient: &Matrix) {
-        let (client, elem, runs) = (&self.gpu.client, dy.elem(), self.runs(tiling));
-        let (grid, cube) = self.cubes(tiling, self.heads.query, 2);
-        let forest = self.forest(&runs.keys_of_queries());
+        let tiling = tiling.backward();
+        let saved =
+            || backward::SavedLaunch::new(words(&self.qkv), words(dy), self.log_sums.arg(), dots.arg());
+        let (grid, cube) = self.cubes(tiling, self.heads.query);
         // SAFETY: as in the forward pass.
         unsafe {
             backward::tiled_queries::launch_unchecked(
-                client,
+                &self.gpu.client,
                 grid,
                 cube,
-                tiling.vector,
-                self.saved_vectors(dy, dots),
-                forest,
-                gradient.arg(),
+                saved(),
+                self.visits(self.forest.keys_of_queries(&self.gpu)),
+                words(gradient),
                 self.sizes(),
                 tiling,
-                elem,
             );
         }
-        let (grid, cube) = self.cubes(tiling, self.heads.key_value, 2);
-        let forest = self.forest(&runs.queries_of_keys());
+        let (grid, cube) = self.cubes(tiling, self.heads.key_value);
         // SAFETY: as in the forward pass.
         unsafe {
             backward::tiled_keys::launch_unchecked(
-                client,
+                &self.gpu.client,
                 grid,
                 cube,
-                tiling.vector,
-                self.saved_vectors(dy, dots),
-                forest,
-                gradient.arg(),
+                saved(),
+                self.visits(self.forest.queries_of_keys(&self.gpu)),
+                words(gradient),
                 self.sizes(),
                 tiling,
-                elem,
             );
         }
     }
 }
 
-#[derive(CubeLaunch, CubeType)]
-struct Forest<N: Size> {
-    positions: Box<[Vector<u32, N>]>,
-    ends: Box<[Vector<u32, N>]>,
-    /// The runs that each block visits, as [`Runs`] lists them.
-    visits: Box<[u32]>,
-}
-
-/// One token, as a query or as a key.
+/// One head's columns in a matrix of `heads` heads and `tokens` rows.
 #[derive(CubeType)]
-struct Token {
-    index: usize,
-    position: u32,
-    end: u32,
-}
-
-#[cube]
-impl<N: Size> Forest<N> {
-    fn token(&self, index: usize) -> Token {
-        Token { index, position: element(&self.positions, index), end: element(&self.ends, index) }
-    }
-
-    /// Element `offset` of vector `at`. Calls for one vector share its loads.
-    fn token_in(&self, at: usize, #[comptime] offset: usize) -> Token {
-        Token {
-            index: at * N::value() + offset,
-            position: self.positions[at].extract(offset),
-            end: self.ends[at].extract(offset),
-        }
-    }
-}
-
-#[cube]
-fn element<T: Numeric, N: Size>(values: &[Vector<T, N>], index: usize) -> T {
-    let vector = values[index / N::value()];
-    let mut value = vector.extract(0usize);
-    #[unroll]
-    for offset in 1..N::value() {
-        value = select(index % N::value() == offset, vector.extract(offset), value);
-    }
-    value
+struct Column {
+    head: usize,
+    heads: usize,
+    tokens: usize,
 }
 
 /// This cube's block of queries. The last ones see the most, so they start first.
 #[cube]
-fn last_first(sizes: &Sizes, #[comptime] tiling: Tiling) -> usize {
-    (sizes.tokens - 1) / tiling.block - CUBE_POS_Y as usize
-}
-
-#[cube]
-fn sees(query: &Token, key: &Token, window: u32) -> bool {
-    key.index <= query.index && query.index < key.end as usize && query.position - key.position < window
+fn last_first(sizes: &Sizes) -> usize {
+    (sizes.tokens - 1) / BLOCK - CUBE_POS_Y as usize
 }

@@ -1,0 +1,95 @@
+//! What a lane holds of its warp's 16 rows.
+//!
+//! A lane has two rows, the second 8 below the first. Its scores against a run are four accumulators laid
+//! end to end, so score `i` is in its row `i / 2 % 2`.
+
+use cubecl::prelude::*;
+
+use super::{Column, RUN, SIDE, TEAM, Tiling};
+use crate::gpu::mma::{Accumulator, WARP, pack};
+
+/// A lane's scores against one run.
+pub(super) const SCORES: usize = SIDE * RUN / WARP;
+
+#[cube]
+pub(super) fn lane() -> usize {
+    UNIT_POS as usize % WARP
+}
+
+/// The first row of the block that this warp holds.
+#[cube]
+pub(super) fn warp_row() -> usize {
+    UNIT_POS as usize % TEAM / WARP * SIDE
+}
+
+/// Where in the block this lane's row `half` is.
+#[cube]
+pub(super) fn own_row(#[comptime] half: usize) -> usize {
+    warp_row() + lane() / 4 + comptime![8 * half]
+}
+
+/// Which token of the run this lane's `score` is against.
+#[cube]
+pub(super) fn own_column(#[comptime] score: usize) -> usize {
+    lane() % 4 * 2 + comptime![score / 4 * 8 + score % 2]
+}
+
+/// Sums for `tiles` tiles, each of which is two accumulators wide.
+#[cube]
+pub(super) fn zeros(#[comptime] tiles: usize) -> Array<Accumulator> {
+    let mut sums = Array::<Accumulator>::new(comptime![2 * tiles]);
+    #[unroll]
+    for at in 0..comptime![2 * tiles] {
+        sums[at] = Accumulator::new(0.0f32);
+    }
+    sums
+}
+
+/// A factor for each of this lane's rows, to multiply an accumulator by.
+#[cube]
+pub(super) fn by_row(upper: f32, lower: f32) -> Accumulator {
+    let mut factors = Accumulator::new(upper);
+    factors.insert(2usize, lower);
+    factors.insert(3usize, lower);
+    factors
+}
+
+/// Two to the power of `x`, in one instruction.
+#[cube]
+pub(super) fn exp2(x: f32) -> f32 {
+    let x = f32::cast_from(x);
+    let power: f32;
+    gpu_asm!("ex2.approx.ftz.f32 {power}, {x};", power = out(_) power, x = in(_) x, options(pure, nomem));
+    power
+}
+
+/// Writes `sums` times `factors` to the block at `first`. They are part `part` of a head cut into `parts`.
+#[cube]
+#[allow(clippy::too_many_arguments)]
+pub(super) fn write(
+    sums: &Array<Accumulator>,
+    factors: Accumulator,
+    matrix: &mut [u32],
+    column: &Column,
+    first: usize,
+    part: usize,
+    #[comptime] parts: usize,
+    #[comptime] tiling: Tiling,
+) {
+    let words = comptime![tiling.tiles * SIDE / 2 / parts];
+    #[unroll]
+    for half in 0..2usize {
+        let token = first + own_row(half);
+        if token < column.tokens {
+            let start = ((token * column.heads + column.head) * parts + part) * words + lane() % 4;
+            let (left, right) = (comptime![2 * half], comptime![2 * half + 1]);
+            let factor = factors.extract(left);
+            #[unroll]
+            for at in 0..comptime![words / 4] {
+                let sum = sums[at];
+                matrix[start + comptime![4 * at]] =
+                    pack(sum.extract(left) * factor, sum.extract(right) * factor);
+            }
+        }
+    }
+}
