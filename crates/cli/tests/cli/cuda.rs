@@ -220,3 +220,16 @@ fn the_drivers_count_stays_within_the_plan() {
         assert!((planned / 2..=planned).contains(&peak), "{report}");
     }
 }
+
+#[test]
+#[ignore = "needs peers"]
+fn a_decoding_step_expands_no_weights_and_reads_back_only_ids() {
+    let line = "bench --shape gemma3-270m --decode 3 --len 8 --steps 1 --unchecked --set train.device=cuda";
+    let run = on_card(&Sandbox::new(), &[CUBLAS, "CARD_IDLE=1"], line, 0);
+    let step = run.log.rsplit("\nread ").nth(1).unwrap();
+    assert!(step.contains("launch decode_nf4") && step.contains("launch cached_attention"), "{step}");
+    assert!(!step.contains("launch expand_nf4") && !step.contains("\ngemm "), "{step}");
+    let generation = &run.log[run.log.find("launch append_to_cache").unwrap()..];
+    let reads = Vec::from_iter(generation.lines().filter(|line| line.starts_with("read ")));
+    assert_eq!(reads, ["read 12"; 3], "three ids after the prefill and after each step");
+}

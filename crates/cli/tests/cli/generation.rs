@@ -1,4 +1,4 @@
-//! Greedy generation in f32, against transformers.
+//! Generation in f32: greedy against transformers, and sampled.
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -89,4 +89,21 @@ fn gemma_generates_as_in_transformers_beyond_its_window() {
 #[ignore = "needs peers"]
 fn llama_generates_as_in_transformers() {
     assert_generates_as_transformers(Tiny::Llama);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn a_prompts_draws_depend_on_the_seed_and_not_on_its_batch() {
+    let model = load(&tiny_model(Tiny::Gemma), Base::Nf4, Engine::cpu(Precision::F32));
+    let prompts = prompts(model.architecture().vocab_size);
+    let answers = |seed, batch_bytes| {
+        let sampling =
+            Sampling { max_tokens: NEW_TOKENS, temperature: 1.0, seed, batch_tokens: 1 << 12, batch_bytes };
+        model.generate(&prompts, None, sampling, |_| false, |_| {})
+    };
+    let together = answers(0, u64::MAX);
+    assert_eq!(together, answers(0, 0), "each prompt alone");
+    assert_ne!(together, answers(1, u64::MAX));
+    assert_eq!(prompts[3], prompts[5]);
+    assert_ne!(together[3], together[5], "a prompt that is there twice is drawn twice");
 }
