@@ -88,11 +88,10 @@ impl Gpu {
         }
         output.clone().record(Operation::Attention, [input], || {
             move |dy: Matrix| {
-                let dots = attention.dots(&output, &dy);
                 let gradient = attention.gpu.activation(attention.qkv.shape());
                 match tiling {
-                    Some(tiling) => attention.tiled_backward(tiling, &dy, &dots, &gradient),
-                    None => attention.plain_backward(&dy, &dots, &gradient),
+                    Some(tiling) => attention.tiled_backward(tiling, &output, &dy, &gradient),
+                    None => attention.plain_backward(&output, &dy, &gradient),
                 }
                 [Some(gradient)]
             }

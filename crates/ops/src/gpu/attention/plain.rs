@@ -50,7 +50,7 @@ impl Attention {
     }
 
     /// Each output's dot product with its gradient, laid out as the log sums are.
-    pub(super) fn dots(&self, output: &Matrix, dy: &Matrix) -> Matrix {
+    fn dots(&self, output: &Matrix, dy: &Matrix) -> Matrix {
         let (client, dots) = (&self.gpu.client, self.gpu.empty(self.log_sums.shape(), DType::F32));
         let (grid, cube, head) = self.one_plane_each(self.heads.query);
         output_dots::launch(
@@ -77,7 +77,8 @@ impl Attention {
         )
     }
 
-    pub(super) fn plain_backward(&self, dy: &Matrix, dots: &Matrix, gradient: &Matrix) {
+    pub(super) fn plain_backward(&self, output: &Matrix, dy: &Matrix, gradient: &Matrix) {
+        let dots = &self.dots(output, dy);
         let (client, elem) = (&self.gpu.client, dy.elem());
         let parents = self.forest.parents(&self.gpu).arg();
         let (grid, cube, head) = self.one_plane_each(self.heads.query);

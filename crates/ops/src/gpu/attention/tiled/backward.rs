@@ -12,7 +12,7 @@ use cubecl::{frontend::barrier::copy_async, prelude::*};
 
 use super::{
     BLOCK, Column, RUN, TEAM, Tiling,
-    fragments::{SCORES, exp2, own_column, own_row, write, zeros},
+    fragments::{SCORES, exp2, own_column, own_row, row_dot, write, zeros},
     last_first,
     mask::{Mask, Visits},
     slots::{Slots, await_copies},
@@ -33,7 +33,8 @@ pub(super) struct Saved {
 /// A block of queries visits runs of keys and values. Each team sums its part of the head.
 #[cube(launch_unchecked)]
 pub(super) fn tiled_queries(
-    saved: &Saved,
+    saved: &mut Saved,
+    output: &[TileRow],
     visits: &Visits,
     gradient: &mut [u32],
     sizes: &Sizes,
@@ -42,21 +43,20 @@ pub(super) fn tiled_queries(
     let (head, block, team) = (CUBE_POS_X as usize, last_first(sizes), team(tiling));
     let (first, heads, tokens) = (block * BLOCK, sizes.heads(), sizes.tokens);
     let queries = Column { head, heads, tokens };
+    let outputs = Column { head, heads: sizes.query_heads, tokens };
     let keys = Column { head: sizes.keys_of(head), heads, tokens };
     let values = Column { head: keys.head + sizes.key_heads, heads, tokens };
     let (start, end) = (visits.start(block), visits.start(block + 1));
 
     let mut slots = Slots::new(4usize, tiling);
     slots.fetch_block(&saved.qkv, &queries, first, 0usize);
-    slots.fetch_block(&saved.dy, &Column { head, heads: sizes.query_heads, tokens }, first, 2usize);
-    let mut offsets = Sequence::<Array<f32>>::new();
-    #[unroll]
-    for turn in 0..comptime![2 / tiling.teams] {
-        offsets.push(saved.offsets_by_row(head * sizes.padded + first, team + turn));
-    }
+    slots.fetch_block(&saved.dy, &outputs, first, 2usize);
     let held = hold(&slots, tiling);
     slots.fetch(&saved.qkv, &keys, visits.token(start), 0usize);
     slots.fetch(&saved.qkv, &values, visits.token(start), 1usize);
+    slots.fetch_block(output, &outputs, first, 2usize);
+    await_copies();
+    let offsets = saved.offsets_by_row(&held, &slots.hold(2usize), head * sizes.padded + first, tiling);
     let mut sums = zeros(comptime![tiling.tiles / tiling.teams]);
 
     for visit in start..end {
@@ -200,15 +200,37 @@ fn multiply(term: &mut Array<f32>, other: &Array<f32>) {
 
 #[cube]
 impl Saved {
-    /// The offsets of `term` for a block of queries, whose log sums and dots start at `first`.
-    fn offsets_by_row(&self, first: usize, term: usize) -> Array<f32> {
-        let mut offsets = Array::<f32>::new(SCORES);
+    /// The offsets of each term that this warp makes, for the block whose log sums start at `first`. The team
+    /// that holds the gradient of the `outputs` computes the dots, and writes them for the keys' kernel.
+    fn offsets_by_row(
+        &mut self,
+        held: &Sequence<Array<FragmentA>>,
+        outputs: &Array<FragmentA>,
+        first: usize,
+        #[comptime] tiling: Tiling,
+    ) -> Sequence<Array<f32>> {
+        let last = comptime![2 / tiling.teams - 1];
+        let mut dots = Array::<f32>::new(2usize);
         #[unroll]
-        for score in 0..SCORES {
-            let at = first + own_row(comptime![score / 2 % 2]);
-            offsets[score] = select(term == 0, self.log_sums[at], self.dots[at]);
+        for half in 0..2usize {
+            dots[half] = row_dot(held.index(last), outputs, half, tiling);
+            if team(tiling) + last == 1 && own_column(0usize) == 0 {
+                self.dots[first + own_row(half)] = dots[half];
+            }
         }
-        offsets
+        let mut of_terms = Sequence::<Array<f32>>::new();
+        #[unroll]
+        for turn in 0..comptime![last + 1] {
+            let mut offsets = Array::<f32>::new(SCORES);
+            #[unroll]
+            for score in 0..SCORES {
+                let half = comptime![score / 2 % 2];
+                offsets[score] =
+                    select(team(tiling) + turn == 0, self.log_sums[first + own_row(half)], dots[half]);
+            }
+            of_terms.push(offsets);
+        }
+        of_terms
     }
 
     /// Starts to copy what each term needs of the run of queries at `first`, to `slot` and the next.

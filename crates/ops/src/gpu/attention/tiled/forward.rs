@@ -6,7 +6,7 @@ use cubecl::prelude::*;
 
 use super::{
     BLOCK, Column, Tiling,
-    fragments::{SCORES, by_row, exp2, own_column, own_row, write, zeros},
+    fragments::{SCORES, across_row, by_row, exp2, own_column, own_row, write, zeros},
     last_first,
     mask::Visits,
     slots::{Slots, await_copies},
@@ -116,7 +116,7 @@ impl Softmax {
             largest[half] = most * self.scale;
         }
         let excess = max(largest[0] - self.bases[0], largest[1] - self.bases[1]);
-        // CubeCL's votes and shuffles take in only the lanes that arrive together.
+        // CubeCL's votes take in only the lanes that arrive together.
         sync_plane();
         if plane_any(excess > LAG) {
             let mut shrink = Array::<f32>::new(2usize);
@@ -145,21 +145,4 @@ impl Softmax {
             self.sums[half] += weight;
         }
     }
-}
-
-/// The largest or the sum of `value` over the four lanes that share a row.
-#[cube]
-fn across_row(value: f32, #[comptime] largest: bool) -> f32 {
-    let mut result = value;
-    sync_plane();
-    #[unroll]
-    for distance in 1..3u32 {
-        let other = plane_shuffle_xor(result, distance);
-        if largest {
-            result = max(result, other);
-        } else {
-            result += other;
-        }
-    }
-    result
 }

@@ -6,7 +6,7 @@
 use cubecl::prelude::*;
 
 use super::{Column, RUN, SIDE, TEAM, Tiling};
-use crate::gpu::mma::{Accumulator, WARP, pack};
+use crate::gpu::mma::{Accumulator, FragmentA, Pair, WARP, pack, unpack};
 
 /// A lane's scores against one run.
 pub(super) const SCORES: usize = SIDE * RUN / WARP;
@@ -52,6 +52,41 @@ pub(super) fn by_row(upper: f32, lower: f32) -> Accumulator {
     factors.insert(2usize, lower);
     factors.insert(3usize, lower);
     factors
+}
+
+/// The largest or the sum of `value` over the four lanes that share a row.
+#[cube]
+pub(super) fn across_row(value: f32, #[comptime] largest: bool) -> f32 {
+    let mut result = value;
+    // CubeCL's shuffles take in only the lanes that arrive together.
+    sync_plane();
+    #[unroll]
+    for distance in 1..3u32 {
+        let other = plane_shuffle_xor(result, distance);
+        if largest {
+            result = max(result, other);
+        } else {
+            result += other;
+        }
+    }
+    result
+}
+
+/// The dot product of this lane's row `half` of `left` with the same row of `right`.
+#[cube]
+pub(super) fn row_dot(
+    left: &Array<FragmentA>,
+    right: &Array<FragmentA>,
+    #[comptime] half: usize,
+    #[comptime] tiling: Tiling,
+) -> f32 {
+    let mut sums = Pair::new(0.0f32);
+    #[unroll]
+    for at in 0..comptime![2 * tiling.tiles] {
+        let (tile, word) = (comptime![at / 2], comptime![at % 2 * 2 + half]);
+        sums += unpack(left[tile].extract(word)) * unpack(right[tile].extract(word));
+    }
+    across_row(sums.extract(0usize) + sums.extract(1usize), false)
 }
 
 /// Two to the power of `x`, in one instruction.

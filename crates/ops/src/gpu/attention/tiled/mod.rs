@@ -13,6 +13,7 @@ mod fragments;
 mod mask;
 mod slots;
 
+use burn::tensor::DType;
 use cubecl::prelude::*;
 
 use super::{Attention, PADDING, Sizes};
@@ -91,7 +92,8 @@ impl Attention {
         }
     }
 
-    pub(super) fn tiled_backward(&self, tiling: Tiling, dy: &Matrix, dots: &Matrix, gradient: &Matrix) {
+    pub(super) fn tiled_backward(&self, tiling: Tiling, output: &Matrix, dy: &Matrix, gradient: &Matrix) {
+        let dots = self.gpu.empty(self.log_sums.shape(), DType::F32);
         let tiling = tiling.backward();
         let saved =
             || backward::SavedLaunch::new(words(&self.qkv), words(dy), self.log_sums.arg(), dots.arg());
@@ -103,6 +105,7 @@ impl Attention {
                 grid,
                 cube,
                 saved(),
+                words(output),
                 self.visits(self.forest.keys_of_queries(&self.gpu)),
                 words(gradient),
                 self.sizes(),
