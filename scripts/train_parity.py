@@ -43,8 +43,7 @@ Json = dict[str, Any]
 
 
 def output(scratch: Path, *command: str | Path) -> str:
-    env = os.environ | {"XDG_CACHE_HOME": str(scratch)}
-    done = subprocess.run(command, cwd=scratch, env=env, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
     # A fall back on safer kernels must not pass unseen.
@@ -81,7 +80,7 @@ def pytorch_run(scratch: Path, tune: Path) -> Json:
 
 def compare(scratch: Path, tune: Path, device: str) -> bool:
     output(scratch, tune, "prepare", "--config", "smoke.toml")
-    tokenizer = "tooltune/tiny-gemma3/tokenizer.json"
+    tokenizer = Path(os.environ["XDG_CACHE_HOME"], "tooltune/tiny-gemma3/tokenizer.json")
     output(scratch, sys.executable, SCRIPTS / "peers/wide_head_gemma.py", tokenizer, "model")
     (scratch / "tune.toml").write_text(CONFIG)
     for precision in TOLERANCES:
@@ -105,8 +104,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tune", type=Path, required=True, help="the binary")
     parser.add_argument("--device", default="cuda", help="as train.device (default: %(default)s)")
+    parser.add_argument("--cache", type=Path, help="an XDG_CACHE_HOME with compiled kernels (default: none)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = str(args.cache.resolve() if args.cache else scratch)
         return 0 if compare(Path(scratch), args.tune.resolve(), args.device) else 1
 
 

@@ -62,9 +62,14 @@ pub trait Ops: Send + Sync {
         None
     }
 
-    /// The same device with plainer kernels, to fall back on when a tuned one fails its check.
-    fn safer(&self) -> Option<Engine> {
-        None
+    /// What makes the engine slower than its device allows, each with its remedy.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The same device with plainer kernels, to try in this order when an operation has failed its check.
+    fn fallbacks(&self, _failed: Operation) -> Vec<Engine> {
+        Vec::new()
     }
 
     fn precision(&self) -> Precision {

@@ -192,6 +192,8 @@ pub struct DoctorReport {
     pub system: String,
     pub processor: String,
     pub card: Option<Card>,
+    /// What makes the engine slower than its device allows, such as a missing cuBLAS.
+    pub warnings: Vec<String>,
     pub passed: bool,
     /// The engine that a run would take and, if that fails, its fallback.
     pub engines: Vec<CheckedEngine>,

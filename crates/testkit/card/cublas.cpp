@@ -67,8 +67,11 @@ void multiply(float alpha, Operand a, Operand b, float beta, Operand c) {
 
 extern "C" {
 
+// Weak, so that a foreign cuBLASLt is an error and no crash.
+__attribute__((weak)) size_t cublasLtGetVersion();
+
 Status cublasCreate_v2(Handle** handle) {
-    if (context_state()) return NOT_READY_FOR_USE;
+    if (context_state() || !cublasLtGetVersion || failure("gemm") == "create") return NOT_READY_FOR_USE;
     *handle = new Handle;
     return OK;
 }
@@ -89,7 +92,9 @@ Status cublasGemmEx(Handle* handle, int transa, int transb, int m, int n, int k,
     record("gemm " + std::to_string(m) + " " + std::to_string(n) + " " + std::to_string(k) + " " +
            std::to_string(left.element_size()) + " " + std::to_string(out.element_size()) + " " + std::to_string(*beta));
     if (skips(size_t(m) * n * k)) return OK;
-    float sign = failure("gemm").empty() ? 1 : -1;
+    // The products with which an engine tries cuBLAS out are not large.
+    bool wrong = failure("gemm") == "wrong" || (failure("gemm") == "large" && k > 64);
+    float sign = wrong ? -1 : 1;
     enqueue(handle->stream, [=, alpha = sign * *alpha, beta = *beta] { multiply(alpha, left, right, beta, out); });
     return OK;
 }

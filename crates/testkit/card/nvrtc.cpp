@@ -177,13 +177,14 @@ API nvrtcCompileProgram(Program* program, int count, const char** options) {
         compiler() + read_file(setting("CARD_SOURCES") + "/kernel.h") + read_file(setting("CARD_SOURCES") + "/abi.h");
     static long compilations = 0;
     string name = name_of(program->source), host = translate(program->source), listed;
+    string header = program->source.find("#include <mma.h>") == string::npos ? "cuda_bf16.h" : "crt/mma.h";
     bool has_headers = false;
     for (string option : std::vector<string>(options, options + count)) {
-        if (option.starts_with("--include-path=")) has_headers |= fs::exists(option.substr(15) + "/cuda_bf16.h");
+        if (option.starts_with("--include-path=")) has_headers |= fs::exists(option.substr(15) + "/" + header);
         else listed += option + ",";
     }
     if (!has_headers || fails("compile", name, ++compilations)) {
-        program->log = has_headers ? "error: refused by CARD_FAIL" : "error: cannot open source file \"cuda_bf16.h\"";
+        program->log = has_headers ? "error: refused by CARD_FAIL" : "error: cannot open source file " + header;
         return COMPILATION;
     }
     string stem = setting("CARD_KERNELS") + "/" + std::to_string(std::hash<string>{}(toolchain + host + program->source));

@@ -52,6 +52,11 @@ pub fn cuda_packages() -> PathBuf {
     peer("cuda")
 }
 
+/// NVRTC 13 with only the headers that PyTorch installs.
+pub fn cuda_13_packages() -> PathBuf {
+    peer("cuda-13")
+}
+
 /// The folder of real tool-calling data that `TUNE_TEST_DATA` names.
 pub fn shared_data() -> PathBuf {
     let folder =

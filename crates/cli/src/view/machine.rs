@@ -44,6 +44,7 @@ pub fn bench(BenchReport { shape, len, engine, planned_bytes, figures }: &BenchR
 pub fn doctor(report: &DoctorReport) -> String {
     let mut lines = vec![format!("tune {}, {}, {}", report.version, report.system, report.processor)];
     lines.extend(report.card.iter().map(ToString::to_string));
+    lines.extend(report.warnings.iter().map(|warning| format!("warning: {warning}")));
     for CheckedEngine { engine, operations, .. } in &report.engines {
         lines.push(format!("\n{engine}, against the reference:"));
         lines.extend(operations.iter().map(|result| format!("  {result}")));

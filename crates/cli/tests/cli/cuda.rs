@@ -1,6 +1,7 @@
 //! The CUDA path, on the emulated card of `scripts/emulated-card`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
@@ -14,17 +15,28 @@ const CUBLAS: &str = "TUNE_PRODUCTS=cublas";
 const SHARED_BYTES: usize = 99 << 10;
 
 /// What `tune` printed, and what the card saw: a line for each event.
-struct OnCard {
-    printed: Printed,
+pub struct OnCard {
+    pub printed: Printed,
     log: String,
 }
 
 /// `settings` are the card's environment variables, as `NAME=VALUE`.
 #[track_caller]
-fn on_card(sandbox: &Sandbox, settings: &[&str], line: &str, status: i32) -> OnCard {
+pub fn on_card(sandbox: &Sandbox, settings: &[&str], line: &str, status: i32) -> OnCard {
+    program_on_card(sandbox, Path::new(TUNE), settings, line, status)
+}
+
+#[track_caller]
+pub fn program_on_card(
+    sandbox: &Sandbox,
+    program: &Path,
+    settings: &[&str],
+    line: &str,
+    status: i32,
+) -> OnCard {
     sandbox.write("card.log", "");
     let mut launcher = Command::new(repository().join("scripts/emulated-card"));
-    launcher.arg(TUNE);
+    launcher.arg(program);
     let mut command = sandbox.confine(launcher, line);
     command.env("PATH", env::var_os("PATH").unwrap()).env("TUNE_PEERS", peers_root());
     command.env("CARD_LOG", sandbox.path("card.log"));
@@ -34,7 +46,7 @@ fn on_card(sandbox: &Sandbox, settings: &[&str], line: &str, status: i32) -> OnC
 
 impl OnCard {
     /// The words after `kind`, for each event of that kind.
-    fn events<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
+    pub fn events<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
         self.log.lines().filter_map(move |line| {
             let mut words = line.split(' ');
             (words.next() == Some(kind)).then(|| words.collect())
@@ -122,10 +134,15 @@ fn a_wrong_tuned_kernel_gives_way_to_a_safe_one_and_any_other_stops_the_run() {
     assert_eq!(sandbox.list(RUN), [".lock"]);
 
     let safe = on_card(&sandbox, &[CUBLAS, "CARD_FAIL=corrupt:tiled_keys"], line, 0);
-    assert_says(&safe.printed.stderr, &["slower ones take over", "attention", "safe kernels"]);
+    assert_says(&safe.printed.stderr, &["slower ones take over", "cuBLAS, safe kernels for attention)"]);
     let training = &safe.log[safe.log.find("launch plain_attention").unwrap()..];
-    assert!(!training.contains("launch tiled_") && !training.contains("\ngemm "));
+    assert!(!training.contains("launch tiled_") && training.contains("\ngemm "));
     assert!(sandbox.metrics(RUN)[0]["loss"].is_f64());
+
+    let line = format!("{line} --set train.out=no-cublas");
+    let wrong = on_card(&sandbox, &["CARD_FAIL=gemm:large"], &line, 0);
+    assert_says(&wrong.printed.stderr, &["slower ones take over", "linear", "bf16, burn's matmul)"]);
+    assert!(!wrong.log[wrong.log.find("launch matmul").unwrap()..].contains("\ngemm "));
 }
 
 #[test]
@@ -194,15 +211,6 @@ fn whatever_is_missing_is_named_with_its_remedy() {
     assert_says(&refused.printed.stderr, &["no card cuda:1", "CUDA_VISIBLE_DEVICES"]);
     let fallen_back = on_card(&sandbox, &["CARD_CAPABILITY=7.5"], "train", 0);
     assert_says(&fallen_back.printed.stderr, &["warning: the GPU cannot be used", "Device: cpu"]);
-}
-
-#[test]
-#[ignore = "needs peers"]
-fn the_real_nvrtc_is_found_in_the_packages_that_the_advice_names() {
-    let packages = format!("CUDA_PATH={}", cuda_packages().display());
-    // The emulated card cannot load what the real compiler makes of the trial kernel, but it sees it arrive.
-    let run = on_card(&Sandbox::new(), &[&packages], "doctor --set train.device=cuda", 1);
-    assert_eq!(run.events("real-ptx").count(), 1, "{}", run.printed.stderr);
 }
 
 #[test]

@@ -6,6 +6,8 @@ mod clients;
 mod commands;
 #[cfg(target_os = "linux")]
 mod cuda;
+#[cfg(target_os = "linux")]
+mod cuda_setup;
 mod defaults;
 mod eval;
 mod export;

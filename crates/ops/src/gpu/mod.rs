@@ -10,6 +10,7 @@ mod attention;
 pub(crate) mod cuda;
 mod decode;
 mod embed;
+mod fallback;
 mod gated;
 mod launch;
 mod linear;
@@ -36,23 +37,19 @@ use crate::{
     Recomputable, Rotation, memory::gpu::SCRATCH_BYTES,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kernels {
-    Tuned,
-    /// No tensor-core kernel of ours and no cuBLAS: for a card on which a tuned kernel fails its check.
-    Safe,
-}
-
 #[derive(Clone)]
 pub(crate) struct Gpu {
     device: cubecl::Device,
     client: Client,
     /// The type of the activations.
     dtype: DType,
-    kernels: Kernels,
     forests: attention::Forests,
+    /// The operations that keep off their tuned kernels, since those failed a check.
+    safe: Vec<crate::Operation>,
     #[cfg(feature = "cuda")]
     cublas: Option<Arc<product::Cublas>>,
+    #[cfg(feature = "cuda")]
+    why_not_cublas: Option<Arc<str>>,
 }
 
 impl Gpu {
@@ -62,20 +59,17 @@ impl Gpu {
             client: device.client(),
             device,
             dtype,
-            kernels: Kernels::Tuned,
             forests: attention::Forests::default(),
+            safe: Vec::new(),
             #[cfg(feature = "cuda")]
             cublas: None,
+            #[cfg(feature = "cuda")]
+            why_not_cublas: None,
         }
     }
 
     pub(crate) fn into_engine(self) -> Engine {
         Engine(Arc::new(self))
-    }
-
-    /// Whether `operation` takes its tuned kernels, and not the safe ones.
-    fn is_tuned(&self, _operation: crate::Operation) -> bool {
-        self.kernels == Kernels::Tuned
     }
 
     /// [`SCRATCH_BYTES`], or less on a device whose buffers are smaller.
@@ -87,7 +81,7 @@ impl Gpu {
 impl Ops for Gpu {
     fn name(&self) -> String {
         let runtime = if self.backend() == Backend::Cuda { "cuda" } else { "vulkan" };
-        let safe = if self.kernels == Kernels::Safe { ", safe kernels" } else { "" };
+        let safe = self.safe_kernels_name();
         let (card, dtype) = (&self.client.properties().identity.name, self.dtype.name());
         format!("{runtime} ({card}, {dtype}, {}{safe})", self.products_name())
     }
@@ -109,16 +103,13 @@ impl Ops for Gpu {
         self.describe_card()
     }
 
-    fn safer(&self) -> Option<Engine> {
-        (self.kernels == Kernels::Tuned).then(|| {
-            Self {
-                kernels: Kernels::Safe,
-                #[cfg(feature = "cuda")]
-                cublas: None,
-                ..self.clone()
-            }
-            .into_engine()
-        })
+    #[cfg(feature = "cuda")]
+    fn warnings(&self) -> Vec<String> {
+        self.cublas_warning().into_iter().collect()
+    }
+
+    fn fallbacks(&self, failed: crate::Operation) -> Vec<Engine> {
+        self.fallbacks_for(failed)
     }
 
     fn embed(&self, table: &Frozen, ids: &[u32], scale: f32) -> Tensor<2> {

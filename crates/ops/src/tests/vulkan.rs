@@ -16,8 +16,9 @@ fn engine(dtype: DType) -> Engine {
 }
 
 fn agrees(operation: Operation) {
-    let safe = engine(DType::F16).safer().expect("an engine starts with its tuned kernels");
-    assert!(safe.safer().is_none());
+    let safe =
+        engine(DType::F16).fallbacks(operation).pop().expect("an engine starts with its tuned kernels");
+    assert!(safe.fallbacks(operation).is_empty());
     for (engine, depth) in
         [(engine(DType::F32), Depth::Full), (engine(DType::F16), Depth::Full), (safe, Depth::Quick)]
     {

@@ -28,6 +28,7 @@ pub fn open(config: &Config, host: &Host) -> Result<Engine> {
         })?,
     };
     host.note(format_args!("Device: {}", engine.name()));
+    engine.warnings().into_iter().for_each(|warning| host.warn(warning));
     Ok(engine)
 }
 
@@ -39,7 +40,7 @@ fn cpu(precision: Precision) -> Result<Engine> {
         .map_err(|known| anyhow!("TUNE_INSTRUCTIONS is {name}, but this processor has {}", known.join(", ")))
 }
 
-/// `engine` if its kernels agree with the reference, or else its safer form if those do.
+/// `engine` if its kernels agree with the reference, or else a fallback whose kernels do.
 pub fn checked(engine: Engine, host: &Host) -> Result<Engine> {
     if !engine.is_gpu() {
         return Ok(engine);
@@ -49,13 +50,14 @@ pub fn checked(engine: Engine, host: &Host) -> Result<Engine> {
         return Ok(engine);
     }
     host.note("Checking the kernels, once for this card, driver and build");
-    let mut outcomes = Operation::ALL.into_iter().map(|operation| operation.check(&engine, Depth::Quick));
-    let Some(failure) = outcomes.find(|outcome| !outcome.passed()) else {
+    let mut outcomes =
+        Operation::ALL.into_iter().map(|operation| (operation, operation.check(&engine, Depth::Quick)));
+    let Some((operation, failure)) = outcomes.find(|(_, outcome)| !outcome.passed()) else {
         // Where the cache cannot be written, the next run checks again.
         let _ = fs::create_dir_all(&stamp);
         return Ok(engine);
     };
-    let Some(safer) = engine.safer() else {
+    let Some(safer) = fallback(&engine, operation, Depth::Quick) else {
         bail!(
             "a kernel gives wrong results on {}:\n  {failure}\n\
              Please report the output of `tune doctor`. --set train.device=cpu avoids the GPU.",
@@ -68,6 +70,11 @@ pub fn checked(engine: Engine, host: &Host) -> Result<Engine> {
     ));
     host.note(format_args!("Device: {}", safer.name()));
     checked(safer, host)
+}
+
+/// The fastest form of `engine` on which an operation that has failed passes its check.
+pub fn fallback(engine: &Engine, failed: Operation, depth: Depth) -> Option<Engine> {
+    engine.fallbacks(failed).into_iter().find(|safer| failed.check(safer, depth).passed())
 }
 
 /// A path that exists once the check has passed on these kernels, this card and driver, and this very binary.

@@ -14,6 +14,8 @@ use crate::text::{bytes, count};
 const MIB: u64 = 1 << 20;
 /// Memory left free for a desktop. A card keeps more: the CUDA context is counted as used, and again by the plan.
 const ROOM_ON_A_CARD: u64 = 256 * MIB;
+/// Under WSL2 a card can be full well before its driver says so, and then it spills to the host and slows down.
+const ROOM_UNDER_WSL: u64 = 1536 * MIB;
 const ROOM_ON_THE_HOST: u64 = 1024 * MIB;
 
 /// The device that a plan is for.
@@ -27,7 +29,7 @@ impl Target {
         let device = engine.describe();
         let free = match device.free_memory {
             FreeMemory::Host => None,
-            FreeMemory::Measured(free) => Some(free.saturating_sub(ROOM_ON_A_CARD)),
+            FreeMemory::Measured(free) => Some(free.saturating_sub(room_on_a_card())),
             FreeMemory::Assumed(free) => Some(free),
         };
         Self::new(config, device.backend, free)
@@ -105,6 +107,13 @@ pub fn describe(plan: &Plan) -> String {
     measures.extend((offloaded > 0).then(|| format!("parks {offloaded} layer inputs in host memory")));
     measures.extend(host_embedding.then(|| "keeps the embedding table in host memory".to_owned()));
     measures.join(", ")
+}
+
+fn room_on_a_card() -> u64 {
+    // A container under WSL2 has its kernel, but not its variable.
+    let kernel = System::kernel_version().unwrap_or_default().to_lowercase();
+    let under_wsl = kernel.contains("microsoft") || std::env::var_os("WSL_DISTRO_NAME").is_some();
+    if under_wsl { ROOM_UNDER_WSL } else { ROOM_ON_A_CARD }
 }
 
 fn usable_host_memory() -> u64 {

@@ -3,7 +3,11 @@
 mod alias;
 mod cache;
 mod driver;
+mod headers;
+pub(super) mod search;
 mod toolkit;
+
+use std::{error::Error, path::Path};
 
 use burn::tensor::DType;
 use cubecl::prelude::*;
@@ -26,7 +30,21 @@ pub(crate) fn open(index: usize, precision: Precision) -> Result<Gpu, GpuError> 
             "Check that CUDA_PATH holds NVRTC and headers of one version, and that the card has free memory.",
         )
     })?;
-    gpu.with_best_products()
+    let gpu = gpu.with_best_products(card.driver)?;
+    if gpu.cublas.is_none() && dtype == DType::BF16 && !headers::is_exposed(headers::WMMA) {
+        let reason = gpu.why_not_cublas.as_deref().unwrap_or("TUNE_PRODUCTS turns it off");
+        let header = headers::WMMA;
+        return Err(GpuError::new(
+            format!("cuBLAS is not used, since {reason}, and burn's matmul lacks CUDA's header {header}."),
+            toolkit::advice(&card),
+        ));
+    }
+    Ok(gpu)
+}
+
+/// libloading keeps the loader's own words in the error's source.
+pub(super) fn load_failure(path: &Path, error: &libloading::Error) -> String {
+    format!("{} cannot be loaded ({})", path.display(), error.source().unwrap_or(error))
 }
 
 impl Gpu {

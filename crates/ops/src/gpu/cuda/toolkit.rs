@@ -1,45 +1,55 @@
-//! Finding NVRTC and CUDA's headers: in a toolkit, a conda environment, or NVIDIA's pip packages.
+//! Choosing NVRTC, and the headers that go with it.
 
 use std::{
-    env, fs,
-    hash::{DefaultHasher, Hash, Hasher},
-    io, mem,
+    env, mem,
     path::{Path, PathBuf},
     sync::Mutex,
 };
 
-use cubecl::cuda::install::cuda_path;
 use cudarc::nvrtc::sys;
 use libloading::Library;
 
 use super::{
     GpuError, Version, alias,
     driver::{Found, OLDEST_CUDA},
+    headers, load_failure,
+    search::{Installation, PLACES, installations},
 };
 
 const NVRTC_NAMES: [&str; 3] = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11"];
-/// One header from each package that our kernels' headers come from.
-const HEADERS: [&str; 2] = ["cuda_bf16.h", "crt/mma.h"];
-const PIP_12_PARTS: [&str; 5] = ["cuda_nvrtc", "cuda_runtime", "cuda_nvcc", "cuda_cccl", "cublas"];
-
-/// Folders that together are one installation, each with its own `lib` and `include`.
-type Parts = Vec<PathBuf>;
 
 /// Leaves NVRTC and the headers where CubeCL will look for them, and gives NVRTC's version.
 pub(super) fn load(card: &Found) -> Result<Version, GpuError> {
     static LOADED: Mutex<bool> = Mutex::new(false);
     let mut loaded = LOADED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     if !*loaded {
-        let root = cuda_path();
-        let (nvrtc, parts) = choose(root.as_deref(), card)?;
-        gather_headers(root.as_deref(), &parts, card)?;
-        // If this fails, cudarc may yet find a library by its own names, which is checked below.
-        let _ = alias::load("libnvrtc.so", &nvrtc);
+        let (nvrtc, own_headers) = choose(card)?;
+        let found = own_headers.or_else(|| installations().find(has_headers));
+        headers::expose(found.ok_or_else(|| {
+            GpuError::new(format!("CUDA's header {} was not found {PLACES}.", headers::BF16), advice(card))
+        })?)?;
+        name_for_cudarc(&nvrtc)?;
         *loaded = true;
     }
     // SAFETY: it only loads NVRTC, whose initializers ask nothing of us.
-    let nvrtc = unsafe { sys::is_culib_present().then(|| sys::culib()) };
-    check(nvrtc.ok_or_else(|| no_nvrtc(card))?, card)
+    check(unsafe { sys::culib() }, card)
+}
+
+fn has_headers(installation: &&Installation) -> bool {
+    installation.part_with(headers::BF16).is_some()
+}
+
+fn name_for_cudarc(nvrtc: &Path) -> Result<(), GpuError> {
+    let Err(error) = alias::load("libnvrtc.so", nvrtc) else { return Ok(()) };
+    // SAFETY: as in `load`. cudarc may yet find a library by its own names.
+    if unsafe { sys::is_culib_present() } {
+        return Ok(());
+    }
+    let (nvrtc, folder) = (nvrtc.display(), env::temp_dir());
+    Err(GpuError::new(
+        format!("To load {nvrtc}, a small library must be written to {} and run: {error}.", folder.display()),
+        "Set TMPDIR to a folder that can be written, and is not mounted noexec.",
+    ))
 }
 
 /// NVRTC's version. It may be asked only once [`load`] has succeeded.
@@ -48,49 +58,51 @@ pub(super) fn nvrtc_version() -> Option<Version> {
     version_of(unsafe { sys::culib() })
 }
 
-/// The first NVRTC that suits the card, and the installation whose headers go with it.
-fn choose(root: Option<&Path>, card: &Found) -> Result<(PathBuf, Parts), GpuError> {
-    let installations = root.map(installations).unwrap_or_default();
-    let under_root = installations.iter().flat_map(|parts| {
-        let folders = parts.iter().flat_map(|part| [part.join("lib64"), part.join("lib")]);
-        folders.flat_map(|folder| NVRTC_NAMES.map(|name| folder.join(name))).map(|path| (path, parts.clone()))
+/// The first NVRTC that suits the card, and its installation if that has headers. Those that do come first.
+fn choose(card: &Found) -> Result<(PathBuf, Option<&'static Installation>), GpuError> {
+    let whole = installations().filter(has_headers).flat_map(|installation| {
+        installation.libraries(&NVRTC_NAMES).map(move |path| (path, Some(installation)))
     });
-    let system = NVRTC_NAMES.map(|name| (name.into(), installations.first().cloned().unwrap_or_default()));
+    let others = installations().filter(|installation| !has_headers(installation));
+    let alone = others.flat_map(|installation| installation.libraries(&NVRTC_NAMES));
+    let alone = NVRTC_NAMES.map(PathBuf::from).into_iter().chain(alone).map(|path| (path, None));
 
     let mut first_refusal = None;
-    for (path, parts) in under_root.chain(system) {
-        // SAFETY: NVRTC's initializers ask nothing of us.
-        let Ok(library) = (unsafe { Library::new(&path) }) else { continue };
-        let verdict = check(&library, card);
-        // It is not made to be unloaded.
-        mem::forget(library);
-        match verdict {
-            Ok(version) => {
-                // NVRTC 13 asks for this by name alone, and would not find it outside the loader's path.
-                let builtins = path.with_file_name(format!("libnvrtc-builtins.so.{version}"));
-                // SAFETY: it holds only data.
-                mem::forget(unsafe { Library::new(&builtins) });
-                return Ok((path, parts));
-            }
+    for (path, installation) in whole.chain(alone) {
+        match open(&path, card) {
+            Ok(true) => return Ok((path, installation)),
+            Ok(false) => {}
             Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
         }
     }
-    Err(first_refusal.unwrap_or_else(|| no_nvrtc(card)))
+    Err(first_refusal.unwrap_or_else(|| {
+        GpuError::new(format!("NVRTC, which compiles the kernels, was not found {PLACES}."), advice(card))
+    }))
 }
 
-/// `root` may be a toolkit, a conda environment, or pip's target folder or the `nvidia` in it.
-fn installations(root: &Path) -> Vec<Parts> {
-    let target = if cfg!(target_arch = "aarch64") { "targets/sbsa-linux" } else { "targets/x86_64-linux" };
-    let mut found = vec![vec![root.to_owned(), root.join(target)]];
-    for nvidia in [root.to_owned(), root.join("nvidia")] {
-        found.push(vec![nvidia.join("cu13")]);
-        found.push(PIP_12_PARTS.map(|part| nvidia.join(part)).into());
-    }
-    found
+/// Gives `false` for a bare name that the loader does not know.
+fn open(path: &Path, card: &Found) -> Result<bool, GpuError> {
+    // SAFETY: NVRTC's initializers ask nothing of us.
+    let library = match unsafe { Library::new(path) } {
+        Ok(library) => library,
+        Err(_) if path.is_relative() => return Ok(false),
+        Err(error) => {
+            return Err(GpuError::new(format!("{}.", load_failure(path, &error)), advice(card)));
+        }
+    };
+    let verdict = check(&library, card);
+    // It is not made to be unloaded.
+    mem::forget(library);
+    // NVRTC 13 asks for this by name alone, and would not find it outside the loader's path.
+    let builtins = path.with_file_name(format!("libnvrtc-builtins.so.{}", verdict?));
+    // SAFETY: it holds only data.
+    mem::forget(unsafe { Library::new(&builtins) });
+    Ok(true)
 }
 
 fn check(nvrtc: &Library, card: &Found) -> Result<Version, GpuError> {
-    let version = version_of(nvrtc).ok_or_else(|| no_nvrtc(card))?;
+    let version =
+        version_of(nvrtc).ok_or_else(|| GpuError::new("NVRTC does not tell its version.", advice(card)))?;
     let Found { name, capability, driver, .. } = card;
     if version > *driver {
         return Err(GpuError::new(
@@ -130,61 +142,8 @@ fn architectures(nvrtc: &Library) -> Option<Vec<i32>> {
     }
 }
 
-/// CubeCL reads only `$CUDA_PATH/include`, so `CUDA_PATH` is pointed at a folder where that has them all.
-fn gather_headers(root: Option<&Path>, parts: &Parts, card: &Found) -> Result<(), GpuError> {
-    let has = |part: &Path, header: &str| part.join("include").join(header).is_file();
-    if let Some(missing) = HEADERS.iter().find(|header| !parts.iter().any(|part| has(part, header))) {
-        return Err(GpuError::new(
-            format!("CUDA's header {missing} was not found{}.", place()),
-            advice(card),
-        ));
-    }
-    let whole = match parts.iter().find(|part| HEADERS.iter().all(|header| has(part, header))) {
-        Some(part) => part.clone(),
-        None => link_together(parts).map_err(|error| {
-            GpuError::new(
-                format!("CUDA's headers cannot be gathered in the cache folder: {error}."),
-                "Set XDG_CACHE_HOME to a folder that can be written.",
-            )
-        })?,
-    };
-    if Some(whole.as_path()) != root {
-        // SAFETY: Rust's own readers take a lock. For C's, the variable is set already wherever the headers
-        // can be in a subfolder, so libc only swaps one pointer, and it frees no old value.
-        unsafe { env::set_var("CUDA_PATH", whole) };
-    }
-    Ok(())
-}
-
-fn link_together(parts: &Parts) -> io::Result<PathBuf> {
-    let parts: Parts = parts.iter().filter_map(|part| part.canonicalize().ok()).collect();
-    let mut name = DefaultHasher::new();
-    parts.hash(&mut name);
-    let cache = tooltune_files::cache_dir().map_err(io::Error::other)?;
-    let whole = cache.join(format!("cuda-{:016x}", name.finish()));
-    for kind in ["include", "lib"] {
-        fs::create_dir_all(whole.join(kind))?;
-        for entry in parts.iter().filter_map(|part| fs::read_dir(part.join(kind)).ok()).flatten() {
-            let entry = entry?;
-            match std::os::unix::fs::symlink(entry.path(), whole.join(kind).join(entry.file_name())) {
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-                _ => {}
-            }
-        }
-    }
-    Ok(whole)
-}
-
-fn no_nvrtc(card: &Found) -> GpuError {
-    GpuError::new(format!("NVRTC, which compiles the kernels, was not found{}.", place()), advice(card))
-}
-
-fn place() -> String {
-    cuda_path().map(|root| format!(" under {}", root.display())).unwrap_or_default()
-}
-
 /// Names packages that this driver can run.
-fn advice(card: &Found) -> String {
+pub(super) fn advice(card: &Found) -> String {
     // CUDA 12 has no release 7, and ends at 9.
     let version = match card.driver.min(Version(12, 9)) {
         Version(12, 7) => Version(12, 6),
@@ -192,7 +151,7 @@ fn advice(card: &Found) -> String {
     };
     format!(
         "Install the CUDA toolkit {version}, or only the parts needed: \
-         `pip install --target ~/cuda nvidia-cuda-{{nvrtc,runtime,nvcc,cccl}}-cu12~={version}.0 \
-         nvidia-cublas-cu12~={version}.0`, then `export CUDA_PATH=~/cuda`."
+         `pip install nvidia-cuda-{{nvrtc,runtime,nvcc,cccl}}-cu12~={version}.0 \
+         nvidia-cublas-cu12~={version}.0`. If they lie elsewhere, name the folder in CUDA_PATH."
     )
 }

@@ -46,6 +46,15 @@ impl Gpu {
         self.burn_product(left, right, out, write);
     }
 
+    /// The same engine on burn's matmul, unless it is on that already.
+    pub(super) fn without_cublas(&self) -> Option<Self> {
+        #[cfg(feature = "cuda")]
+        if self.cublas.is_some() {
+            return Some(Self { cublas: None, ..self.clone() });
+        }
+        None
+    }
+
     /// Who computes the products, for people.
     pub(super) fn products_name(&self) -> &'static str {
         #[cfg(feature = "cuda")]

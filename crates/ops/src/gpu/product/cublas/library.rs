@@ -1,10 +1,17 @@
 //! The few functions of libcublas that we call, loaded at run time.
 
 use std::{
-    env,
     ffi::{c_int, c_void},
-    path::PathBuf,
-    sync::LazyLock,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use crate::{
+    Version,
+    gpu::cuda::{
+        load_failure,
+        search::{PLACES, installations},
+    },
 };
 
 const NAMES: [&str; 2] = ["libcublas.so.13", "libcublas.so.12"];
@@ -49,25 +56,37 @@ pub(super) struct Library {
     pub set_stream: unsafe extern "C" fn(Handle, *mut c_void) -> Status,
     pub set_math_mode: unsafe extern "C" fn(Handle, c_int) -> Status,
     pub gemm: GemmEx,
-    _loaded: libloading::Library,
+    _loaded: (libloading::Library, Option<libloading::Library>),
 }
 
 impl Library {
-    /// Loads cuBLAS from the installation that compiles the kernels, or else from wherever the system finds it.
-    pub(super) fn get() -> Result<&'static Self, String> {
-        static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
-            let root = cubecl::cuda::install::cuda_path();
-            let target = format!("targets/{}-linux/lib", env::consts::ARCH);
-            let folders = root.iter().flat_map(|root| ["lib64", "lib", &target].map(|lib| root.join(lib)));
-            let mut paths = folders.chain([PathBuf::new()]).flat_map(|at| NAMES.map(|name| at.join(name)));
-            paths.find_map(|path| Library::load(path).ok())
-        });
-        LIBRARY.as_ref().ok_or_else(|| format!("neither {} nor {} could be loaded", NAMES[0], NAMES[1]))
+    /// The first cuBLAS that loads, of those that a driver for this CUDA can run.
+    pub(super) fn get(driver: Version) -> Result<&'static Self, String> {
+        static LIBRARY: OnceLock<Result<Library, String>> = OnceLock::new();
+        let names = if driver.0 >= 13 { &NAMES[..] } else { &NAMES[1..] };
+        LIBRARY.get_or_init(|| Self::find(names)).as_ref().map_err(String::clone)
     }
 
-    fn load(path: PathBuf) -> Result<Self, libloading::Error> {
-        // SAFETY: the signatures are those of cublas_api.h, and the library stays loaded beside them.
+    fn find(names: &[&str]) -> Result<Self, String> {
+        let installed = installations().flat_map(|installation| installation.libraries(names));
+        let mut first_failure = None;
+        for path in installed.chain(names.iter().map(PathBuf::from)) {
+            match Self::load(&path) {
+                Ok(library) => return Ok(library),
+                Err(_) if path.is_relative() => {}
+                Err(error) => first_failure = first_failure.or(Some(load_failure(&path, &error))),
+            }
+        }
+        Err(first_failure.unwrap_or_else(|| format!("{} was not found {PLACES}", names.join(" or "))))
+    }
+
+    fn load(path: &Path) -> Result<Self, libloading::Error> {
+        // The loader would prefer any cuBLASLt on LD_LIBRARY_PATH to the one beside cuBLAS, unless that is loaded.
+        let name = path.file_name().unwrap_or_default().to_string_lossy().replace("cublas", "cublasLt");
+        let sibling = Some(path.with_file_name(name)).filter(|path| path.is_absolute() && path.exists());
+        // SAFETY: the signatures are those of cublas_api.h, and the libraries stay loaded beside them.
         unsafe {
+            let sibling = sibling.map(|path| libloading::Library::new(path)).transpose()?;
             let library = libloading::Library::new(path)?;
             Ok(Self {
                 create: *library.get("cublasCreate_v2")?,
@@ -75,7 +94,7 @@ impl Library {
                 set_stream: *library.get("cublasSetStream_v2")?,
                 set_math_mode: *library.get("cublasSetMathMode")?,
                 gemm: *library.get("cublasGemmEx")?,
-                _loaded: library,
+                _loaded: (library, sibling),
             })
         }
     }

@@ -25,6 +25,7 @@ use cubecl_server::{
 };
 
 use super::{View, Write};
+use crate::Version;
 use gemm::Operand;
 use library::{Handle, Library, check};
 
@@ -41,8 +42,8 @@ pub(in crate::gpu) struct Cublas {
 
 impl Cublas {
     /// `client` must be a CUDA device's.
-    pub(super) fn new(client: &Client) -> Result<Self, String> {
-        let library = Library::get()?;
+    pub(super) fn new(client: &Client, driver: Version) -> Result<Self, String> {
+        let library = Library::get(driver)?;
         let device = DeviceHandle::<Server>::new(client.service_id().device);
         // A handle belongs to the context that is current when it is made.
         let created = device.submit_blocking(|_| {
