@@ -91,7 +91,9 @@ class Runner:
         rates = re.search(r"([\d.]+) GFLOP/s, \d+% of a plain matmul's ([\d.]+)", result.stdout)
         share = float(rates[1]) / float(rates[2]) if rates else 0.0
         verdict = f"\n{share:.1%} of the matmul rate; the goal is {LEAST_SHARE_OF_MATMUL:.0%}"
-        return Result(result.passed and share >= LEAST_SHARE_OF_MATMUL, result.stdout + verdict, result.stderr)
+        return Result(
+            result.passed and share >= LEAST_SHARE_OF_MATMUL, result.stdout + verdict, result.stderr
+        )
 
     def sanitizer(self) -> Result:
         if not shutil.which("compute-sanitizer"):

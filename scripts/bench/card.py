@@ -2,6 +2,7 @@
 """Audits the work that Gemma 3 12B gives a CUDA card, with no card. Exits with 1 if a goal is missed.
 
 It runs `tune bench` on the idle emulated card, and counts one step in the log: see card_log.py.
+Then it compiles that step's kernels for real cards: see card_code.py.
 """
 
 import os
@@ -11,6 +12,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+import card_code
 from card_log import LARGE, Launch, launches
 from installed import SCRIPTS
 from measuring import all_met, binary, parser
@@ -29,7 +31,12 @@ NEEDED_FLOPS = (
     - 4 * (TOKENS - LABELS) * AFTER_ATTENTION_WEIGHTS
     + 4 * LABELS * VOCABULARY * HIDDEN
 )
+SEQUENCES, CONTEXT = 8, 2000
+# Half a byte a weight, a byte for each block's scale and four for each group's; and the head.
+WEIGHT_BYTES = LAYERS * LAYER_WEIGHTS * (1 / 2 + 1 / 64 + 4 / 64 / 256) + TABLE_BYTES
+PARTS = ("training", "decoding", "code")
 # The figures that the goals were set against.
+# Its 388 GB are the layers' kernels alone: this script counts 404.
 BASELINE = "89a16a3"
 
 
@@ -45,7 +52,7 @@ def last_step(tune: Path, limit: str, tokens: int, *options: str) -> list[Launch
         done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, check=False)
         if done.returncode:
             sys.exit(done.stderr)
-        print(*(line for line in done.stderr.splitlines() if line.startswith("Memory")))
+        sys.stdout.writelines(line for line in done.stderr.splitlines(True) if line.startswith("Memory"))
         logged = launches(log)
     starts = [at for at, launch in enumerate(logged) if launch.buffers[:2] == (TABLE_BYTES, 4 * tokens)]
     if len(starts) != 3:
@@ -91,12 +98,40 @@ def training(tune: Path, limit: str) -> tuple[list[Launch], bool]:
     return step, judge(figures)
 
 
+def decoding(tune: Path, limit: str) -> tuple[list[Launch], bool]:
+    print(f"\nA decoding step of {SEQUENCES} sequences after {CONTEXT} tokens")
+    step = last_step(tune, limit, SEQUENCES, f"--len={CONTEXT}", f"--decode={SEQUENCES}")
+    show_kernels(step)
+    moved = sum(launch.moved for launch in step if launch.module != "attention")
+    figures: dict[str, tuple[float, float, float]] = {
+        "launches": (len(step), 2260, 900),
+        f"bytes moved outside attention, over {WEIGHT_BYTES / 1e9:.2f} GB of weights": (
+            moved / WEIGHT_BYTES,
+            6.6,
+            1.3,
+        ),
+    }
+    return step, judge(figures)
+
+
 def main() -> int:
     arguments = parser(__doc__)
     arguments.add_argument("--memory", default="22GiB", help="train.memory_limit")
+    arguments.add_argument(
+        "--only", action="append", choices=PARTS, help="code is that of the other parts chosen"
+    )
+    arguments.add_argument("--architecture", action="append", choices=card_code.ARCHITECTURES)
     args = arguments.parse_args()
-    _, met = training(binary(args.tune), args.memory)
-    return 0 if met else 1
+    tune, parts = binary(args.tune), args.only or PARTS
+    if "code" in parts and "training" not in parts:
+        arguments.error("--only code needs --only training too")
+    steps = {"training": training, "decoding": decoding}
+    audits = [audit(tune, args.memory) for name, audit in steps.items() if name in parts]
+    met = [met for _, met in audits]
+    if "code" in parts:
+        launched = [launch for step, _ in audits for launch in step]
+        met.append(card_code.audit(launched, args.architecture or list(card_code.ARCHITECTURES)))
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

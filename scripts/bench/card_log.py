@@ -80,6 +80,9 @@ def shares(name: str, buffers: tuple[int, ...], scalars: list[int], symbol: str)
         weights = scalars[2] * int(re.findall(r"_n_(\d+)", symbol)[0])
         share = weights / (buffers[0] * (2 if name == "expand_nf4" else 0.5))
         return [size * share for size in buffers[:-1]] + [weights * 2]
+    if name == "append_to_cache":
+        # It fills a few slots of the cache, with no more than it reads.
+        return [min(size, buffers[0]) for size in buffers]
     if name in ("narrow", "sweep"):
         # These take a strip of the activations, which are their largest buffers.
         _, stride, _, width, *_ = scalars

@@ -15,7 +15,7 @@ pub use llama_server::LlamaServer;
 pub use ollama::Ollama;
 pub use peers::{
     cuda_13_packages, cuda_packages, gemma_tokenizer, mcp_filesystem_server, mcp_python_server, nushell,
-    peers_root, python, python_with, render_in_javascript, repository, shared_data, smollm2,
+    nvdisasm, peers_root, python, python_with, render_in_javascript, repository, shared_data, smollm2,
 };
 pub use scripted::{Posted, ScriptedServer};
 pub use tiny::{Tiny, add_token, tiny_model};

@@ -52,6 +52,10 @@ pub fn cuda_packages() -> PathBuf {
     peer("cuda")
 }
 
+pub fn nvdisasm() -> PathBuf {
+    peer("nvdisasm/nvidia/cu13/bin/nvdisasm")
+}
+
 /// NVRTC 13 with only the headers that PyTorch installs.
 pub fn cuda_13_packages() -> PathBuf {
     peer("cuda-13")

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use serde_json::Value;
-use tooltune_testkit::{cuda_packages, peers_root, python, repository};
+use tooltune_testkit::{cuda_13_packages, cuda_packages, nvdisasm, peers_root, python, repository};
 
 use crate::sandbox::{Printed, RUN, Sandbox, TUNE, assert_says, finish, json_lines, rows};
 
@@ -68,25 +68,48 @@ fn every_operation_agrees_under_the_sanitizer_with_products_through_cublas() {
     assert!(run.events("gemm").next().is_some());
 }
 
+/// Compiles `kernels` with the real NVRTC in `packages`, and holds their machine code to what they are written for.
+fn assert_compiles_well(kernels: &BTreeMap<String, (String, usize)>, packages: &Path, architecture: &str) {
+    let tools = [packages, &nvdisasm()].map(|path| path.to_string_lossy().into_owned());
+    let arguments = tools.into_iter().chain([architecture.to_owned()]).chain(kernels.keys().cloned());
+    let compiled = json_lines(&python("compile_kernels.py", arguments));
+    assert_eq!(compiled.len(), kernels.len());
+    for ((source, (name, shared)), figures) in kernels.iter().zip(compiled) {
+        let kernel = format!("{architecture} {name}: {shared} bytes shared, {figures}");
+        println!("{kernel}");
+        assert!(*shared <= SHARED_BYTES, "{kernel}");
+        let has = |instruction: &str| figures[instruction].as_u64().is_some_and(|count| count > 0);
+        let is_attention = name.starts_with("tiled_");
+        if is_attention || uses_mma(source) {
+            assert!(has("hmma") && !has("spills_in_loops"), "{kernel}");
+        }
+        assert!(has("ldsm") || !is_attention, "{kernel}");
+    }
+}
+
+fn uses_mma(source: &str) -> bool {
+    fs::read_to_string(source).unwrap().contains("mma.sync")
+}
+
 #[test]
 #[ignore = "needs peers"]
-fn the_kernels_of_each_architecture_agree_and_compile_within_the_shared_memory() {
+fn the_kernels_of_each_architecture_agree_and_compile_to_tensor_core_code_that_does_not_spill() {
     for (capability, architecture) in [("8.6", "sm_86"), ("8.9", "sm_89"), ("9.0", "sm_90a")] {
         // The quick form reaches the kernels that real models use.
         let settings = ["TUNE_PRODUCTS=burn", &format!("CARD_CAPABILITY={capability}")];
         let run = on_card(&Sandbox::new(), &settings, "doctor --quick --set train.device=cuda", 0);
         assert!(run.events("gemm").next().is_none());
-        let kernels = run.kernels();
+        let mut kernels = run.kernels();
         let tiled = kernels.values().filter(|(name, _)| name.starts_with("tiled_"));
         assert_eq!(tiled.count(), 9, "three kernels for each of three head sizes");
+        assert_compiles_well(&kernels, &cuda_packages(), architecture);
 
-        let packages = cuda_packages().to_string_lossy().into_owned();
-        let arguments = [packages, architecture.to_owned()].into_iter().chain(kernels.keys().cloned());
-        let compiled = json_lines(&python("compile_kernels.py", arguments));
-        assert_eq!(compiled.len(), kernels.len());
-        for ((name, shared), figures) in kernels.values().zip(compiled) {
-            assert!(*shared <= SHARED_BYTES, "{name} takes {shared} bytes of shared memory");
-            println!("{architecture} {name}: {shared} bytes shared, {figures}");
+        if capability == "9.0" {
+            // Later cards get the same source. This also shows that PyTorch's headers are enough for it.
+            kernels.retain(|source, _| uses_mma(source));
+            for architecture in ["sm_100a", "sm_120a"] {
+                assert_compiles_well(&kernels, &cuda_13_packages(), architecture);
+            }
         }
     }
 }
