@@ -8,11 +8,11 @@ use crate::{Activation, Operation, Recomputable};
 impl Cpu {
     pub(super) fn gated(self, input: Tensor<2>, activation: Activation) -> Recomputable {
         let coefficients = activation.coefficients();
-        let x = Host::of(&input);
+        let shape = input.dims();
         let make_row = move |x: &[f32], y: &mut [f32]| forward(self.isa, coefficients, x, y);
-        let y = Host::from_rows([x.rows, x.cols / 2], 0, |_, row, y| make_row(x.row(row), y));
+        let (y, saved) = self.map_and_save(&input, shape[1] / 2, make_row);
         y.record_recomputable(Operation::Gated, input, |y| {
-            let (shape, saved) = (x.shape(), self.save(&x));
+            let saved = saved.expect("a tracked input is saved");
             let recomputation = Recomputation::by_row(saved.clone(), y.cols, make_row);
             (recomputation, move |dy: Host| {
                 Host::from_rows(shape, shape[1], |x, row, dx| {

@@ -36,7 +36,10 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             (Level::Avx512Vnni, is_x86_feature_detected!("avx512vnni")),
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx512Bf16, is_x86_feature_detected!("avx512bf16")),
+            (
+                Level::Avx512Bf16,
+                is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512dq"),
+            ),
         ];
         // Each level uses the instructions of those before it.
         levels.into_iter().map_while(|(level, present)| present.then_some(Self(level))).collect()
@@ -74,6 +77,16 @@ impl Isa {
     #[cfg(target_arch = "x86_64")]
     pub(super) fn has_avx2(self) -> bool {
         matches!(self.0, Level::Avx2 | Level::Avx512 | Level::Avx512Vnni | Level::Avx512Bf16)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn has_avx512(self) -> bool {
+        matches!(self.0, Level::Avx512 | Level::Avx512Vnni | Level::Avx512Bf16)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn has_bf16(self) -> bool {
+        self.0 == Level::Avx512Bf16
     }
 }
 

@@ -10,7 +10,10 @@ use super::{
     host::Host,
     isa::vectorized,
     math,
-    matmul::{Kernel, MAX_LANES, Packed, Right, TILE_ROWS, View, ViewMut, Write, blocks, split, transpose},
+    matmul::{
+        Band, Epilogue, FINISHED_ROWS, Kernel, Left, MAX_LANES, Packed, Right, Rows, ShortRows, TILE_ROWS,
+        View, ViewMut, Write, blocks, split, transpose,
+    },
     saved::Recomputation,
 };
 use crate::{
@@ -21,7 +24,9 @@ use crate::{
 };
 
 /// Tokens whose masked inputs are held at once.
-const TOKEN_BLOCK: usize = 4 * TILE_ROWS;
+const TOKEN_BLOCK: usize = 8 * TILE_ROWS;
+/// A block's columns that are packed at once, so that they stay in the first-level cache.
+const PACKED_COLUMNS: usize = 192;
 /// The adapters' gradients are summed in this many parts, however many threads there are.
 const GRADIENT_PARTS: usize = 8;
 
@@ -34,13 +39,14 @@ pub(super) fn low_rank_bytes(shape: LinearShape) -> usize {
     shape.tokens * shape.projections * padded_rank(shape.rank) * F32
 }
 
-/// The bytes of each part's sums in the backward pass, and of the gradients that they add up to.
+/// The bytes of `h`'s gradient, of each part's sums, and of the gradients that they add up to.
 pub(super) fn backward_scratch_bytes(shape: LinearShape) -> usize {
-    (GRADIENT_PARTS + 1) * shape.adapter_bytes()
+    low_rank_bytes(shape) + (GRADIENT_PARTS + 1) * shape.adapter_bytes()
 }
 
 pub(super) struct Adapters {
     isa: Isa,
+    kernel: Kernel,
     a: Host,
     b: Host,
     scale: f32,
@@ -53,163 +59,248 @@ pub(super) struct Adapters {
 }
 
 impl Adapters {
-    pub(super) fn new(isa: Isa, lora: &Lora, projections: &[Frozen]) -> Self {
+    /// `base` is the kernel of the frozen matrices.
+    pub(super) fn new(isa: Isa, base: Kernel, lora: &Lora, projections: &[Frozen]) -> Self {
         let (a, b) = (Host::of(&lora.a), Host::of(&lora.b));
         let outputs: Vec<_> = stacked(projections).map(|(outputs, _)| outputs).collect();
         let rank = b.cols;
         assert_eq!(a.shape(), [outputs.len() * rank, projections[0].cols], "the shape of LoRA's A");
         assert_eq!(b.rows, outputs[outputs.len() - 1].end, "the rows of LoRA's B");
         let padded_rank = padded_rank(rank);
-        Self { isa, a, b, scale: lora.scale, dropout: lora.dropout.clone(), outputs, rank, padded_rank }
-    }
-
-    /// Each projection's A and B as right factors, both transposed or neither.
-    fn pack(&self, transposed: bool) -> Vec<[Packed; 2]> {
-        let (a, b, rank) = (self.a.view(), self.b.view(), self.rank);
-        let pack = |(index, outputs): (usize, &Range<usize>)| {
-            let a = Right::new(&a, index * rank..(index + 1) * rank, 0..self.a.cols);
-            let b = Right::new(&b, outputs.clone(), 0..rank);
-            [a, b]
-                .map(|right| Kernel::f32(self.isa).pack(&if transposed { right.transposed() } else { right }))
-        };
-        self.outputs.par_iter().enumerate().map(pack).collect()
+        // A word of the output's gradient must not hold values of two projections.
+        let is_even = outputs.iter().all(|outputs| outputs.start.is_multiple_of(2));
+        let kernel = if is_even { base.unscaled() } else { Kernel::f32(isa) };
+        Self {
+            isa,
+            kernel,
+            a,
+            b,
+            scale: lora.scale,
+            dropout: lora.dropout.clone(),
+            outputs,
+            rank,
+            padded_rank,
+        }
     }
 
     fn h_stride(&self) -> usize {
         self.outputs.len() * self.padded_rank
     }
 
-    /// Writes `h Bᵀ` to `y`, and returns `h`.
-    pub(super) fn forward(&self, x: &Host, y: &mut [f32]) -> Buffer {
-        let (kernel, packed) = (Kernel::f32(self.isa), self.pack(true));
-        let (inputs, y_stride, h_stride) = (x.cols, self.b.rows, self.h_stride());
-        let mut h = Buffer::zeroed(x.rows * h_stride);
-        let tasks = y.par_chunks_mut(TOKEN_BLOCK * y_stride).zip(h.par_chunks_mut(TOKEN_BLOCK * h_stride));
-        let scratch = || Buffer::dirty(TOKEN_BLOCK * inputs);
-        tasks.enumerate().for_each_init(scratch, |dropped, (block, (y, h))| {
-            let (first, count) = (block * TOKEN_BLOCK, y.len() / y_stride);
-            let x = &x[first * inputs..][..count * inputs];
-            for (index, (outputs, [a, b])) in self.outputs.iter().zip(&packed).enumerate() {
-                let dropped = self.drop_inputs(index, first, x, dropped);
-                let h = &mut h[index * self.padded_rank..];
-                kernel.product(
-                    dropped,
-                    a.panels(),
-                    ViewMut::new(h, [count, self.rank], h_stride),
-                    Write::Replace,
-                );
-                h.chunks_mut(h_stride).for_each(|h| math::scale(self.isa, &mut h[..self.rank], self.scale));
-                let y = ViewMut::new(&mut y[outputs.start..], [count, outputs.len()], y_stride);
-                kernel.product(View::new(h, [count, self.rank], h_stride), b.panels(), y, Write::Replace);
-            }
-        });
-        h
+    /// A projection's rows of A.
+    fn a_rows(&self, projection: usize) -> Range<usize> {
+        projection * self.rank..(projection + 1) * self.rank
     }
 
-    /// Writes the adapters' share of the input's gradient to `dx`, unless that is empty. Returns the gradients of A and B.
-    pub(super) fn backward(&self, x: &Recomputation, h: &[f32], dy: &Host, mut dx: &mut [f32]) -> [Host; 2] {
-        let (packed, inputs, rank) = (self.pack(false), self.a.cols, self.rank);
-        let parts = split(dy.rows, GRADIENT_PARTS, TOKEN_BLOCK);
-        let parts: Vec<_> = parts.map(|tokens| (dx.split_off_mut(..tokens.len() * inputs), tokens)).collect();
-        let sums: Vec<Buffer> = parts
-            .into_par_iter()
-            .map(|(dx, tokens)| self.backward_part(&packed, x, h, dy, dx.unwrap_or_default(), tokens))
-            .collect();
+    /// A projection's columns of `h`.
+    fn h_cols(&self, projection: usize) -> Range<usize> {
+        projection * self.padded_rank..projection * self.padded_rank + self.rank
+    }
+
+    /// Returns `h`, and fills `left` with `x` on the way.
+    pub(super) fn project_down(&self, x: &Host, left: &mut Left) -> Host {
+        let (kernel, inputs, h_stride) = (self.kernel, x.cols, self.h_stride());
+        let a = self.a.view();
+        let pack = |projection| kernel.pack(&Right::new(&a, self.a_rows(projection), 0..inputs).transposed());
+        let packed: Vec<_> = (0..self.outputs.len()).map(pack).collect();
+        let mut h = Buffer::zeroed(x.rows * h_stride);
+        let bands = left.bands(blocks(0..x.rows, TOKEN_BLOCK));
+        let tasks = bands.into_par_iter().zip(h.par_chunks_mut(TOKEN_BLOCK * h_stride));
+        let scratch = || (vec![0.0; inputs], ShortRows::new(kernel, [TOKEN_BLOCK, inputs]));
+        tasks.for_each_init(scratch, |(line, dropped), (mut band, h)| {
+            let (tokens, count) = (band.rows.clone(), band.rows.len());
+            band.fill(tokens.clone());
+            for (projection, a) in packed.iter().enumerate() {
+                let h = ViewMut::new(&mut h[self.h_cols(projection).start..], [count, self.rank], h_stride);
+                let Some(dropout) = &self.dropout else {
+                    kernel.product(
+                        band.view(kernel, tokens.clone(), 0..inputs),
+                        a.panels(),
+                        h,
+                        Write::Replace,
+                    );
+                    continue;
+                };
+                for (row, token) in tokens.clone().enumerate() {
+                    apply_mask(self.isa, x.row(token), dropout.mask(projection, token), 0, line);
+                    dropped.fill(row, View::new(line, [1, inputs], inputs));
+                }
+                dropped.times(0..count, 0..inputs, a.panels(), h, Write::Replace);
+            }
+            math::scale(self.isa, h, self.scale);
+        });
+        Host::new(h, [x.rows, h_stride])
+    }
+
+    /// Adds `h Bᵀ` to the output.
+    pub(super) fn output_share<'a>(&'a self, h: &'a Host) -> impl Epilogue + 'a {
+        OutputShare { adapters: self, h: self.kernel.left(h.view()) }
+    }
+
+    /// Adds `dropout(dh A)` to the input's gradient.
+    pub(super) fn input_share<'a>(&'a self, dh: &'a Host) -> impl Epilogue + 'a {
+        InputShare { adapters: self, dh: self.kernel.left(dh.view()) }
+    }
+
+    /// Returns the gradients of `dropout(x) Aᵀ`, of A and of B, and fills `left` with `dy` on the way.
+    pub(super) fn backward(&self, x: &Recomputation, h: &Host, dy: &Host, left: &mut Left) -> [Host; 3] {
+        let (b, [outputs, rank]) = (self.b.view(), self.b.shape());
+        let pack = |outputs: &Range<usize>| self.kernel.pack(&Right::new(&b, outputs.clone(), 0..rank));
+        let packed: Vec<_> = self.outputs.par_iter().map(pack).collect();
+        let mut dh = Buffer::zeroed(h.len());
+        let mut rest = &mut dh[..];
+        let with_dh =
+            |band: &Band| rest.split_off_mut(..band.rows.len() * h.cols).expect("a row for each token");
+        let bands = left.bands(split(dy.rows, GRADIENT_PARTS, TOKEN_BLOCK));
+        let parts: Vec<_> = bands.iter().map(with_dh).collect();
+        let parts = bands.into_par_iter().zip(parts);
+        let sums: Vec<_> =
+            parts.map(|(band, dh)| self.backward_part(&packed, x, [h, dy], band, dh)).collect();
         let mut sums = sums.into_iter();
         let mut total = sums.next().expect("a row has tokens");
         sums.for_each(|sum| math::add_scaled(self.isa, &mut total, &sum, 1.0));
 
         let (mut da, mut db) = (Buffer::dirty(self.a.len()), Buffer::dirty(self.b.len()));
-        for (from, to) in total.chunks(inputs * rank).zip(da.chunks_mut(inputs * rank)) {
-            transpose(
-                self.isa,
-                View::new(from, [inputs, rank], rank),
-                ViewMut::new(to, [rank, inputs], inputs),
-            );
-        }
-        db.copy_from_slice(&total[self.a.len()..]);
-        [Host::new(da, self.a.shape()), Host::new(db, self.b.shape())]
+        da.copy_from_slice(&total[..self.a.len()]);
+        let transposed_db = View::new(&total[self.a.len()..], [rank, outputs], outputs);
+        transpose(self.isa, transposed_db, ViewMut::new(&mut db, [outputs, rank], rank));
+        [Host::new(dh, h.shape()), Host::new(da, self.a.shape()), Host::new(db, self.b.shape())]
     }
 
-    /// Returns what `tokens` add to the gradients: of each projection's Aᵀ, and then of B.
+    /// Writes the band's rows of `dh`, and returns what its tokens add to the gradients of A and then of Bᵀ.
     fn backward_part(
         &self,
-        packed: &[[Packed; 2]],
+        packed_b: &[Packed],
         input: &Recomputation,
-        h: &[f32],
-        dy: &Host,
-        dx: &mut [f32],
-        tokens: Range<usize>,
+        [h, dy]: [&Host; 2],
+        mut band: Band,
+        dh: &mut [f32],
     ) -> Buffer {
-        let (kernel, inputs, rank, padded) =
-            (Kernel::f32(self.isa), self.a.cols, self.rank, self.padded_rank);
+        let (kernel, inputs, rank, width) = (self.kernel, self.a.cols, self.rank, h.cols);
         let mut sums = Buffer::zeroed(self.a.len() + self.b.len());
         let (da, db) = sums.split_at_mut(self.a.len());
-        let [mut x, mut scratch] = [(); 2].map(|()| Buffer::dirty(TOKEN_BLOCK * inputs));
-        let mut dh = Buffer::zeroed(TOKEN_BLOCK * padded);
-        let mut dx_blocks = dx.chunks_mut(TOKEN_BLOCK * inputs);
-        for tokens in blocks(tokens, TOKEN_BLOCK) {
-            let dx = dx_blocks.next().unwrap_or_default();
+        let mut x = Buffer::dirty(TOKEN_BLOCK * inputs);
+        let mut columns = Buffer::dirty(width * TOKEN_BLOCK);
+        let mut transposed = ShortRows::new(kernel, [width, TOKEN_BLOCK]);
+        let mut set = |transposed: &mut ShortRows, rows: &[f32]| {
+            let count = rows.len() / width;
+            let to = ViewMut::new(&mut columns, [width, count], count);
+            transpose(self.isa, View::new(rows, [count, width], width), to);
+            transposed.fill(0, View::new(&columns, [width, count], count));
+        };
+        for (tokens, dh) in blocks(band.rows.clone(), TOKEN_BLOCK).zip(dh.chunks_mut(TOKEN_BLOCK * width)) {
             let (first, count) = (tokens.start, tokens.len());
-            let x = &mut x[..count * inputs];
-            input.read(first, x);
-            dx.fill(0.0);
-            for (index, (outputs, [a, b])) in self.outputs.iter().zip(packed).enumerate() {
-                let dy = dy.view().rows(tokens.clone()).cols(outputs.clone());
-                kernel.product(dy, b.panels(), ViewMut::new(&mut dh, [count, rank], padded), Write::Replace);
-                math::scale(self.isa, &mut dh[..count * padded], self.scale);
-
-                let h = kernel.unpacked(&h[first * self.h_stride() + index * padded..], self.h_stride());
-                let db = ViewMut::new(&mut db[outputs.start * rank..], [outputs.len(), rank], rank);
-                kernel.product(dy.transposed(), h, db, Write::Add);
-
-                let dropped = self.drop_inputs(index, first, x, &mut scratch);
-                let da = ViewMut::new(&mut da[index * inputs * rank..], [inputs, rank], rank);
-                kernel.product(dropped.transposed(), kernel.unpacked(&dh, padded), da, Write::Add);
-
-                if dx.is_empty() {
-                    continue;
+            band.fill(tokens.clone());
+            set(&mut transposed, &h[first * width..][..count * width]);
+            for (projection, (outputs, b)) in self.outputs.iter().zip(packed_b).enumerate() {
+                let dh = ViewMut::new(&mut dh[self.h_cols(projection).start..], [count, rank], width);
+                let left = band.view(kernel, tokens.clone(), outputs.clone());
+                kernel.product(left, b.panels(), dh, Write::Replace);
+                for cols in blocks(outputs.clone(), PACKED_COLUMNS) {
+                    let dy = kernel.pack(&Right::new(&dy.view(), tokens.clone(), cols.clone()));
+                    let db = ViewMut::new(&mut db[cols.start..], [rank, cols.len()], self.b.rows);
+                    transposed.times(self.h_cols(projection), 0..count, dy.panels(), db, Write::Add);
                 }
-                let dh = View::new(&dh, [count, rank], padded);
-                let Some(dropout) = &self.dropout else {
-                    kernel.product(dh, a.panels(), ViewMut::new(dx, [count, inputs], inputs), Write::Add);
-                    continue;
-                };
-                kernel.product(
-                    dh,
-                    a.panels(),
-                    ViewMut::new(&mut scratch, [count, inputs], inputs),
-                    Write::Replace,
-                );
-                for ((token, dx), share) in (first..).zip(dx.chunks_mut(inputs)).zip(scratch.chunks(inputs)) {
-                    add_masked(self.isa, share, dropout.mask(index, token), dx);
+            }
+            math::scale(self.isa, dh, self.scale);
+
+            set(&mut transposed, dh);
+            input.read(first, &mut x[..count * inputs]);
+            let x = View::new(&x, [count, inputs], inputs);
+            for (projection, da) in da.chunks_mut(rank * inputs).enumerate() {
+                let masks = self
+                    .dropout
+                    .as_ref()
+                    .map(|dropout| tokens.clone().map(|token| dropout.mask(projection, token)));
+                let dropped = masks.map(|masks| Dropped { isa: self.isa, x, masks: masks.collect() });
+                let seen: &dyn Rows = dropped.as_ref().map_or(&x, |dropped| dropped);
+                for cols in blocks(0..inputs, PACKED_COLUMNS) {
+                    let seen = kernel.pack(&Right::new(seen, 0..count, cols.clone()));
+                    let da = ViewMut::new(&mut da[cols.start..], [rank, cols.len()], inputs);
+                    transposed.times(self.h_cols(projection), 0..count, seen.panels(), da, Write::Add);
                 }
             }
         }
         sums
     }
+}
 
-    /// `x`, whose first row is token `first`, as projection `index`'s adapter sees it.
-    fn drop_inputs<'a>(&self, index: usize, first: usize, x: &'a [f32], scratch: &'a mut [f32]) -> View<'a> {
-        let inputs = self.a.cols;
-        let shape = [x.len() / inputs, inputs];
-        let Some(dropout) = &self.dropout else { return View::new(x, shape, inputs) };
-        for ((token, x), out) in (first..).zip(x.chunks(inputs)).zip(scratch.chunks_mut(inputs)) {
-            apply_mask(self.isa, x, dropout.mask(index, token), out);
+/// Some tokens' inputs as one adapter sees them.
+struct Dropped<'a> {
+    isa: Isa,
+    x: View<'a>,
+    masks: Vec<Mask>,
+}
+
+impl Rows for Dropped<'_> {
+    fn read(&self, row: usize, column: usize, out: &mut [f32]) {
+        apply_mask(self.isa, &self.x.row(row)[column..], self.masks[row], column as u32, out);
+    }
+}
+
+struct OutputShare<'a> {
+    adapters: &'a Adapters,
+    h: Left<'a>,
+}
+
+impl Epilogue for OutputShare<'_> {
+    fn for_columns(&self, cols: Range<usize>) -> impl FnMut(Range<usize>, ViewMut) {
+        let Adapters { kernel, b, outputs, rank, .. } = self.adapters;
+        let piece = |(projection, outputs): (usize, &Range<usize>)| {
+            let own = outputs.start.max(cols.start)..outputs.end.min(cols.end);
+            let pack = || kernel.pack(&Right::new(&b.view(), own.clone(), 0..*rank).transposed());
+            (!own.is_empty()).then(|| (self.adapters.h_cols(projection), own.len(), pack()))
+        };
+        let pieces: Vec<_> = outputs.iter().enumerate().filter_map(piece).collect();
+        move |tokens, mut y| {
+            for (h_cols, width, b) in &pieces {
+                let h = self.h.view(tokens.clone(), h_cols.clone());
+                kernel.product(h, b.panels(), y.split_off(1, *width), Write::Add);
+            }
         }
-        View::new(scratch, shape, inputs)
+    }
+}
+
+struct InputShare<'a> {
+    adapters: &'a Adapters,
+    dh: Left<'a>,
+}
+
+impl Epilogue for InputShare<'_> {
+    fn for_columns(&self, cols: Range<usize>) -> impl FnMut(Range<usize>, ViewMut) {
+        let (adapters, kernel, width) = (self.adapters, self.adapters.kernel, cols.len());
+        let a = adapters.a.view();
+        let pack = |projection| kernel.pack(&Right::new(&a, adapters.a_rows(projection), cols.clone()));
+        let packed: Vec<_> = (0..adapters.outputs.len()).map(pack).collect();
+        let mut share = Buffer::dirty(FINISHED_ROWS * width);
+        move |tokens, mut dx| {
+            for (projection, a) in packed.iter().enumerate() {
+                let dh = self.dh.view(tokens.clone(), adapters.h_cols(projection));
+                let Some(dropout) = &adapters.dropout else {
+                    kernel.product(dh, a.panels(), dx.reborrow(), Write::Add);
+                    continue;
+                };
+                let out = ViewMut::new(&mut share, [tokens.len(), width], width);
+                kernel.product(dh, a.panels(), out, Write::Replace);
+                for (row, (token, share)) in tokens.clone().zip(share.chunks(width)).enumerate() {
+                    let mask = dropout.mask(projection, token);
+                    add_masked(adapters.isa, share, mask, cols.start as u32, dx.row(row));
+                }
+            }
+        }
     }
 }
 
 vectorized! {
-    fn apply_mask(x: &[f32], mask: Mask, out: &mut [f32]) {
-        for ((out, x), column) in out.iter_mut().zip(x).zip(0..u32::MAX) {
+    /// `x` starts at the input `first`.
+    fn apply_mask(x: &[f32], mask: Mask, first: u32, out: &mut [f32]) {
+        for ((out, x), column) in out.iter_mut().zip(x).zip(first..u32::MAX) {
             *out = x * mask.factor(column);
         }
     }
 
-    fn add_masked(x: &[f32], mask: Mask, total: &mut [f32]) {
-        for ((total, x), column) in total.iter_mut().zip(x).zip(0..u32::MAX) {
+    fn add_masked(x: &[f32], mask: Mask, first: u32, total: &mut [f32]) {
+        for ((total, x), column) in total.iter_mut().zip(x).zip(first..u32::MAX) {
             *total += x * mask.factor(column);
         }
     }

@@ -1,6 +1,6 @@
 //! Arithmetic written so that the compiler can vectorize the loops around it.
 
-use super::isa::vectorized;
+use super::{Isa, isa::vectorized};
 
 /// Reductions keep this many partial results, whatever the vector width, so that every instruction
 /// set adds in the same order.
@@ -63,6 +63,31 @@ pub(super) fn dot_inline(x: &[f32], y: &[f32]) -> f32 {
     reduce(x, y, 0.0, |total, x, y| total + x * y, |a, b| a + b)
 }
 
+/// Rounds to bf16. The processor's own instruction takes a denormal for zero, as its products do.
+pub(super) fn narrow(isa: Isa, from: &[f32], to: &mut [u16]) {
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
+    fn avx512_bf16(from: &[f32], to: &mut [u16]) {
+        use std::arch::x86_64::*;
+
+        let len = from.len().min(to.len());
+        let ((from, from_rest), (to, to_rest)) = (from[..len].as_chunks::<32>(), to[..len].as_chunks_mut());
+        for (to, from) in to.iter_mut().zip(from) {
+            let [low, high] = bytemuck::cast::<_, [__m512; 2]>(*from);
+            // SAFETY: any bits are valid integers.
+            *to = unsafe { std::mem::transmute::<__m512bh, [u16; 32]>(_mm512_cvtne2ps_pbh(high, low)) };
+        }
+        to_rest.iter_mut().zip(from_rest).for_each(|(to, &from)| *to = to_bf16(from));
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    if isa.has_bf16() {
+        // SAFETY: the instructions are present.
+        return unsafe { avx512_bf16(from, to) };
+    }
+    narrow_by_integers(isa, from, to);
+}
+
 vectorized! {
     pub(super) fn dot(x: &[f32], y: &[f32]) -> f32 {
         dot_inline(x, y)
@@ -89,7 +114,7 @@ vectorized! {
         total.iter_mut().zip(x).for_each(|(total, x)| *total += factor * x);
     }
 
-    pub(super) fn narrow(from: &[f32], to: &mut [u16]) {
+    fn narrow_by_integers(from: &[f32], to: &mut [u16]) {
         to.iter_mut().zip(from).for_each(|(to, &from)| *to = to_bf16(from));
     }
 

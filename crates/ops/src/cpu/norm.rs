@@ -36,10 +36,10 @@ impl RowNorm {
 
 impl Cpu {
     pub(super) fn rms_norm(self, input: Tensor<2>, norm: &Norm) -> Recomputable {
-        let (x, norm) = (Host::of(&input), RowNorm::new(self.isa, norm));
-        let y = Host::from_rows(x.shape(), 0, |_, row, y| norm.forward(x.row(row), y));
+        let norm = RowNorm::new(self.isa, norm);
+        let (y, saved) = self.map_and_save(&input, input.dims()[1], |x, y| norm.forward(x, y));
         y.record_recomputable(Operation::RmsNorm, input, |y| {
-            let (saved, again) = (self.save(&x), norm.clone());
+            let (saved, again) = (saved.expect("a tracked input is saved"), norm.clone());
             let recomputation = Recomputation::by_row(saved.clone(), y.cols, move |x, y| again.forward(x, y));
             (recomputation, move |dy: Host| {
                 Host::from_rows(dy.shape(), dy.cols, |x, row, dx| {

@@ -103,6 +103,29 @@ impl Host {
 }
 
 impl Cpu {
+    /// Returns what `make_row` makes of each row of `input`, `cols` wide. If `input` is tracked, each row is saved
+    /// while it is in the cache.
+    pub(super) fn map_and_save(
+        self,
+        input: &Tensor<2>,
+        cols: usize,
+        make_row: impl Fn(&[f32], &mut [f32]) + Sync,
+    ) -> (Host, Option<Saved>) {
+        let x = Host::of(input);
+        if !input.is_tracked() || self.precision == Precision::F32 {
+            let y = Host::from_rows([x.rows, cols], 0, |_, row, y| make_row(x.row(row), y));
+            return (y, input.is_tracked().then(|| self.save(&x)));
+        }
+        let (mut y, mut halves) = (Buffer::dirty(x.rows * cols), Buffer::dirty(x.len().div_ceil(2)));
+        let rows = bytemuck::cast_slice_mut(&mut halves).par_chunks_mut(x.cols).zip(y.par_chunks_mut(cols));
+        rows.zip(x.par_chunks(x.cols)).with_min_len(TASK_LEN.div_ceil(cols)).for_each(|((halves, y), x)| {
+            make_row(x, y);
+            math::narrow(self.isa, x, halves);
+        });
+        let saved = Saved { values: Values::Bf16(Arc::new(halves)), isa: self.isa, cols: x.cols };
+        (Host::new(y, [x.rows, cols]), Some(saved))
+    }
+
     pub(super) fn save(self, x: &Host) -> Saved {
         let values = match self.precision {
             Precision::F32 => Values::F32(x.clone()),

@@ -1,5 +1,7 @@
 //! The backward pass. It computes each tile again, from the saved log of the softmax's denominator.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::{Attention, Block, HeadRows, KEYS, Lanes, QUERIES, Shared, lanes, softmax, tile, tiles};
@@ -44,7 +46,7 @@ impl Attention {
             let head = task / hands;
             let kv = [0, 1, 2].map(|kind| &shared[kind][self.group(head)]);
             let log_sums = &log_sums[head * self.blocks.len()..];
-            let mut sums = [(); 2].map(|()| HeadRows::zeroed([self.tokens, size]));
+            let mut sums = [(); 2].map(|()| KeySums::new(self.tokens, size));
             while !blocks.is_empty() {
                 let gang = blocks.drain(..self.gang.min(blocks.len())).map(|(index, dq)| {
                     Visitor::new(self, head, &self.blocks[index], output, dy, &log_sums[index], dq)
@@ -53,15 +55,16 @@ impl Attention {
             }
             sums
         };
-        let sums: Vec<[HeadRows; 2]> = tasks.into_par_iter().enumerate().with_max_len(1).map(run).collect();
+        let sums: Vec<[KeySums; 2]> = tasks.into_par_iter().enumerate().with_max_len(1).map(run).collect();
 
-        gradient.par_chunks_mut(width).enumerate().with_min_len(QUERIES).for_each(|(token, row)| {
-            let row = &mut row[query * size..];
-            row.fill(0.0);
+        gradient.par_chunks_mut(KEYS * width).enumerate().for_each(|(cell, rows)| {
+            rows.chunks_mut(width).for_each(|row| row[query * size..].fill(0.0));
             for (task, sums) in sums.iter().enumerate() {
                 for (kind, sum) in sums.iter().enumerate() {
-                    let head = kind * key_value + self.group(task / hands);
-                    math::add_scaled(self.isa, &mut row[head * size..], sum.row(token), 1.0);
+                    let head = query + kind * key_value + self.group(task / hands);
+                    for (row, sum) in rows.chunks_mut(width).zip(sum.rows_of(cell)) {
+                        math::add_scaled(self.isa, &mut row[head * size..], sum, 1.0);
+                    }
                 }
             }
         });
@@ -72,11 +75,11 @@ impl Attention {
         &self,
         mut gang: Vec<Visitor>,
         [k, v, transposed_k]: [&ShortRows; 3],
-        [dk, dv]: &mut [HeadRows; 2],
+        [dk, dv]: &mut [KeySums; 2],
     ) {
         let (isa, size) = (self.isa, self.heads.size);
         let [mut p, mut ds] = [(); 2].map(|()| Buffer::dirty(KEYS * QUERIES));
-        let mut left = ShortRows::new(self.kernel, [KEYS, QUERIES]);
+        let mut differentiated = softmax::Differentiated::new(self.kernel, KEYS);
         for (member, keys) in tiles::by_cell(gang.iter().map(|visitor| visitor.block)) {
             let Visitor { block, q, dy, transposed_q, transposed_dy, mean, log_sum, dq, .. } =
                 &mut gang[member];
@@ -84,18 +87,49 @@ impl Attention {
             k.times(keys.clone(), 0..size, transposed_q.panels(), tile(&mut p, rows), Write::Replace);
             v.times(keys.clone(), 0..size, transposed_dy.panels(), tile(&mut ds, rows), Write::Replace);
             block.hide(isa, keys.clone(), lanes(&mut p, rows));
-            softmax::differentiate(isa, lanes(&mut p, rows), lanes(&mut ds, rows), log_sum, mean);
-
-            for (tile, right, sum) in [(&p, dy, &mut *dv), (&ds, q, &mut *dk)] {
-                left.fill(0, View::new(tile, [rows, count], QUERIES));
+            let tiles = [lanes(&mut p, rows), lanes(&mut ds, rows)];
+            self.weigh(transposed_k, keys, differentiated.set(isa, tiles, [log_sum, mean], count), dq);
+            for (left, (right, sum)) in differentiated.left.iter().zip([(dy, &mut *dv), (q, &mut *dk)]) {
                 left.times(0..rows, 0..count, right.panels(), sum.view_mut(keys), Write::Add);
             }
-            self.weigh(transposed_k, keys, &mut ds, dq);
         }
         for Visitor { block, mut dq, out, .. } in gang {
             math::scale(isa, &mut dq, self.scale);
             transpose(isa, View::new(&dq, [size, block.queries.len()], QUERIES), out);
         }
+    }
+}
+
+/// A task's sums for the gradient of the keys or of the values. A cell is zeroed when it is first visited, which
+/// brings it into the cache, and one that is never visited costs nothing.
+struct KeySums {
+    values: Buffer,
+    is_visited: Vec<bool>,
+    size: usize,
+}
+
+impl KeySums {
+    fn new(tokens: usize, size: usize) -> Self {
+        let values = Buffer::dirty(tokens * HeadRows::stride(size));
+        Self { values, is_visited: vec![false; tokens.div_ceil(KEYS)], size }
+    }
+
+    /// `keys` lie within a cell.
+    fn view_mut(&mut self, keys: &Range<usize>) -> ViewMut<'_> {
+        let (cell, stride) = (keys.start / KEYS, HeadRows::stride(self.size));
+        if !std::mem::replace(&mut self.is_visited[cell], true) {
+            let rest = &mut self.values[cell * KEYS * stride..];
+            let len = rest.len().min(KEYS * stride);
+            rest[..len].fill(0.0);
+        }
+        ViewMut::new(&mut self.values[keys.start * stride..], [keys.len(), self.size], stride)
+    }
+
+    /// The rows of a cell, or none if it was not visited.
+    fn rows_of(&self, cell: usize) -> impl Iterator<Item = &[f32]> {
+        let stride = HeadRows::stride(self.size);
+        let rows = self.values[cell * KEYS * stride..].chunks(stride);
+        rows.take(if self.is_visited[cell] { KEYS } else { 0 }).map(|row| &row[..self.size])
     }
 }
 

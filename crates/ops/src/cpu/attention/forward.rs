@@ -54,11 +54,12 @@ impl Attention {
             let (Visitor { transposed_q, running, output }, rows) = (&mut visitors[member], keys.len());
             k.times(keys.clone(), 0..size, transposed_q.panels(), tile(&mut scores, rows), Write::Replace);
             gang[member].hide(isa, keys.clone(), lanes(&mut scores, rows));
-            softmax::absorb(isa, lanes(&mut scores, rows), running, lanes(output, size));
-            self.weigh(transposed_v, keys, &mut scores, output);
+            let (scores, kernel) = (lanes(&mut scores, rows), transposed_v.kernel);
+            let weights = softmax::absorb(isa, kernel, scores, running, lanes(output, size));
+            self.weigh(transposed_v, keys, weights, output);
         }
         let finish = |((Visitor { running, mut output, .. }, block), out): ((_, &Block), _)| {
-            // The largest score adds one, so only a lane without a query is raised here.
+            // The largest score adds at least one, so only a lane without a query is raised here.
             let sum = running.sum.map(|sum| if sum == 0.0 { 1.0 } else { sum });
             softmax::scale_lanes(isa, lanes(&mut output, size), &sum.map(f32::recip));
             transpose(isa, View::new(&output, [size, block.queries.len()], QUERIES), out);

@@ -1,11 +1,9 @@
 //! One head of some tokens, copied to memory of its own.
 
-use std::ops::Range;
-
 use super::{Block, QUERIES};
 use crate::cpu::{
     buffer::Buffer,
-    matmul::{Kernel, MAX_LANES, Packed, Right, View, ViewMut},
+    matmul::{Kernel, MAX_LANES, Packed, Right, View},
 };
 
 /// `[tokens, head size]`
@@ -21,7 +19,7 @@ impl HeadRows {
         (head_size.div_ceil(MAX_LANES) | 1) * MAX_LANES
     }
 
-    pub(super) fn zeroed(shape @ [tokens, size]: [usize; 2]) -> Self {
+    fn zeroed(shape @ [tokens, size]: [usize; 2]) -> Self {
         let stride = Self::stride(size);
         Self { values: Buffer::zeroed(tokens * stride), shape, stride }
     }
@@ -39,14 +37,6 @@ impl HeadRows {
 
     pub(super) fn row(&self, token: usize) -> &[f32] {
         &self.values[token * self.stride..][..self.shape[1]]
-    }
-
-    pub(super) fn view_mut(&mut self, tokens: &Range<usize>) -> ViewMut<'_> {
-        ViewMut::new(
-            &mut self.values[tokens.start * self.stride..],
-            [tokens.len(), self.shape[1]],
-            self.stride,
-        )
     }
 
     /// The first `tokens` as a right factor.

@@ -4,6 +4,8 @@
 //! put into the kernel's words once for all queries.
 
 mod backward;
+#[cfg(target_arch = "x86_64")]
+mod bf16;
 mod forward;
 mod head_rows;
 mod softmax;
@@ -19,7 +21,7 @@ use super::{
     buffer::Buffer,
     host::Host,
     math,
-    matmul::{Kernel, LANES, Lanes, ShortRows, TILE_ROWS, View, ViewMut, Write, blocks, transpose},
+    matmul::{Kernel, LANES, Lanes, Panels, ShortRows, TILE_ROWS, View, ViewMut, Write, blocks, transpose},
     saved::{Recomputation, Saved},
 };
 use crate::{
@@ -157,11 +159,9 @@ impl Attention {
         factor
     }
 
-    /// `sums += transposed[.., keys] weights`, which uses up the weights.
-    fn weigh(&self, transposed: &ShortRows, keys: &Range<usize>, weights: &mut [f32], sums: &mut [f32]) {
+    /// `sums += transposed[.., keys] weights`
+    fn weigh(&self, transposed: &ShortRows, keys: &Range<usize>, weights: Panels, sums: &mut [f32]) {
         let (size, cell, first) = (self.heads.size, keys.start / KEYS, keys.start % KEYS);
-        let mut steps = [0.0; QUERIES];
-        let weights = transposed.kernel.paired(lanes(weights, keys.len()), &mut steps);
         transposed.times(
             cell * size..(cell + 1) * size,
             first..first + keys.len(),

@@ -12,6 +12,8 @@ use crate::{
 pub(super) struct Block {
     pub queries: Range<usize>,
     pub key_tiles: Vec<Range<usize>>,
+    /// Every query sees all of these keys, so their scores need no mask.
+    seen_by_all: Range<usize>,
     sight: Sight,
 }
 
@@ -47,8 +49,16 @@ pub(super) fn plan(layout: &Layout, window: Option<usize>) -> Vec<Block> {
             }
             key += 1;
         }
+        let deepest = positions.into_iter().fold(0, i32::max);
+        let is_seen_by_all = |&key: &usize| {
+            key <= queries.start
+                && end[key] as usize >= queries.end
+                && deepest - (position[key] as i32) < window
+        };
+        let first = runs.iter().cloned().flatten().find(is_seen_by_all).unwrap_or(0);
+        let seen_by_all = first..first + (first..queries.end).take_while(is_seen_by_all).count();
         let sight = Sight { layout: layout.clone(), window, first_query: queries.start, positions };
-        Block { queries, key_tiles: runs, sight }
+        Block { queries, key_tiles: runs, seen_by_all, sight }
     };
     blocks(0..layout.tokens(), QUERIES).map(block).collect()
 }
@@ -66,7 +76,9 @@ pub(super) fn by_cell<'a>(blocks: impl IntoIterator<Item = &'a Block>) -> Vec<(u
 impl Block {
     /// Sets the score of every pair that the layout or the window forbids to minus infinity.
     pub(super) fn hide(&self, isa: Isa, keys: Range<usize>, scores: &mut [Lanes]) {
-        hide(isa, &self.sight, keys, scores);
+        if keys.start < self.seen_by_all.start || keys.end > self.seen_by_all.end {
+            hide(isa, &self.sight, keys, scores);
+        }
     }
 }
 

@@ -1,21 +1,37 @@
-//! Lays factors out as the tile kernel reads them. Frozen weights are expanded on the way.
+//! Lays right factors out as the tile kernel reads them. Frozen weights are expanded on the way.
 
 use std::ops::Range;
 
-use rayon::prelude::*;
+use super::{Kernel, Panels, View, ViewMut, Words, blocks, transpose, words};
+use crate::cpu::{Isa, buffer::Buffer, isa::vectorized, math};
 
-use super::{Kernel, Panels, View, ViewMut, Words, transpose, words};
-use crate::cpu::{buffer::Buffer, isa::vectorized, math};
+/// The rows of a matrix that are expanded at a time.
+const GROUP: usize = 16;
 
 /// A matrix that is read a piece of a row at a time, however it is stored.
 pub(in crate::cpu) trait Rows: Sync {
     /// Fills `out` from `row`, starting at `column`.
     fn read(&self, row: usize, column: usize, out: &mut [f32]);
+
+    /// Writes a rectangle in bf16 to `out`, whose rows start `stride` apart.
+    fn read_bf16(&self, isa: Isa, rows: Range<usize>, cols: Range<usize>, out: &mut [u16], stride: usize) {
+        let mut line = vec![0.0; cols.len()];
+        for (row, out) in rows.zip(out.chunks_mut(stride)) {
+            self.read(row, cols.start, &mut line);
+            math::narrow(isa, &line, out);
+        }
+    }
 }
 
 impl Rows for View<'_> {
     fn read(&self, row: usize, column: usize, out: &mut [f32]) {
         out.copy_from_slice(&self.row(row)[column..][..out.len()]);
+    }
+
+    fn read_bf16(&self, isa: Isa, rows: Range<usize>, cols: Range<usize>, out: &mut [u16], stride: usize) {
+        for (row, out) in rows.zip(out.chunks_mut(stride)) {
+            math::narrow(isa, &self.row(row)[cols.clone()], out);
+        }
     }
 }
 
@@ -62,67 +78,7 @@ impl Packed {
     }
 }
 
-/// A left factor in the kernel's words.
-pub(in crate::cpu) struct Left<'a> {
-    floats: View<'a>,
-    /// If the words are not floats: rows of them, and the step of each [`Kernel::layers`] in each row.
-    pairs: Option<(Buffer, Vec<f32>)>,
-}
-
-impl Left<'_> {
-    pub(super) fn depth(&self) -> usize {
-        self.floats.shape[1]
-    }
-
-    /// The words of `layer`, which is number `index` of `count`, and their step in each row.
-    pub(super) fn part(
-        &self,
-        rows: Range<usize>,
-        layer: &Range<usize>,
-        [index, count]: [usize; 2],
-    ) -> [View<'_>; 2] {
-        let Some((words, steps)) = &self.pairs else {
-            return [self.floats.rows(rows).cols(layer.clone()), View::NONE];
-        };
-        let [all_rows, width] = [self.floats.shape[0], self.floats.shape[1].div_ceil(2)];
-        let words = View::new(words, [all_rows, width], width).cols(layer.start / 2..layer.end.div_ceil(2));
-        [words, View::new(steps, [all_rows, count], count).cols(index..index + 1)]
-            .map(|view| view.rows(rows.clone()))
-    }
-}
-
 impl Kernel {
-    pub fn left(self, floats: View<'_>) -> Left<'_> {
-        let pairs = (self.words != Words::F32).then(|| {
-            let [rows, depth] = floats.shape;
-            let (layers, width) = (self.layers(depth), self.words.holding(depth));
-            let (mut words, mut steps) = (Buffer::dirty(rows * width), vec![0.0; rows * layers.len()]);
-            let rows = words.par_chunks_mut(width).zip(steps.par_chunks_mut(layers.len())).enumerate();
-            rows.with_min_len(64).for_each(|(row, (words, steps))| {
-                for (layer, step) in layers.iter().zip(steps) {
-                    *step =
-                        self.pair_neighbours(&floats.row(row)[layer.clone()], &mut words[layer.start / 2..]);
-                }
-            });
-            (words, steps)
-        });
-        Left { floats, pairs }
-    }
-
-    /// Packs neighbouring `values` two to a word, and returns their step.
-    fn pair_neighbours(self, values: &[f32], words: &mut [f32]) -> f32 {
-        let words = &mut words[..values.len().div_ceil(2)];
-        let (halves, padding) = bytemuck::cast_slice_mut(words).split_at_mut(values.len());
-        padding.fill(0);
-        if self.words == Words::Bf16Pairs {
-            math::narrow(self.isa, values, halves);
-            return 1.0;
-        }
-        let step = words::step(math::dot(self.isa, values, values));
-        words::round(self.isa, values, step.recip(), halves);
-        step
-    }
-
     pub fn pack(self, right: &Right) -> Packed {
         let (width, depth) = (self.width(), self.words.holding(right.depth.len()));
         let padded = right.outputs.len().next_multiple_of(width);
@@ -132,10 +88,10 @@ impl Kernel {
         if padded > right.outputs.len() {
             packed.values[(padded - width) * depth..].fill(0.0);
         }
-        if right.transposed {
-            self.pack_columns(right, &mut packed);
-        } else {
-            self.pack_rows(right, &mut packed);
+        match (right.transposed, self.words) {
+            (true, _) => self.pack_columns(right, &mut packed),
+            (false, Words::Bf16Pairs) => self.pack_bf16_rows(right, &mut packed),
+            (false, _) => self.pack_rows(right, &mut packed),
         }
         packed
     }
@@ -160,35 +116,48 @@ impl Kernel {
         }
         for (word, row) in right.depth.clone().step_by(self.words.values_in_one()).enumerate() {
             read(row, &mut line);
-            match self.words {
-                Words::F32 => {}
-                Words::Bf16Pairs => {
-                    read(row + 1, &mut next);
-                    words::pair_bf16(self.isa, &mut line, &next);
-                }
-                Words::I16Pairs => {
-                    read(row + 1, &mut next);
-                    words::pair_i16(self.isa, &mut line, &next, &factors);
-                }
+            if self.words == Words::I16Pairs {
+                read(row + 1, &mut next);
+                words::pair_i16(self.isa, &mut line, &next, &factors);
             }
             deal(self.isa, &line, &mut values[word * *width..], *width, *depth * *width);
         }
     }
 
+    /// As [`Self::pack_rows`], with no floats on the way.
+    fn pack_bf16_rows(self, right: &Right, Packed { values, width, depth, steps }: &mut Packed) {
+        let stride = steps.len();
+        let mut scratch = Buffer::zeroed(GROUP * stride / 2);
+        let lines: &mut [u16] = bytemuck::cast_slice_mut(&mut scratch);
+        for rows in blocks(right.depth.clone(), GROUP) {
+            right.matrix.read_bf16(self.isa, rows.clone(), right.outputs.clone(), lines, stride);
+            let lines = &mut lines[..rows.len().next_multiple_of(2) * stride];
+            lines[rows.len() * stride..].fill(0);
+            let panels = &mut values[(rows.start - right.depth.start) / 2 * *width..];
+            deal_pairs(self.isa, lines, stride, panels, *width, *depth * *width);
+        }
+    }
+
     /// Each row of the matrix becomes a column of one panel.
     fn pack_columns(self, right: &Right, Packed { values, width, depth, steps }: &mut Packed) {
-        const GROUP: usize = 8;
         let (width, depth) = (*width, *depth);
         let mut scratch = Buffer::dirty(GROUP * depth + right.depth.len());
         let (lines, floats) = scratch.split_at_mut(GROUP * depth);
-        for group in super::blocks(0..right.outputs.len(), GROUP) {
-            for (output, line) in group.clone().zip(lines.chunks_exact_mut(depth)) {
-                let row = right.outputs.start + output;
-                if self.words == Words::F32 {
-                    right.matrix.read(row, right.depth.start, line);
-                } else {
-                    right.matrix.read(row, right.depth.start, floats);
-                    steps[output] = self.pair_neighbours(floats, line);
+        // The last word of an odd line has a half that no row fills.
+        lines.chunks_exact_mut(depth).for_each(|line| line[depth - 1] = 0.0);
+        for group in blocks(0..right.outputs.len(), GROUP) {
+            let rows = right.outputs.start + group.start..right.outputs.start + group.end;
+            if self.words == Words::Bf16Pairs {
+                let halves = bytemuck::cast_slice_mut(lines);
+                right.matrix.read_bf16(self.isa, rows, right.depth.clone(), halves, 2 * depth);
+            } else {
+                for ((row, output), line) in rows.zip(group.clone()).zip(lines.chunks_exact_mut(depth)) {
+                    if self.words == Words::F32 {
+                        right.matrix.read(row, right.depth.start, line);
+                    } else {
+                        right.matrix.read(row, right.depth.start, floats);
+                        steps[output] = self.pair_neighbours(floats, line);
+                    }
                 }
             }
             let columns = &mut values[group.start / width * depth * width + group.start % width..];
@@ -208,6 +177,23 @@ vectorized! {
             // A copy of fixed size stays inline.
             let to = panels[panel * panel_stride..][..width].as_chunks_mut::<16>().0;
             to.iter_mut().zip(piece.as_chunks().0).for_each(|(to, from)| *to = *from);
+        }
+    }
+
+    /// Makes a row of every panel from each two of `lines`, which are `stride` long.
+    fn deal_pairs(lines: &[u16], stride: usize, panels: &mut [f32], width: usize, panel_stride: usize) {
+        for (row, pair) in lines.chunks_exact(2 * stride).enumerate() {
+            let (low, high) = pair.split_at(stride);
+            for (panel, (low, high)) in low.chunks_exact(width).zip(high.chunks_exact(width)).enumerate() {
+                let to = panels[panel * panel_stride + row * width..][..width].as_chunks_mut::<16>().0;
+                for ((to, low), high) in to.iter_mut().zip(low.as_chunks::<16>().0).zip(high.as_chunks::<16>().0) {
+                    let (low, high, mut paired) = (*low, *high, [0.0; 16]);
+                    for lane in 0..16 {
+                        paired[lane] = words::word(low[lane], high[lane]);
+                    }
+                    *to = paired;
+                }
+            }
         }
     }
 }

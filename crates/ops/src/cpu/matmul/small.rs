@@ -27,7 +27,18 @@ impl ShortRows {
     pub fn fill(&mut self, first: usize, from: View) {
         let (words, steps) =
             (&mut self.words[first * self.stride..], &mut self.steps[first..][..from.shape[0]]);
-        fill(self.kernel.isa, self.kernel.words, from, words, self.stride, steps);
+        if self.kernel.words != Words::Bf16Pairs {
+            return fill(self.kernel.isa, self.kernel.words, from, words, self.stride, steps);
+        }
+        for (row, words) in words.chunks_mut(self.stride).take(from.shape[0]).enumerate() {
+            self.kernel.pair_neighbours(from.row(row), words);
+        }
+    }
+
+    /// The rows, for a caller that makes words with no steps itself.
+    #[cfg(target_arch = "x86_64")]
+    pub fn words_mut(&mut self) -> &mut [f32] {
+        &mut self.words
     }
 
     /// `out = self[rows, depth] right`. `depth` starts at an even column.
@@ -74,13 +85,8 @@ vectorized! {
             if values.len() % 2 == 1 {
                 halves[values.len()] = 0;
             }
-            let pairs = halves.iter_mut().zip(values);
-            if kind == Words::I16Pairs {
-                let factor = step.recip();
-                pairs.for_each(|(half, value)| *half = words::to_i16(value * factor));
-            } else {
-                pairs.for_each(|(half, &value)| *half = math::to_bf16(value));
-            }
+            let factor = step.recip();
+            halves.iter_mut().zip(values).for_each(|(half, value)| *half = words::to_i16(value * factor));
         }
     }
 

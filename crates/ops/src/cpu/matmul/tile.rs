@@ -61,6 +61,12 @@ impl Kernel {
         if self.words == Words::I16Pairs { Self::f32(self.isa) } else { self }
     }
 
+    /// Whether the words are bf16, and the processor has instructions that make them.
+    #[cfg(target_arch = "x86_64")]
+    pub fn rounds_natively(self) -> bool {
+        self.words == Words::Bf16Pairs && self.isa.has_bf16()
+    }
+
     /// Columns in a tile.
     pub(super) fn width(self) -> usize {
         match self.isa.level() {
@@ -86,7 +92,7 @@ impl Kernel {
     pub(super) fn scaled_product(self, left: View, steps: View, right: Panels, out: ViewMut, write: Write) {
         let ([rows, depth], cols) = (left.shape, out.shape[1]);
         assert!(rows == out.shape[0] && rows > 0 && depth > 0 && cols > 0);
-        assert!((rows - 1) * left.strides[0] + (depth - 1) * left.strides[1] < left.values.len());
+        assert!((rows - 1) * left.stride + depth <= left.values.len());
         let last = cols.next_multiple_of(MAX_LANES) - 1;
         let last_read =
             last / self.width() * right.panel_stride + (depth - 1) * right.row_stride + last % self.width();
@@ -162,49 +168,66 @@ impl Product<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector, const VECTORS: usize>(&self) {
         let [rows, cols] = self.out.shape;
+        let mut row = 0;
+        // Six sums of one vector each would wait for their own latency.
+        while cols <= V::LANES && row + 2 * TILE_ROWS <= rows {
+            self.tile::<V, { 2 * TILE_ROWS }, 1>(self.right.values.as_ptr(), [row, 0], cols);
+            row += 2 * TILE_ROWS;
+        }
+        for row in (row..rows).step_by(TILE_ROWS) {
+            match rows - row {
+                ..=2 => self.tiles::<V, 2, VECTORS>(row),
+                3..=4 => self.tiles::<V, 4, VECTORS>(row),
+                _ => self.tiles::<V, TILE_ROWS, VECTORS>(row),
+            }
+        }
+    }
+
+    /// The tiles that start at `row`, one for each panel.
+    #[inline(always)]
+    unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(&self, row: usize) {
         let width = VECTORS * V::LANES;
-        for row in (0..rows).step_by(TILE_ROWS) {
-            // Past the last row, a tile computes that row again and stores nothing.
-            let left = std::array::from_fn(|i| {
-                self.left.values.as_ptr().add((row + i).min(rows - 1) * self.left.strides[0])
-            });
-            for panel in 0..cols.div_ceil(width) {
-                let col = panel * width;
-                let right = self.right.values.as_ptr().add(panel * self.right.panel_stride);
-                let shape = [TILE_ROWS.min(rows - row), width.min(cols - col)];
-                match shape[1].div_ceil(V::LANES) {
-                    1 => self.tile::<V, 1>(left, right, [row, col], shape),
-                    2 if VECTORS > 2 => self.tile::<V, 2>(left, right, [row, col], shape),
-                    3 if VECTORS > 3 => self.tile::<V, 3>(left, right, [row, col], shape),
-                    _ => self.tile::<V, VECTORS>(left, right, [row, col], shape),
-                }
+        for panel in 0..self.out.shape[1].div_ceil(width) {
+            let right = self.right.values.as_ptr().add(panel * self.right.panel_stride);
+            let corner = [row, panel * width];
+            let cols = width.min(self.out.shape[1] - panel * width);
+            match cols.div_ceil(V::LANES) {
+                1 => self.tile::<V, ROWS, 1>(right, corner, cols),
+                2 if VECTORS > 2 => self.tile::<V, ROWS, 2>(right, corner, cols),
+                3 if VECTORS > 3 => self.tile::<V, ROWS, 3>(right, corner, cols),
+                _ => self.tile::<V, ROWS, VECTORS>(right, corner, cols),
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn tile<V: Vector, const VECTORS: usize>(
+    unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
-        left: [*const f32; TILE_ROWS],
         right: *const f32,
         [first_row, first_col]: [usize; 2],
-        shape @ [rows, cols]: [usize; 2],
+        cols: usize,
     ) {
+        let rows = ROWS.min(self.out.shape[0] - first_row);
+        let mut left = [self.left.values.as_ptr(); ROWS];
+        for (row, left) in left.iter_mut().enumerate() {
+            // Past the last row, a tile computes that row again and stores nothing.
+            *left = left.add((first_row + row.min(rows - 1)) * self.left.stride);
+        }
         let stride = self.out.stride;
         let out = self.out.start.add(first_row * stride + first_col);
-        for row in 0..TILE_ROWS {
+        for row in 0..ROWS {
             for line in 0..(VECTORS * V::LANES).div_ceil(16) {
                 prefetch(out.wrapping_add(row * stride + line * 16));
             }
         }
-        let mut sums = [[V::splat(&0.0); VECTORS]; TILE_ROWS];
+        let mut sums = [[V::splat(&0.0); VECTORS]; ROWS];
         for k in 0..self.left.shape[1] {
             let mut b = [V::splat(&0.0); VECTORS];
             for (index, b) in b.iter_mut().enumerate() {
                 *b = V::load(right.add(k * self.right.row_stride + index * V::LANES));
             }
             for (sums, left) in sums.iter_mut().zip(left) {
-                let a = V::splat(left.add(k * self.left.strides[1]));
+                let a = V::splat(left.add(k));
                 for (sum, b) in sums.iter_mut().zip(b) {
                     *sum = sum.accumulate(a, b);
                 }
@@ -214,17 +237,17 @@ impl Product<'_> {
             let col_steps = &self.right.steps[first_col..][..VECTORS * V::LANES];
             for (row, sums) in sums.iter_mut().enumerate() {
                 let row_step =
-                    V::splat(&self.steps.values[(first_row + row.min(rows - 1)) * self.steps.strides[0]]);
+                    V::splat(&self.steps.values[(first_row + row.min(rows - 1)) * self.steps.stride]);
                 for (index, sum) in sums.iter_mut().enumerate() {
                     *sum = sum.to_floats(row_step, V::load(col_steps.as_ptr().add(index * V::LANES)));
                 }
             }
         }
 
-        if shape == [TILE_ROWS, VECTORS * V::LANES] {
+        if [rows, cols] == [ROWS, VECTORS * V::LANES] {
             return store(sums, out, stride, self.write);
         }
-        let mut edge = [[0.0; 4 * MAX_LANES]; TILE_ROWS];
+        let mut edge = [[0.0; 4 * MAX_LANES]; ROWS];
         store(sums, edge.as_mut_ptr().cast(), 4 * MAX_LANES, Write::Replace);
         for (row, values) in edge.iter().enumerate().take(rows) {
             for (out, value) in
@@ -239,8 +262,8 @@ impl Product<'_> {
 /// # Safety
 /// `out` must be valid for the whole tile, and the vector's instructions present.
 #[inline(always)]
-unsafe fn store<V: Vector, const VECTORS: usize>(
-    sums: [[V; VECTORS]; TILE_ROWS],
+unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: [[V; VECTORS]; ROWS],
     out: *mut f32,
     stride: usize,
     write: Write,

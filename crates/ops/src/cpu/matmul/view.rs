@@ -2,44 +2,39 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-/// A matrix to read, with any strides.
+/// A row-major matrix to read.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct View<'a> {
     pub(super) values: &'a [f32],
     pub(super) shape: [usize; 2],
-    pub(super) strides: [usize; 2],
+    pub(super) stride: usize,
 }
 
 impl<'a> View<'a> {
-    pub(super) const NONE: Self = Self { values: &[], shape: [0, 0], strides: [0, 0] };
+    pub(super) const NONE: Self = Self { values: &[], shape: [0, 0], stride: 0 };
 
     /// A view whose rows start `stride` apart.
     pub fn new(values: &'a [f32], shape: [usize; 2], stride: usize) -> Self {
-        Self { values, shape, strides: [stride, 1] }
-    }
-
-    pub fn transposed(self) -> Self {
-        let Self { values, shape: [rows, cols], strides: [down, across] } = self;
-        Self { values, shape: [cols, rows], strides: [across, down] }
+        Self { values, shape, stride }
     }
 
     pub fn rows(self, range: Range<usize>) -> Self {
         assert!(range.end <= self.shape[0]);
         Self {
-            values: &self.values[range.start * self.strides[0]..],
+            values: &self.values[range.start * self.stride..],
             shape: [range.len(), self.shape[1]],
             ..self
         }
     }
 
     pub fn cols(self, range: Range<usize>) -> Self {
-        self.transposed().rows(range).transposed()
+        assert!(range.end <= self.shape[1]);
+        Self { values: &self.values[range.start..], shape: [self.shape[0], range.len()], ..self }
     }
 
     #[inline(always)]
-    pub(super) fn row(&self, index: usize) -> &'a [f32] {
-        assert_eq!(self.strides[1], 1);
-        &self.values[index * self.strides[0]..][..self.shape[1]]
+    pub fn row(&self, index: usize) -> &'a [f32] {
+        &self.values[index * self.stride..][..self.shape[1]]
     }
 }
 
@@ -61,7 +56,7 @@ impl<'a> ViewMut<'a> {
         Self { start: values.as_mut_ptr(), shape: [rows, cols], stride, borrow: PhantomData }
     }
 
-    pub(super) fn reborrow(&mut self) -> ViewMut<'_> {
+    pub fn reborrow(&mut self) -> ViewMut<'_> {
         ViewMut { ..*self }
     }
 
@@ -75,6 +70,7 @@ impl<'a> ViewMut<'a> {
         taken
     }
 
+    #[inline]
     pub fn row(&mut self, index: usize) -> &mut [f32] {
         assert!(index < self.shape[0]);
         // SAFETY: the row lies within this view, which no other view overlaps.

@@ -51,14 +51,7 @@ vectorized! {
         sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value * value);
     }
 
-    /// Leaves `low` holding a value of each line in every word.
-    pub(super) fn pair_bf16(low: &mut [f32], high: &[f32]) {
-        for (low, &high) in low.iter_mut().zip(high) {
-            *low = word(math::to_bf16(*low), math::to_bf16(high));
-        }
-    }
-
-    /// As [`pair_bf16`] for integers, with a factor for each column.
+    /// Leaves `low` holding a value of each line in every word, with a factor for each column.
     pub(super) fn pair_i16(low: &mut [f32], high: &[f32], factors: &[f32]) {
         for ((low, high), factor) in low.iter_mut().zip(high).zip(factors) {
             *low = word(to_i16(*low * factor), to_i16(high * factor));
