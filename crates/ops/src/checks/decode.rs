@@ -15,28 +15,33 @@ fn activation(random: &mut Random, shape: [usize; 2]) -> Input {
 }
 
 /// Two prompts that share a prefix, continued at the last token and at two inner ones. One sequence ends early.
+/// `more` sequences start at inner tokens too, so that the prefix is worth a matrix product.
 pub(super) fn kv_cache(comparison: &mut Comparison) {
     let heads = |query, key_value, size| Heads { query, key_value, size };
-    for (heads, window, prefix) in comparison.within([
-        (Quick, (heads(3, 1, 64), None, 300)),
-        (Quick, (heads(2, 1, 128), Some(1), 20)),
-        (Quick, (heads(4, 2, 256), Some(9), 20)),
-        (Full, (heads(6, 3, 35), Some(20), 20)),
-        (Full, (heads(2, 2, 6), Some(129), 500)),
-        (Full, (heads(11, 1, 32), None, 115)),
-        (Full, (heads(2, 1, 512), None, 130)),
-        (Large, (heads(16, 8, 256), None, 2300)),
+    for (heads, window, prefix, more) in comparison.within([
+        (Quick, (heads(3, 1, 64), None, 300, 3)),
+        (Quick, (heads(2, 1, 128), Some(1), 20, 0)),
+        (Quick, (heads(4, 2, 256), Some(9), 20, 0)),
+        (Full, (heads(6, 3, 35), Some(20), 20, 0)),
+        (Full, (heads(2, 2, 6), Some(129), 500, 0)),
+        (Full, (heads(11, 1, 32), None, 115, 0)),
+        (Full, (heads(2, 1, 512), None, 130, 0)),
+        (Full, (heads(6, 2, 35), Some(120), 130, 22)),
+        (Large, (heads(16, 8, 256), None, 2300, 0)),
     ]) {
         comparison.compare(format!("{heads:?}, window {window:?}, {prefix} shared tokens"), |engine| {
             let (mut random, width) = (Random::new(1), heads.qkv_width());
             let prompts = Layout::from_positions((0..prefix + 11).chain(prefix..prefix + 12).collect());
             let steps: [&[bool]; 4] = [&[true; 3], &[true; 3], &[true, false, true], &[true; 2]];
-            let mut lineage = Lineage::new(&prompts, &[prefix + 22, 0, prefix + 5], window, steps.len());
+            let steps = steps.map(|goes_on| [goes_on, &vec![true; more as usize]].concat());
+            let tips =
+                Vec::from_iter([prefix + 22, 0, prefix + 5].into_iter().chain(prefix - 3..prefix - 3 + more));
+            let mut lineage = Lineage::new(&prompts, &tips, window, steps.len());
             let mut cache = KvCache::new(engine, heads, &lineage);
             let mut qkv = |tokens| activation(&mut random, [tokens, width]).on(engine);
             engine.append_kv(&qkv(prompts.tokens()), &mut cache, &lineage);
-            let step = |goes_on: &[bool]| {
-                lineage.advance(goes_on);
+            let step = |goes_on: Vec<bool>| {
+                lineage.advance(&goes_on);
                 let new = qkv(goes_on.iter().filter(|&&goes_on| goes_on).count());
                 engine.append_kv(&new, &mut cache, &lineage);
                 let scale = 3.0 / (heads.size as f32).sqrt();

@@ -6,7 +6,6 @@
 mod adamw;
 pub(crate) mod attention;
 pub(crate) mod buffer;
-mod cached;
 mod gated;
 mod host;
 mod isa;

@@ -159,7 +159,7 @@ impl<'a> Visitor<'a> {
         out: ViewMut<'a>,
     ) -> Self {
         let (kernel, size) = (attention.kernel, attention.heads.size);
-        let dy = HeadRows::of_block(block, size, |token, row| {
+        let dy = HeadRows::of_lanes(block.queries.clone(), size, |token, row| {
             row.copy_from_slice(&dy.row(token)[head * size..][..size])
         });
         let (mut mean, mut row) = ([0.0; QUERIES], vec![0.0; size]);

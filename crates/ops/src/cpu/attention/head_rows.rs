@@ -1,6 +1,8 @@
 //! One head of some tokens, copied to memory of its own.
 
-use super::{Block, QUERIES};
+use std::ops::Range;
+
+use super::QUERIES;
 use crate::cpu::{
     buffer::Buffer,
     matmul::{Kernel, MAX_LANES, Packed, Right, View},
@@ -24,14 +26,12 @@ impl HeadRows {
         Self { values: Buffer::zeroed(tokens * stride), shape, stride }
     }
 
-    /// A row for each lane. `fill` gets those that have a query, with its token.
-    pub(super) fn of_block(block: &Block, size: usize, fill: impl Fn(usize, &mut [f32])) -> Self {
+    /// A row for each lane. `fill` gets those that have a query, with its number in `queries`.
+    pub(super) fn of_lanes(queries: Range<usize>, size: usize, fill: impl Fn(usize, &mut [f32])) -> Self {
         let mut rows = Self::zeroed([QUERIES, size]);
-        block
-            .queries
-            .clone()
+        queries
             .zip(rows.values.chunks_mut(rows.stride))
-            .for_each(|(token, row)| fill(token, &mut row[..size]));
+            .for_each(|(query, row)| fill(query, &mut row[..size]));
         rows
     }
 

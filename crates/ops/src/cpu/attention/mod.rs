@@ -6,8 +6,10 @@
 mod backward;
 #[cfg(target_arch = "x86_64")]
 mod bf16;
+mod cached;
 mod forward;
 mod head_rows;
+mod prefix;
 mod softmax;
 mod tiles;
 
@@ -123,7 +125,7 @@ impl Attention {
 
     /// The scaled queries of a block, and zeros in its spare lanes.
     fn queries(&self, head: usize, block: &Block) -> HeadRows {
-        HeadRows::of_block(block, self.heads.size, |token, row| {
+        HeadRows::of_lanes(block.queries.clone(), self.heads.size, |token, row| {
             self.qkv.read(token, head * self.heads.size, row);
             math::scale(self.isa, row, self.scale);
         })

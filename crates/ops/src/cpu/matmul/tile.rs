@@ -1,5 +1,7 @@
 //! The innermost product: a tile of the result stays in registers while the factors stream past.
 
+use std::ops::Range;
+
 #[cfg(target_arch = "x86_64")]
 use super::vector::x86;
 use super::{
@@ -108,15 +110,15 @@ impl Kernel {
                 #[cfg(test)]
                 (Level::EmulatedAvx512Bf16, _) => product.run::<Portable<16, true>, 4>(),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx2, Words::F32) => product.avx2(),
+                (Level::Avx2, Words::F32) => product.run::<x86::Avx2, 2>(),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx2, _) => product.avx2_i16(),
+                (Level::Avx2, _) => product.run::<x86::Avx2I16, 2>(),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx512Vnni, Words::I16Pairs) => product.avx512_i16(),
+                (Level::Avx512Vnni, Words::I16Pairs) => product.run::<x86::Avx512I16, 4>(),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx512Bf16, Words::Bf16Pairs) => product.avx512_bf16(),
+                (Level::Avx512Bf16, Words::Bf16Pairs) => product.run::<x86::Avx512Bf16, 4>(),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx512 | Level::Avx512Vnni | Level::Avx512Bf16, _) => product.avx512(),
+                (Level::Avx512 | Level::Avx512Vnni | Level::Avx512Bf16, _) => product.run::<x86::Avx512, 4>(),
             }
         }
     }
@@ -134,87 +136,73 @@ struct Product<'a> {
 /// Each method needs the bounds that [`Kernel::product`] checks, and its vector's instructions.
 #[allow(unsafe_op_in_unsafe_fn, reason = "all of it is pointer arithmetic under the contract above")]
 impl Product<'_> {
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma")]
-    unsafe fn avx2(&self) {
-        self.run::<x86::Avx2, 2>()
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn avx512(&self) {
-        self.run::<x86::Avx512, 4>()
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx512f,avx512bf16")]
-    unsafe fn avx512_bf16(&self) {
-        self.run::<x86::Avx512Bf16, 4>()
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2")]
-    unsafe fn avx2_i16(&self) {
-        self.run::<x86::Avx2I16, 2>()
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx512f,avx512vnni")]
-    unsafe fn avx512_i16(&self) {
-        self.run::<x86::Avx512I16, 4>()
-    }
-
-    /// Six rows of the left factor stay in the first-level cache while every panel meets them.
-    #[inline(always)]
+    /// A panel is `VECTORS` wide, and the last may be narrower.
     unsafe fn run<V: Vector, const VECTORS: usize>(&self) {
-        let [rows, cols] = self.out.shape;
-        let mut row = 0;
-        // Six sums of one vector each would wait for their own latency.
-        while cols <= V::LANES && row + 2 * TILE_ROWS <= rows {
-            self.tile::<V, { 2 * TILE_ROWS }, 1>(self.right.values.as_ptr(), [row, 0], cols);
-            row += 2 * TILE_ROWS;
+        let (width, cols) = (VECTORS * V::LANES, self.out.shape[1]);
+        let whole = cols / width;
+        if whole > 0 {
+            self.rows::<V, VECTORS>(0..whole, width, width);
         }
-        for row in (row..rows).step_by(TILE_ROWS) {
-            match rows - row {
-                ..=2 => self.tiles::<V, 2, VECTORS>(row),
-                3..=4 => self.tiles::<V, 4, VECTORS>(row),
-                _ => self.tiles::<V, TILE_ROWS, VECTORS>(row),
-            }
+        let (last, rest) = (whole..whole + 1, cols % width);
+        match rest.div_ceil(V::LANES) {
+            0 => {}
+            1 => self.rows::<V, 1>(last, width, rest),
+            2 if VECTORS > 2 => self.rows::<V, 2>(last, width, rest),
+            3 if VECTORS > 3 => self.rows::<V, 3>(last, width, rest),
+            _ => self.rows::<V, VECTORS>(last, width, rest),
         }
     }
 
-    /// The tiles that start at `row`, one for each panel.
-    #[inline(always)]
-    unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(&self, row: usize) {
-        let width = VECTORS * V::LANES;
-        for panel in 0..self.out.shape[1].div_ceil(width) {
-            let right = self.right.values.as_ptr().add(panel * self.right.panel_stride);
-            let corner = [row, panel * width];
-            let cols = width.min(self.out.shape[1] - panel * width);
-            match cols.div_ceil(V::LANES) {
-                1 => self.tile::<V, ROWS, 1>(right, corner, cols),
-                2 if VECTORS > 2 => self.tile::<V, ROWS, 2>(right, corner, cols),
-                3 if VECTORS > 3 => self.tile::<V, ROWS, 3>(right, corner, cols),
-                _ => self.tile::<V, ROWS, VECTORS>(right, corner, cols),
-            }
+    /// Covers the rows with the tallest tiles that fit. The panels start `width` apart, and have `cols` columns.
+    unsafe fn rows<V: Vector, const VECTORS: usize>(&self, panels: Range<usize>, width: usize, cols: usize) {
+        let mut row = 0;
+        if VECTORS == 1 {
+            // Six sums would wait for their own latency.
+            row = self.tiles::<V, { 2 * TILE_ROWS }, 1>(row, &panels, width, cols);
         }
+        row = self.tiles::<V, TILE_ROWS, VECTORS>(row, &panels, width, cols);
+        row = self.tiles::<V, 4, VECTORS>(row, &panels, width, cols);
+        row = self.tiles::<V, 2, VECTORS>(row, &panels, width, cols);
+        self.tiles::<V, 1, VECTORS>(row, &panels, width, cols);
+    }
+
+    /// Computes whole tiles from row `first` on, and returns the first row that is left. A tile's rows of the
+    /// left factor stay in the first-level cache while every panel meets them.
+    #[inline(always)]
+    unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        first: usize,
+        panels: &Range<usize>,
+        width: usize,
+        cols: usize,
+    ) -> usize {
+        let count = (self.out.shape[0] - first) / ROWS;
+        if count > 0 {
+            V::with_instructions(
+                #[inline(always)]
+                || {
+                    for tile in 0..count {
+                        for panel in panels.clone() {
+                            self.tile::<V, ROWS, VECTORS>(panel, [first + tile * ROWS, panel * width], cols);
+                        }
+                    }
+                },
+            );
+        }
+        first + count * ROWS
     }
 
     #[inline(always)]
     unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
-        right: *const f32,
+        panel: usize,
         [first_row, first_col]: [usize; 2],
         cols: usize,
     ) {
-        let rows = ROWS.min(self.out.shape[0] - first_row);
-        let mut left = [self.left.values.as_ptr(); ROWS];
-        for (row, left) in left.iter_mut().enumerate() {
-            // Past the last row, a tile computes that row again and stores nothing.
-            *left = left.add((first_row + row.min(rows - 1)) * self.left.stride);
-        }
-        let stride = self.out.stride;
+        let (stride, left_stride, right_stride) = (self.out.stride, self.left.stride, self.right.row_stride);
         let out = self.out.start.add(first_row * stride + first_col);
+        let left = self.left.values.as_ptr().add(first_row * left_stride);
+        let right = self.right.values.as_ptr().add(panel * self.right.panel_stride);
         for row in 0..ROWS {
             for line in 0..(VECTORS * V::LANES).div_ceil(16) {
                 prefetch(out.wrapping_add(row * stride + line * 16));
@@ -224,10 +212,10 @@ impl Product<'_> {
         for k in 0..self.left.shape[1] {
             let mut b = [V::splat(&0.0); VECTORS];
             for (index, b) in b.iter_mut().enumerate() {
-                *b = V::load(right.add(k * self.right.row_stride + index * V::LANES));
+                *b = V::load(right.add(k * right_stride + index * V::LANES));
             }
-            for (sums, left) in sums.iter_mut().zip(left) {
-                let a = V::splat(left.add(k));
+            for (row, sums) in sums.iter_mut().enumerate() {
+                let a = V::splat(left.add(row * left_stride + k));
                 for (sum, b) in sums.iter_mut().zip(b) {
                     *sum = sum.accumulate(a, b);
                 }
@@ -236,23 +224,30 @@ impl Product<'_> {
         if V::INTEGERS {
             let col_steps = &self.right.steps[first_col..][..VECTORS * V::LANES];
             for (row, sums) in sums.iter_mut().enumerate() {
-                let row_step =
-                    V::splat(&self.steps.values[(first_row + row.min(rows - 1)) * self.steps.stride]);
+                let row_step = V::splat(&self.steps.values[(first_row + row) * self.steps.stride]);
                 for (index, sum) in sums.iter_mut().enumerate() {
                     *sum = sum.to_floats(row_step, V::load(col_steps.as_ptr().add(index * V::LANES)));
                 }
             }
         }
 
-        if [rows, cols] == [ROWS, VECTORS * V::LANES] {
-            return store(sums, out, stride, self.write);
+        match (cols == VECTORS * V::LANES, self.write) {
+            (true, Write::Replace) => store(sums, out, stride, Write::Replace),
+            (true, Write::Add) => store(sums, out, stride, Write::Add),
+            (false, _) => {
+                let mut edge = [[0.0; 4 * MAX_LANES]; ROWS];
+                store(sums, edge.as_mut_ptr().cast(), 4 * MAX_LANES, Write::Replace);
+                self.store_edge(&edge, out, cols);
+            }
         }
-        let mut edge = [[0.0; 4 * MAX_LANES]; ROWS];
-        store(sums, edge.as_mut_ptr().cast(), 4 * MAX_LANES, Write::Replace);
-        for (row, values) in edge.iter().enumerate().take(rows) {
-            for (out, value) in
-                std::slice::from_raw_parts_mut(out.add(row * stride), cols).iter_mut().zip(values)
-            {
+    }
+
+    /// Stores a tile that ends within a vector.
+    #[inline(never)]
+    unsafe fn store_edge(&self, edge: &[[f32; 4 * MAX_LANES]], out: *mut f32, cols: usize) {
+        for (row, values) in edge.iter().enumerate() {
+            let out = std::slice::from_raw_parts_mut(out.add(row * self.out.stride), cols);
+            for (out, value) in out.iter_mut().zip(values) {
                 *out = if self.write == Write::Add { *out + value } else { *value };
             }
         }

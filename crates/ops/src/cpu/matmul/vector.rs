@@ -7,6 +7,12 @@ pub(super) trait Vector: Copy {
     const LANES: usize;
     /// Whether `accumulate` sums integers.
     const INTEGERS: bool = false;
+    /// Runs `work`, which must be inlined, compiled with this type's instructions. Each tile's loop is a function of
+    /// its own: in one with all the others, it would spill its pointers.
+    #[inline(never)]
+    unsafe fn with_instructions(work: impl FnOnce()) {
+        work();
+    }
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn splat(from: *const f32) -> Self;
     unsafe fn store(self, to: *mut f32);
@@ -73,13 +79,19 @@ pub(super) mod x86 {
     use super::Vector;
 
     macro_rules! register {
-        ($name:ident, $width:ident, $accumulate:ident $(, $to_floats:ident)?) => {
+        ($name:ident, $features:literal, $width:ident, $accumulate:ident $(, $to_floats:ident)?) => {
             #[derive(Clone, Copy)]
             pub struct $name($width::Register);
 
             #[allow(unsafe_op_in_unsafe_fn, reason = "the bodies are instructions, under the trait's contract")]
             impl Vector for $name {
                 const LANES: usize = size_of::<Self>() / size_of::<f32>();
+
+                #[inline(never)]
+                #[target_feature(enable = $features)]
+                unsafe fn with_instructions(work: impl FnOnce()) {
+                    work();
+                }
 
                 #[inline(always)]
                 unsafe fn load(from: *const f32) -> Self {
@@ -132,11 +144,11 @@ pub(super) mod x86 {
         };
     }
 
-    register!(Avx2, ymm, _mm256_fmadd_ps);
-    register!(Avx2I16, ymm, dot_i16_ymm, _mm256_cvtepi32_ps);
-    register!(Avx512, zmm, _mm512_fmadd_ps);
-    register!(Avx512I16, zmm, dot_i16_zmm, _mm512_cvtepi32_ps);
-    register!(Avx512Bf16, zmm, dot_bf16);
+    register!(Avx2, "avx2,fma", ymm, _mm256_fmadd_ps);
+    register!(Avx2I16, "avx2", ymm, dot_i16_ymm, _mm256_cvtepi32_ps);
+    register!(Avx512, "avx512f", zmm, _mm512_fmadd_ps);
+    register!(Avx512I16, "avx512f,avx512vnni", zmm, dot_i16_zmm, _mm512_cvtepi32_ps);
+    register!(Avx512Bf16, "avx512f,avx512bf16", zmm, dot_bf16);
 
     #[inline]
     #[target_feature(enable = "avx2")]

@@ -1,22 +1,27 @@
-//! Attention of single new tokens over the KV cache. A task is one key head of one token, with its query heads.
+//! Attention of single new tokens over the KV cache. What several of them see is left to [`Group::attend`]. For the
+//! rest, a task is one key head of one token, with its query heads.
 
 use burn::{backend::Flex, tensor::Tensor};
 use rayon::prelude::*;
 
-use super::{
-    Cpu,
-    buffer::Buffer,
-    host::{Host, floats},
-    isa::{prefetch, vectorized},
-    math,
+use super::prefix::Group;
+use crate::{
+    KvCache, Lineage,
+    cpu::{
+        Cpu,
+        buffer::Buffer,
+        host::{Host, floats},
+        isa::{prefetch, vectorized},
+        math,
+        matmul::View,
+    },
 };
-use crate::{KvCache, Lineage};
 
 /// A sequence's tokens lie scattered among those of the others, which the processor does not foresee.
 const TOKENS_AHEAD: usize = 6;
 
 impl Cpu {
-    pub(super) fn append_kv(self, qkv: &Tensor<2>, cache: &mut KvCache, lineage: &Lineage) {
+    pub(in crate::cpu) fn append_kv(self, qkv: &Tensor<2>, cache: &mut KvCache, lineage: &Lineage) {
         cache.assert_fits(qkv, lineage);
         let (width, qkv) = (cache.width(), Host::of(qkv));
         // Taken out, since burn would copy a tensor that has two owners.
@@ -30,7 +35,7 @@ impl Cpu {
         cache.values = Some(Tensor::from_primitive::<Flex>(values));
     }
 
-    pub(super) fn cached_attention(
+    pub(in crate::cpu) fn cached_attention(
         self,
         qkv: &Tensor<2>,
         cache: &KvCache,
@@ -41,20 +46,41 @@ impl Cpu {
         let (qkv, stored, heads, width) = (Host::of(qkv), floats(cache.tensor()), cache.heads, cache.width());
         let stored = stored.storage::<f32>();
         let group_width = heads.query / heads.key_value * heads.size;
+        let ranges = Group::ranges(qkv.rows, heads).into_par_iter();
+        let groups: Vec<_> = ranges.map(|sequences| Group::new(lineage, sequences, heads)).collect();
+        let slots = View::new(stored, [lineage.slots(), width], width);
+        let attend = |task: usize| {
+            groups[task / heads.key_value].attend(self, &qkv, slots, heads, task % heads.key_value, scale)
+        };
+        let partials: Vec<_> = (0..groups.len() * heads.key_value).into_par_iter().map(attend).collect();
+
         let mut output = Buffer::zeroed(qkv.rows * heads.query * heads.size);
         output.par_chunks_mut(group_width).enumerate().for_each(|(task, output)| {
             let (token, head) = (task / heads.key_value, task % heads.key_value);
-            let starts: Vec<_> = lineage.seen_by(token).iter().map(|&slot| slot as usize * width).collect();
+            let group = groups.partition_point(|group| group.sequences.end <= token);
+            let member = token - groups[group].sequences.start;
+            // A token is alone in seeing itself, so there is at least one of these.
+            let starts: Vec<_> =
+                groups[group].own[member].iter().map(|&slot| slot as usize * width).collect();
             let [keys, values] = [head, heads.key_value + head].map(|head| &stored[head * heads.size..]);
             let queries = &qkv.row(token)[head * group_width..][..group_width];
             let mut weights = vec![0.0; starts.len() * group_width / heads.size];
             score(self.isa, queries, keys, &starts, heads.size, &mut weights);
-            for weights in weights.chunks_mut(starts.len()) {
+            let partial = partials[group * heads.key_value + head].as_ref();
+            let by_query = weights.chunks_mut(starts.len()).zip(output.chunks_mut(heads.size));
+            for (lane, (weights, output)) in (member * group_width / heads.size..).zip(by_query) {
+                let [shared_largest, shared_sum] = partial.map_or([f32::MIN, 0.0], |partial| {
+                    [partial.running.largest[lane], partial.running.sum[lane]]
+                });
                 math::scale(self.isa, weights, scale);
-                let largest = math::maximum(self.isa, weights);
+                let largest = math::larger(math::maximum(self.isa, weights), shared_largest);
                 math::exponentiate(self.isa, weights, largest);
-                let sum = math::sum(self.isa, weights);
+                let shrink = math::exp(shared_largest - largest);
+                let sum = math::sum(self.isa, weights) + shrink * shared_sum;
                 math::scale(self.isa, weights, sum.recip());
+                if let Some(partial) = partial {
+                    math::add_scaled(self.isa, output, &partial.output[lane * heads.size..], shrink / sum);
+                }
             }
             gather(self.isa, &weights, values, &starts, heads.size, output);
         });
