@@ -1,75 +1,155 @@
 #!/usr/bin/env python3
-"""Times `tune eval` on 100 BFCL questions beside transformers' batched `generate`, with the same model.
+"""Times `tune eval` beside llama-server, on BFCL questions and on requests under one long prompt.
 
-tune's time is its whole process. transformers' is only its calls of `generate`, in its faster type and at the
-best of three batch sizes. Exits with 1 unless tune is twice as fast. Run it on an otherwise idle machine.
+Both get the same tokens and decode greedily. tune runs the run's base and adapter, and its time is its whole
+process. llama-server runs their export in q8_0 with its prompt cache on. Its time is only that of the
+requests, at the best of several numbers of slots. Exits with 1 unless tune is faster on both workloads.
+Run it on a machine that is doing nothing else.
 """
 
 import json
+import math
+import os
+import socket
+import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import tomllib
-from installed import SCRIPTS, peer
-from measuring import Json, all_met, binary, json_lines, measure, output, parser, processor, real_data
+import long_prompt
+from installed import peer
+from measuring import Json, all_met, binary, json_lines, measure, output, parser, processor
 
-QUESTIONS = 100
 MAX_TOKENS = 160
-BATCHES = (10, 25, 100)
-DTYPES = {"float32": "f32", "bfloat16": "bf16"}
+SLOTS = (4, 16, 1)
+# Requests to the server on this machine must not go through a proxy.
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def prompts(tune: Path, run: Path, suite: Path, scratch: Path) -> tuple[list[list[int]], int]:
-    """The ids of each question and of the turn's end, from `tune inspect` on rows with a made-up answer."""
-    answer: Json = {"role": "assistant", "content": "No"}
-    rows = [
-        {"tools": row["function"], "messages": [*row["question"][0], answer]} for row in json_lines(suite)
-    ]
-    (scratch / "rows.json").write_text(json.dumps(rows[:QUESTIONS]))
-    inspect = ["inspect", "--json", "--set=data.sources=rows.json", "--set=data.dedupe=false"]
-    lines = output(tune, *inspect, "--config", run / "config.toml", cwd=scratch).splitlines()
-    examples = [json.loads(line) for line in lines]
-    return [example["ids"][: example["labels"].count(-100)] for example in examples], examples[0]["ids"][-1]
+def bfcl_rows(count: int) -> list[Json]:
+    """The answer is made up, since only the time counts."""
+    answer = {"role": "assistant", "content": "No"}
+    questions = long_prompt.bfcl_questions()[:count]
+    return [{"tools": row["function"], "messages": [*row["question"][0], answer]} for row in questions]
+
+
+WORKLOADS: dict[str, Callable[[int], list[Json]]] = {"bfcl": bfcl_rows, "long-prompt": long_prompt.rows}
+
+
+def request(url: str, body: Json | None = None) -> Any:
+    data = None if body is None else json.dumps(body).encode()
+    with DIRECT.open(urllib.request.Request(url, data, {"Content-Type": "application/json"})) as response:
+        return json.load(response)
+
+
+@contextmanager
+def llama_server(gguf: Path, slots: int, slot_tokens: int) -> Iterator[str]:
+    """Yields the address of a server that has loaded its model."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    threads = os.environ.get("RAYON_NUM_THREADS") or len(os.sched_getaffinity(0))
+    options = {"model": gguf, "host": "127.0.0.1", "port": port, "threads": threads}
+    options |= {"parallel": slots, "ctx-size": slots * slot_tokens}
+    command = [str(peer("llama.cpp/bin/llama-server")), "--offline"]
+    command += [str(word) for name, value in options.items() for word in (f"--{name}", value)]
+    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
+        try:
+            url = f"http://127.0.0.1:{port}"
+            while not is_ready(url):
+                if server.poll() is not None:
+                    log.seek(0)
+                    sys.exit(f"llama-server ended with status {server.returncode}:\n{log.read()}")
+                time.sleep(0.1)
+            yield url
+        finally:
+            server.kill()
+
+
+def is_ready(url: str) -> bool:
+    try:
+        request(f"{url}/health")
+    except OSError:
+        return False
+    return True
+
+
+def serve(gguf: Path, prompts: list[list[int]], slots: int, limit: float) -> float:
+    """The seconds that llama-server takes. It is stopped once it has taken `limit`."""
+    with llama_server(gguf, slots, max(map(len, prompts)) + MAX_TOKENS + 1) as url:
+        started = time.perf_counter()
+
+        def ask(prompt: list[int]) -> Any:
+            body = {"prompt": prompt, "n_predict": MAX_TOKENS, "temperature": 0, "cache_prompt": True}
+            return request(f"{url}/completion", body) if time.perf_counter() - started < limit else None
+
+        # Sorted as tune sorts them, so that neighbours share the most.
+        with ThreadPoolExecutor(slots) as clients:
+            answers = list(clients.map(ask, sorted(prompts)))
+        seconds = time.perf_counter() - started
+    name = f"llama-server, {slots} slots"
+    if None in answers:
+        print(f"{name}: stopped after {seconds:.1f} s, with {answers.count(None)} requests left", flush=True)
+        return math.inf
+    read, written = (sum(answer["timings"][key] for answer in answers) for key in ("prompt_n", "predicted_n"))
+    cut_off = sum(answer["stop_type"] == "limit" for answer in answers)
+    print(f"{name}: {seconds:.1f} s; read {read} tokens, wrote {written}, {cut_off} cut off", flush=True)
+    return seconds
+
+
+def compare(tune: Path, run: Path, gguf: Path, rows: list[Json], slots: list[int], folder: Path) -> float:
+    """Returns how many times as fast as llama-server tune is."""
+    (folder / "rows.json").write_text(json.dumps(rows))
+    keys = ["data.sources=rows.json", "data.dedupe=false", "data.holdout=0", "data.max_example_len=4096"]
+    inspect = ["inspect", "--json", *(f"--set={key}" for key in keys)]
+    lines = output(tune, *inspect, "--config", run / "config.toml", cwd=folder).splitlines()
+    prompts = [example["ids"][: example["labels"].count(-100)] for example in map(json.loads, lines)]
+    shared = len(os.path.commonprefix(prompts))
+    print(f"{len(prompts)} prompts of {sum(map(len, prompts))} tokens; all share the first {shared}")
+
+    options = [f"--max-tokens={MAX_TOKENS}", "--temperature=0", "--only=tuned", "--suite=rows.json"]
+    options += ["--report=report.html", "--answers=answers.jsonl"]
+    started = time.perf_counter()
+    measure(tune, "eval", "--json", "--run", run, *options, cwd=folder)
+    ours = time.perf_counter() - started
+    answers = json_lines(folder / "answers.jsonl")
+    if len(answers) != len(prompts):
+        sys.exit(f"tune answered {len(answers)} requests, and llama-server would get {len(prompts)}")
+    print(f"tune: {ours:.1f} s; {sum(answer['cut_off'] for answer in answers)} cut off", flush=True)
+
+    theirs = math.inf
+    for count in slots:
+        theirs = min(theirs, serve(gguf, prompts, count, theirs))
+    return theirs / ours
 
 
 def main() -> int:
     arguments = parser(__doc__)
-    arguments.add_argument("run", type=Path, help="a run of scripts/bench/reference_job.py")
+    arguments.add_argument("run", type=Path, help="a finished run of SmolLM2 that has learned to call tools")
+    arguments.add_argument("--workload", action="append", choices=WORKLOADS, help="may be repeated")
+    arguments.add_argument("--slots", action="append", type=int, help=f"may be repeated (default: {SLOTS})")
+    arguments.add_argument("--count", type=int, default=100, help="requests in each workload")
     args = arguments.parse_args()
-    tune, run, suite = binary(args.tune), args.run.resolve(), real_data() / "bfcl/BFCL_v4_simple_python.json"
-    python = peer("python/bin/python")
-    matmul: list[str | Path] = [python, SCRIPTS / "bench/peers/torch_step.py", "cpu"]
-    dtype = max(DTYPES, key=lambda name: measure(*matmul, DTYPES[name], "matmul")["matmul_flops_per_s"])
-    ways = [{"dtype": dtype, "batch": batch, "cache": True} for batch in BATCHES]
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        ids, stop = prompts(tune, run, suite, scratch)
-        base = tomllib.loads((run / "config.toml").read_text())["model"]["base"]
-        job = {"model": peer("smollm2"), "base": base, "adapter": run / "adapter", "prompts": ids}
-        job |= {"max_tokens": MAX_TOKENS, "stop": [stop], "ways": ways}
-        (scratch / "job.json").write_text(json.dumps(job, default=str))
-        theirs = measure(python, SCRIPTS / "peers/generate.py", scratch / "job.json")
-
-        limits = [
-            f"--limit={QUESTIONS}",
-            f"--max-tokens={MAX_TOKENS}",
-            "--only=tuned",
-            "--report=report.html",
-        ]
-        started = time.perf_counter()
-        measure(tune, "eval", "--json", "--run", run, "--suite", suite, *limits, cwd=scratch)
-        ours = time.perf_counter() - started
-
-    print(f"{processor()}\n{len(ids)} prompts of {sum(map(len, ids))} tokens\ntune: {ours:.1f} s")
-    for way, figures in zip(ways, theirs, strict=True):
-        written = sum(map(len, figures["answers"]))
-        name = f"transformers, {way['dtype']}, {way['batch']} a batch"
-        print(f"{name}: {figures['seconds']:.1f} s, {written} new tokens")
-    speed = min(figures["seconds"] for figures in theirs) / ours
-    print(f"{speed:.2f} times the speed")
-    return 0 if all_met({"the speed is under twice transformers'": speed >= 2}) else 1
+    tune, run = binary(args.tune), args.run.resolve()
+    print(processor())
+    goals = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        export = measure(
+            tune, "export", "--json", "--run", run, "--quant=q8_0", "--out", Path(scratch, "export")
+        )
+        for name in args.workload or WORKLOADS:
+            print(f"\n{name}", flush=True)
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            rows = WORKLOADS[name](args.count)
+            speed = compare(tune, run, Path(export["gguf"]), rows, args.slots or list(SLOTS), folder)
+            print(f"{speed:.2f} times the speed")
+            goals[f"llama-server is faster on {name}"] = speed > 1
+    return 0 if all_met(goals) else 1
 
 
 if __name__ == "__main__":

@@ -1,18 +1,23 @@
 #!/usr/bin/env python3
 """Measures a training step of tune beside PyTorch + PEFT, each in a process of its own.
 
-Exits with 1 unless every shape meets the goals. On the CPU, tune must be 1.8 times as fast (SmolLM2: twice)
-in at most a third of the peak memory; on a GPU, 1.5 times as fast, at half a plain matmul's rate or more.
+Exits with 1 unless every shape meets the goals. On the CPU, tune must be 2.2 times as fast (Gemma 3 270M:
+2.8) in at most a third of the peak memory; on a GPU, 1.5 times as fast, at half a plain matmul's rate or
+more. With --baseline, a CPU step under a long shared prompt must also be 1.3 times as fast as that binary's.
 Run it on a machine that is doing nothing else.
 """
 
+import argparse
+import json
 import math
 import sys
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import long_prompt
 from installed import SCRIPTS, peer
-from measuring import Json, all_met, binary, measure, parser, processor
+from measuring import Json, all_met, binary, json_lines, measure, output, parser, processor
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,13 @@ class Goals:
 
 
 GOALS = {
-    "cpu": Goals(("smollm2-135m", "gemma3-270m"), 1024, least_speed_ratio=1.8, most_memory_ratio=1 / 3),
+    "cpu": Goals(("smollm2-135m", "gemma3-270m"), 1024, least_speed_ratio=2.2, most_memory_ratio=1 / 3),
     "cuda": Goals(("gemma3-12b",), 4096, least_speed_ratio=1.5, least_share_of_matmul=0.5),
 }
-SMOLLM2_SPEED_RATIO = 2.0
+GEMMA_270M_SPEED_RATIO = 2.8
+LONG_PROMPT_SPEED_RATIO = 1.3
+LONG_PROMPT_STEPS = 3
+EXAMPLES_PER_STEP = 32
 # A dtype whose plain matmul is this many times slower than the other's cannot win, and may take hours.
 HOPELESS = 3.0
 
@@ -65,20 +73,38 @@ def report(ours: Json, theirs: dict[str, Json], their_matmul_rate: float, goals:
     return all_met(verdicts)
 
 
-def main() -> int:
-    arguments = parser(__doc__)
-    arguments.add_argument("--device", choices=GOALS, default="cpu")
-    arguments.add_argument("--shape", action="append", help="as for `tune bench`; may be repeated")
-    arguments.add_argument("--len", type=int, help="tokens in the row (default: 1024, on a GPU 4096)")
-    arguments.add_argument("--python", type=Path, help="one with PyTorch and PEFT (default: the tests' peer)")
-    args = arguments.parse_args()
+def under_long_prompt(tune: Path, baseline: Path, rounds: int) -> bool:
+    """Trains SmolLM2 on the same steps with each binary in turn. The fastest of each one's steps counts."""
+    config = f"""
+        model = {{ id = {json.dumps(str(peer("smollm2")))}, base = "nf4", server = "llama-server" }}
+        data = {{ sources = ["rows.json"], holdout = 0, max_len = 4096 }}
+        train = {{ device = "cpu", epochs = 1, examples_per_step = {EXAMPLES_PER_STEP}, out = "run" }}
+    """
+    rows = json.dumps(long_prompt.rows(LONG_PROMPT_STEPS * EXAMPLES_PER_STEP))
+    print(f"\n{EXAMPLES_PER_STEP} requests a step under one long prompt", flush=True)
+    best = {"tune": math.inf, "baseline": math.inf}
+    for name, program in rounds * [("tune", tune), ("baseline", baseline)]:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            (folder / "tune.toml").write_text(config)
+            (folder / "rows.json").write_text(rows)
+            output(program, "train", cwd=folder)
+            steps = json_lines(folder / "run/metrics.jsonl")
+        figures = (f"{step['seconds']:6.2f} s, loss {step['loss']:.4f}" for step in steps)
+        print(f"{name:10}", "; ".join(figures), flush=True)
+        # An epoch's last step may be short of examples.
+        whole = [step for step in steps if step["tokens"] > 0.99 * steps[0]["tokens"]]
+        best[name] = min(best[name], *(step["seconds"] for step in whole))
+    speed = best["baseline"] / best["tune"]
+    print(f"against the baseline: {speed:.2f} times the speed")
+    least = LONG_PROMPT_SPEED_RATIO
+    return all_met({f"the speed is under {least} times the baseline's": speed >= least})
+
+
+def beside_peft(tune: Path, args: argparse.Namespace) -> bool:
     goals = GOALS[args.device]
     length = str(args.len or goals.length)
-
-    tune = binary(args.tune)
     pytorch = [args.python or peer("python/bin/python"), SCRIPTS / "bench/peers/torch_step.py", args.device]
-
-    print(processor())
     rates = {dtype: measure(*pytorch, dtype, "matmul")["matmul_flops_per_s"] for dtype in ("f32", "bf16")}
     best_rate = max(rates.values())
     dtypes = [dtype for dtype, rate in rates.items() if rate * HOPELESS > best_rate]
@@ -97,9 +123,29 @@ def main() -> int:
                 theirs[f"PyTorch {dtype}"] = figures
             elif figures := measure(*pytorch, dtype, "step", shape, length, "recompute"):
                 theirs[f"PyTorch {dtype}, recomputing"] = figures
-        stricter = (args.device, shape) == ("cpu", "smollm2-135m")
-        held_to = replace(goals, least_speed_ratio=SMOLLM2_SPEED_RATIO) if stricter else goals
+        stricter = (args.device, shape) == ("cpu", "gemma3-270m")
+        held_to = replace(goals, least_speed_ratio=GEMMA_270M_SPEED_RATIO) if stricter else goals
         met.append(report(ours, theirs, best_rate, held_to))
+    return all(met)
+
+
+def main() -> int:
+    arguments = parser(__doc__)
+    arguments.add_argument("--device", choices=GOALS, default="cpu")
+    arguments.add_argument("--shape", action="append", help="as for `tune bench`; may be repeated")
+    arguments.add_argument("--len", type=int, help="tokens in the row (default: 1024, on a GPU 4096)")
+    arguments.add_argument("--python", type=Path, help="one with PyTorch and PEFT (default: the tests' peer)")
+    arguments.add_argument("--baseline", type=Path, help="an older tune, to compare with under a long prompt")
+    arguments.add_argument("--rounds", type=int, default=1, help="turns of each binary under that prompt")
+    arguments.add_argument("--only-baseline", action="store_true", help="leave PyTorch out")
+    args = arguments.parse_args()
+    if args.only_baseline and not args.baseline:
+        arguments.error("--only-baseline needs --baseline")
+    tune = binary(args.tune)
+    print(processor())
+    met = [] if args.only_baseline else [beside_peft(tune, args)]
+    if args.baseline:
+        met.append(under_long_prompt(tune, args.baseline.resolve(), args.rounds))
     return 0 if all(met) else 1
 
 
