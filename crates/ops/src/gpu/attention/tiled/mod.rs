@@ -31,6 +31,8 @@ pub(super) const RUN: usize = 32;
 const BLOCK: usize = 2 * RUN;
 /// Units in a team, whose warps hold a block between them.
 const TEAM: usize = BLOCK / SIDE * WARP;
+/// The most that a lane may hold while it makes both terms of a score's gradient, and not spill.
+const HELD_REGISTERS: usize = 160;
 const _: () = assert!(PADDING.is_multiple_of(BLOCK));
 
 /// What a kernel is compiled for.
@@ -48,9 +50,10 @@ impl Tiling {
         (fits && gpu.has_mma_for(Operation::Attention)).then_some(Self { tiles: head / SIDE, teams: 1 })
     }
 
-    /// The backward pass holds two factors, which with their sums fit one warp up to a head of 128.
-    fn backward(self) -> Self {
-        Self { teams: (self.tiles * SIDE).div_ceil(128), ..self }
+    /// For a backward kernel, which holds two factors and the sums of this many `gradients`.
+    fn backward(self, gradients: usize) -> Self {
+        let registers = self.tiles * (2 * 4 + gradients * 8);
+        Self { teams: if registers <= HELD_REGISTERS { 1 } else { 2 }, ..self }
     }
 
     fn units(self) -> usize {
@@ -94,9 +97,9 @@ impl Attention {
 
     pub(super) fn tiled_backward(&self, tiling: Tiling, output: &Matrix, dy: &Matrix, gradient: &Matrix) {
         let dots = self.gpu.empty(self.log_sums.shape(), DType::F32);
-        let tiling = tiling.backward();
         let saved =
             || backward::SavedLaunch::new(words(&self.qkv), words(dy), self.log_sums.arg(), dots.arg());
+        let tiling = tiling.backward(1);
         let (grid, cube) = self.cubes(tiling, self.heads.query);
         // SAFETY: as in the forward pass.
         unsafe {
@@ -112,6 +115,7 @@ impl Attention {
                 tiling,
             );
         }
+        let tiling = tiling.backward(2);
         let (grid, cube) = self.cubes(tiling, self.heads.key_value);
         // SAFETY: as in the forward pass.
         unsafe {
