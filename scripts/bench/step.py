@@ -2,7 +2,7 @@
 """Measures a training step of tune beside PyTorch + PEFT, each in a process of its own.
 
 Exits with 1 unless every shape meets the goals. On the CPU, tune must be 2.2 times as fast (Gemma 3 270M:
-2.8) in at most a third of the peak memory; on a GPU, 1.5 times as fast, at half a plain matmul's rate or
+2.8) in at most a third of the peak memory; on a GPU, 1.5 times as fast, at 60% of a plain matmul's rate or
 more. With --baseline, a CPU step under a long shared prompt must also be 1.3 times as fast as that binary's.
 Run it on a machine that is doing nothing else.
 """
@@ -31,7 +31,7 @@ class Goals:
 
 GOALS = {
     "cpu": Goals(("smollm2-135m", "gemma3-270m"), 1024, least_speed_ratio=2.2, most_memory_ratio=1 / 3),
-    "cuda": Goals(("gemma3-12b",), 4096, least_speed_ratio=1.5, least_share_of_matmul=0.5),
+    "cuda": Goals(("gemma3-12b",), 4096, least_speed_ratio=1.5, least_share_of_matmul=0.6),
 }
 GEMMA_270M_SPEED_RATIO = 2.8
 LONG_PROMPT_SPEED_RATIO = 1.3

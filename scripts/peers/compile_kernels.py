@@ -56,7 +56,12 @@ def disassemble(nvdisasm: str, cubin: bytes) -> str:
     with tempfile.NamedTemporaryFile() as file:
         file.write(cubin)
         file.flush()
-        return subprocess.check_output([nvdisasm, "--print-code", "--no-dataflow", file.name], text=True)
+        command = [nvdisasm, "--print-code", "--no-dataflow", file.name]
+        # It warns of the format of every cubin from NVRTC 12.
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"nvdisasm failed:\n{done.stderr}")
+    return done.stdout
 
 
 def instructions(code: str) -> dict[str, int]:
