@@ -11,7 +11,7 @@ use tooltune_weights::{Adapter, Architecture, LoraPair, Projection};
 use crate::Model;
 
 /// Projections that read the same input, and so run as one product.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Group {
     Qkv,
     Output,

@@ -1,7 +1,7 @@
 //! The gradient of a row, by the strategy that the memory plan picks for it.
 //!
 //! The last layers and the head are one autodiff graph. The layers before them use activation checkpointing:
-//! each keeps only its input, and runs again, as a graph of its own, when the backward pass reaches it.
+//! each keeps its input and perhaps its products, and runs again, as a graph of its own, when the backward pass reaches it.
 
 use std::ops::Range;
 
@@ -20,27 +20,33 @@ pub struct GradientSum<'a> {
     model: &'a Model,
     adapters: &'a Adapters,
     dropout_key: Option<u32>,
-    sums: Vec<Option<Tensor<2>>>,
+    sums: Vec<Tensor<2>>,
+    /// Which of `sums` hold a gradient.
+    begun: Vec<bool>,
 }
 
 impl<'a> GradientSum<'a> {
     /// Training passes a `dropout_key`: a hash of the seed and the step.
     pub fn new(model: &'a Model, adapters: &'a Adapters, dropout_key: Option<u32>) -> Self {
         // If they were allocated amid a row's activations, the sums would split up the free pages of a GPU's pool.
-        let start = |like: &Tensor<2>| model.engine.is_gpu().then(|| like.zeros_like());
-        Self { model, adapters, dropout_key, sums: adapters.tensors().iter().map(start).collect() }
+        let start = |like: &Tensor<2>| match model.engine.is_gpu() {
+            true => Tensor::<1>::empty([like.shape().num_elements()], &like.device()).reshape(like.dims()),
+            false => like.clone(),
+        };
+        let sums = Vec::from_iter(adapters.tensors().iter().map(start));
+        Self { model, adapters, dropout_key, begun: vec![false; sums.len()], sums }
     }
 
     /// Runs the row forward and backward, and returns its labels' log-probabilities.
     ///
     /// In between, `weights` gives the derivative of the loss by each of those log-probabilities.
     pub fn add(&mut self, row: &Row, weights: impl FnOnce(&LogProbs) -> Vec<f32>) -> LogProbs {
-        let Strategy { checkpointed, mlp_chunk, offloaded, .. } = self.model.strategy(row);
-        let pass = Pass::new(self.model, row, Some(self.adapters), self.dropout_key);
+        let strategy @ Strategy { checkpointed, mlp_chunk, offloaded, .. } = self.model.strategy(row);
+        let pass = Pass::new(self.model, row, Some(self.adapters), self.dropout_key).keeping(strategy);
         let (mut x, mut inputs) = (pass.embed(), Vec::new());
         for layer in 0..checkpointed {
             inputs.push(if layer < offloaded { Input::offload(&x) } else { Input::Device(x.clone()) });
-            x = pass.untracked_layer(layer, x, mlp_chunk);
+            x = pass.sum(pass.untracked_layer(layer, x.into(), mlp_chunk));
         }
         let (log_probs, mut dy) = self.kept_layers(&pass, checkpointed, x, weights);
         for (layer, input) in inputs.into_iter().enumerate().rev() {
@@ -51,8 +57,9 @@ impl<'a> GradientSum<'a> {
     }
 
     /// Returns the sum. At least one row must have been added.
-    pub fn finish(mut self) -> Adapters {
-        self.adapters.map(|index, _| self.sums[index].take().expect("a row was added"))
+    pub fn finish(self) -> Adapters {
+        assert!(!self.begun.contains(&false), "a row was added");
+        self.adapters.map(|index, _| self.sums[index].clone())
     }
 
     /// Runs the layers from `first` on, and the head. Returns the labels' log-probabilities, and the gradient of
@@ -64,13 +71,14 @@ impl<'a> GradientSum<'a> {
         x: Tensor<2>,
         weights: impl FnOnce(&LogProbs) -> Vec<f32>,
     ) -> (LogProbs, Option<Tensor<2>>) {
-        let (mut x, input) = start_graph(first, x);
+        let (x, input) = start_graph(first, x);
+        let mut x = x.into();
         let mut leaves = Leaves::new();
         for layer in first..self.model.layers.len() {
             x = pass.attention(layer, x, Some(&mut leaves));
-            x = pass.mlp(layer, x, 0, Some(&mut leaves));
+            x = pass.mlp(layer, x, Some(&mut leaves));
         }
-        let output = pass.log_probs(x);
+        let output = pass.log_probs(pass.sum(x));
         let log_probs = LogProbs::new(output.clone().inner());
         let weights = weights(&log_probs);
         let [labels, _] = output.dims();
@@ -90,10 +98,11 @@ impl<'a> GradientSum<'a> {
     ) -> Option<Tensor<2>> {
         let (x, input) = start_graph(layer, x);
         let mut leaves = Leaves::new();
-        let x = pass.attention(layer, x, Some(&mut leaves));
+        let x = pass.attention(layer, x.into(), Some(&mut leaves));
         let gradients = match pass.chunks(layer, mlp_chunk) {
-            None => backward_from(pass.mlp(layer, x, 0, Some(&mut leaves)), dy),
+            None => backward_from(pass.sum(pass.mlp(layer, x, Some(&mut leaves))), dy),
             Some(chunks) => {
+                let x = pass.sum(x);
                 let dx = self.mlp_in_chunks(pass, layer, x.clone().inner(), dy, chunks);
                 backward_from(x, dx)
             }
@@ -112,7 +121,7 @@ impl<'a> GradientSum<'a> {
     ) -> Tensor<2> {
         let gradient = |tokens: Range<usize>| {
             let (input, mut leaves) = (track(pass.rows(&x, &tokens)), Leaves::new());
-            let y = pass.mlp(layer, input.clone(), tokens.start, Some(&mut leaves));
+            let y = pass.sum(pass.mlp_chunk(layer, input.clone().into(), tokens.clone(), Some(&mut leaves)));
             self.gather(leaves, backward_from(y, pass.rows(&dy, &tokens)), Some(input)).expect(REACHES_LOSS)
         };
         let pieces = chunks.map(gradient).collect();
@@ -127,13 +136,13 @@ impl<'a> GradientSum<'a> {
         mut gradients: Gradients,
         input: Option<Tensor<2>>,
     ) -> Option<Tensor<2>> {
-        for (index, leaf) in leaves {
-            let gradient = leaf.grad_remove(&mut gradients).expect(REACHES_LOSS);
-            self.sums[index] = Some(match self.sums[index].take() {
-                // burn adds into its left term, so a sum stays where it is.
-                Some(sum) => sum + gradient,
-                None => gradient,
-            });
+        // A piece of the graph uses consecutive adapters, in order.
+        if let Some(&(first, _)) = leaves.first() {
+            let used = first..first + leaves.len();
+            assert!(leaves.iter().map(|(index, _)| *index).eq(used.clone()), "the adapters' order");
+            let terms = leaves.iter().map(|(_, leaf)| leaf.grad_remove(&mut gradients).expect(REACHES_LOSS));
+            self.model.engine.accumulate(&mut self.sums[used.clone()], terms.collect(), !self.begun[first]);
+            self.begun[used].fill(true);
         }
         input?.grad_remove(&mut gradients)
     }

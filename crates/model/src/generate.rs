@@ -169,14 +169,15 @@ impl<'a> Batch<'a> {
     /// Runs the prompts and fills the KV caches. Returns the last layer's output for each prompt's last token.
     fn prefill(&mut self, row: &Row) -> Tensor<2> {
         let (engine, pass) = (&self.model.engine, Pass::new(self.model, row, self.adapters, None));
-        pass.predictors(self.caches.iter_mut().enumerate().fold(pass.embed(), |x, (layer, cache)| {
+        let x = self.caches.iter_mut().enumerate().fold(pass.embed().into(), |x, (layer, cache)| {
             let x = pass.attention_by(layer, x, None, |qkv| {
                 let window = self.model.architecture.layers[layer].attention.window;
                 engine.append_kv(&qkv, cache, &self.lineages[&window]);
                 pass.attend(layer, qkv)
             });
             pass.untracked_mlp(layer, x, Some(MLP_CHUNK))
-        }))
+        });
+        pass.predictors(pass.sum(x))
     }
 
     /// Appends one of `ids` to each sequence that `goes_on`, and returns the last layer's output for those tokens.
@@ -185,15 +186,15 @@ impl<'a> Batch<'a> {
         self.lineages.values_mut().for_each(|lineage| lineage.advance(goes_on));
         let row = Row::of_single_tokens(ids);
         let pass = Pass::new(self.model, &row, self.adapters, None).at(positions);
-        self.caches.iter_mut().enumerate().fold(pass.embed(), |x, (layer, cache)| {
+        pass.sum(self.caches.iter_mut().enumerate().fold(pass.embed().into(), |x, (layer, cache)| {
             let x = pass.attention_by(layer, x, None, |qkv| {
                 let Attention { window, scale, .. } = architecture.layers[layer].attention;
                 let lineage = &self.lineages[&window];
                 engine.append_kv(&qkv, cache, lineage);
                 engine.cached_attention(&qkv, cache, lineage, scale).into()
             });
-            pass.mlp(layer, x, 0, None)
-        })
+            pass.mlp(layer, x, None)
+        }))
     }
 }
 

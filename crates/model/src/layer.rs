@@ -1,7 +1,9 @@
 //! One decoder layer on the device, built as the architecture describes it.
 
 use burn::tensor::{Device, Tensor};
-use tooltune_ops::{Activation, Engine, Frozen, Heads, Lora, Nf4, Norm, Recomputable, Rotation};
+use tooltune_ops::{
+    Activation, Engine, Frozen, Heads, LinearInput, Nf4, Norm, Recomputable, Residual, Rotation, Skip,
+};
 use tooltune_weights::{
     Attention, Base, Bf16Matrix, Checkpoint, Matrix, NF4_LEVELS, Norm as Role, Result, nested_levels,
 };
@@ -47,53 +49,56 @@ impl Layer {
         })
     }
 
+    /// Replaces the NF4 projections by their values in bf16, so that no product has to expand them.
+    pub(crate) fn expand_weights(&mut self, engine: &Engine) {
+        self.projections.iter_mut().flatten().for_each(|matrix| *matrix = matrix.expanded(engine));
+    }
+
     /// The first half of the layer. `x` is `[tokens, hidden]`. Given `wanted`, the result has only those rows.
+    ///
+    /// `linear` applies a group's frozen matrices, and its adapters.
     pub(crate) fn attention(
         &self,
         ops: &Engine,
-        x: Tensor<2>,
+        x: Residual,
         rotation: &Rotation,
         attend: impl FnOnce(Tensor<2>) -> Recomputable,
         wanted: Option<&[u32]>,
-        mut lora: impl FnMut(Group) -> Option<Lora>,
-    ) -> Tensor<2> {
-        let mut project = |x, group: Group| ops.linear(x, &self.projections[group as usize], lora(group));
-        let qkv = project(ops.rms_norm(x.clone(), &self.before_attention), Group::Qkv);
-        let attended = attend(ops.rope(qkv, self.heads, self.query_and_key.as_ref(), rotation));
-        let (attended, x) = match wanted {
-            Some(rows) => (ops.select(attended.into_tensor(), rows).into(), ops.select(x, rows)),
-            None => (attended, x),
+        mut linear: impl FnMut(Group, LinearInput, &[Frozen]) -> Tensor<2>,
+    ) -> Residual {
+        let mut linear = |group, x| linear(group, LinearInput::Plain(x), &self.projections[group as usize]);
+        let (skip, normed) = match wanted {
+            None => ops.residual_norm(x, &self.before_attention),
+            Some(rows) => {
+                let x = ops.residual_sum(x);
+                (Skip::from(ops.select(x.clone(), rows)), ops.rms_norm(x, &self.before_attention))
+            }
         };
-        add_residual(ops, x, project(attended, Group::Output), self.after_attention.as_ref())
+        let attended =
+            attend(ops.rope(linear(Group::Qkv, normed), self.heads, self.query_and_key.as_ref(), rotation));
+        let attended = match wanted {
+            Some(rows) => ops.select(attended.into_tensor(), rows).into(),
+            None => attended,
+        };
+        skip.plus(linear(Group::Output, attended), self.after_attention.as_ref())
     }
 
     /// The second half of the layer, which treats each token alone.
     pub(crate) fn mlp(
         &self,
         ops: &Engine,
-        x: Tensor<2>,
-        mut lora: impl FnMut(Group) -> Option<Lora>,
-    ) -> Tensor<2> {
-        let mut project = |x, group: Group| ops.linear(x, &self.projections[group as usize], lora(group));
-        let gate_up = project(ops.rms_norm(x.clone(), &self.before_mlp), Group::GateUp);
-        add_residual(
-            ops,
-            x,
-            project(ops.gated(gate_up, self.activation), Group::Down),
-            self.after_mlp.as_ref(),
-        )
+        x: Residual,
+        mut linear: impl FnMut(Group, LinearInput, &[Frozen]) -> Tensor<2>,
+    ) -> Residual {
+        let mut linear = |group, x| linear(group, x, &self.projections[group as usize]);
+        let (skip, normed) = ops.residual_norm(x, &self.before_mlp);
+        let gate_up = linear(Group::GateUp, LinearInput::Plain(normed));
+        skip.plus(linear(Group::Down, LinearInput::Gated(gate_up, self.activation)), self.after_mlp.as_ref())
     }
 }
 
 pub(crate) fn heads(attention: &Attention) -> Heads {
     Heads { query: attention.heads, key_value: attention.key_value_heads, size: attention.head_dim }
-}
-
-fn add_residual(ops: &Engine, x: Tensor<2>, branch: Tensor<2>, norm: Option<&Norm>) -> Tensor<2> {
-    match norm {
-        Some(norm) => ops.add(x, ops.rms_norm(branch, norm).into_tensor()),
-        None => ops.add(x, branch),
-    }
 }
 
 pub(crate) fn freeze(matrix: Matrix, device: &Device) -> Frozen {

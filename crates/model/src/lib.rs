@@ -17,7 +17,7 @@ pub use backward::GradientSum;
 pub use generate::Sampling;
 pub use log_probs::LogProbs;
 pub use model::Model;
-pub use plan::{Backend, Limits, Parts, Plan, Strategy, Work, Workload};
+pub use plan::{Backend, KeptProducts, Limits, Parts, Plan, Strategy, Work, Workload};
 pub use predictions::{Agreement, Predictions};
 pub use row::{Label, Row, RowSize, Rows, Sequence};
 pub use tooltune_ops::{Engine, Precision};

@@ -64,7 +64,11 @@ impl Model {
         let (layers, device) = (model.architecture.layers.len(), model.engine.device());
         for index in 0..layers {
             device.memory_cleanup();
-            model.layers.insert(index, Layer::load(checkpoint, index, base, &device)?);
+            let mut layer = Layer::load(checkpoint, index, base, &device)?;
+            if model.plan.as_ref().is_some_and(|plan| plan.strategy.expanded_weights) {
+                layer.expand_weights(&model.engine);
+            }
+            model.layers.insert(index, layer);
             progress(index + 1, layers);
         }
         Ok(model)
@@ -128,11 +132,14 @@ impl Model {
     /// The last layer's output, `[tokens that predict, hidden]`.
     fn residual(&self, pass: &Pass, row: &Row) -> Tensor<2> {
         let mlp_chunk = self.strategy(row).mlp_chunk;
-        (0..self.layers.len()).fold(pass.embed(), |x, layer| pass.untracked_layer(layer, x, mlp_chunk))
+        pass.sum(
+            (0..self.layers.len())
+                .fold(pass.embed().into(), |x, layer| pass.untracked_layer(layer, x, mlp_chunk)),
+        )
     }
 
     /// The model FLOPs of training on `row`: as if every layer ran once on every token.
     pub fn training_flops(&self, row: &Row, rank: usize) -> f64 {
-        Work::of(&self.architecture, rank, &row.layout, row.targets.len(), 0).flops
+        Work::of(&self.architecture, rank, &row.layout, row.targets.len(), Strategy::KEEP_ALL).flops
     }
 }

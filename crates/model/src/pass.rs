@@ -3,12 +3,17 @@
 //! Nothing reads the last layer's output but the head. So once that layer has attended, it goes on with
 //! only the tokens that predict something.
 
-use std::{cell::OnceCell, ops::Range, sync::Arc};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::HashMap,
+    ops::Range,
+    sync::Arc,
+};
 
 use burn::tensor::Tensor;
-use tooltune_ops::{Lora, Recomputable, Rotation};
+use tooltune_ops::{Frozen, KeptProduct, LinearInput, Lora, Recomputable, Residual, Rotation};
 
-use crate::{Adapters, Model, Row, adapters::Group, layer::heads};
+use crate::{Adapters, Model, Row, Strategy, adapters::Group, layer::heads};
 
 /// The adapter tensors that a piece of the graph has used, each with its index.
 pub(crate) type Leaves = Vec<(usize, Tensor<2>)>;
@@ -26,6 +31,8 @@ pub(crate) struct Pass<'a> {
     dropout_key: Option<u32>,
     /// RoPE tables by layer. Layers with equal angles use that of the first among them.
     rotations: Vec<OnceCell<Rotation>>,
+    /// The products that checkpointed layers keep for their second pass, by layer and group.
+    kept: RefCell<HashMap<(usize, Group), KeptProduct>>,
 }
 
 impl<'a> Pass<'a> {
@@ -37,7 +44,7 @@ impl<'a> Pass<'a> {
     ) -> Self {
         let positions = row.layout.position();
         let rotations = vec![OnceCell::new(); model.architecture.layers.len()];
-        Self { model, row, positions, adapters, dropout_key, rotations }
+        Self { model, row, positions, adapters, dropout_key, rotations, kept: RefCell::default() }
     }
 
     /// Sets the tokens' positions, for decoding: their ancestors are in the KV cache, and not in the row.
@@ -45,12 +52,19 @@ impl<'a> Pass<'a> {
         Self { positions, ..self }
     }
 
+    /// Has the checkpointed layers keep the products that `strategy` names.
+    pub(crate) fn keeping(self, strategy: Strategy) -> Self {
+        let kept =
+            |layer| strategy.kept_groups(layer).map(move |group| ((layer, group), KeptProduct::default()));
+        Self { kept: RefCell::new((0..strategy.checkpointed).flat_map(kept).collect()), ..self }
+    }
+
     pub(crate) fn embed(&self) -> Tensor<2> {
         let Model { architecture, engine, embed_tokens, .. } = self.model;
         embed_tokens.look_up(engine, &self.row.ids, architecture.embedding_scale)
     }
 
-    pub(crate) fn attention(&self, layer: usize, x: Tensor<2>, leaves: Option<&mut Leaves>) -> Tensor<2> {
+    pub(crate) fn attention(&self, layer: usize, x: Residual, leaves: Option<&mut Leaves>) -> Residual {
         self.attention_by(layer, x, leaves, |qkv| self.attend(layer, qkv))
     }
 
@@ -58,23 +72,23 @@ impl<'a> Pass<'a> {
     pub(crate) fn attention_by(
         &self,
         layer: usize,
-        x: Tensor<2>,
+        x: Residual,
         mut leaves: Option<&mut Leaves>,
         attend: impl FnOnce(Tensor<2>) -> Recomputable,
-    ) -> Tensor<2> {
+    ) -> Residual {
         let Model { architecture, engine, layers, .. } = self.model;
         let rotation = self.rotations[architecture.first_with_rope_of(layer)].get_or_init(|| {
             let frequencies = architecture.layers[layer].attention.inverse_frequencies();
             Rotation::new(self.positions, &frequencies, &engine.device())
         });
-        let lora = |group| {
+        let linear = |group, x, base: &[Frozen]| {
             let keys = match group {
                 Group::Qkv => self.row.prefix_keys.clone(),
                 _ => self.keys(layer, 0..self.finished(layer)),
             };
-            self.lora(layer, group, keys, leaves.as_deref_mut())
+            self.linear(layer, group, x, base, self.lora(layer, group, keys, leaves.as_deref_mut()))
         };
-        layers[&layer].attention(engine, x, rotation, attend, self.wanted(layer), lora)
+        layers[&layer].attention(engine, x, rotation, attend, self.wanted(layer), linear)
     }
 
     /// Attention within the row.
@@ -84,32 +98,42 @@ impl<'a> Pass<'a> {
         engine.attention(qkv, heads(attention), &self.row.layout, attention.window, attention.scale)
     }
 
-    /// The second half of a layer. `x` holds the tokens that the layer finishes, from number `first` on, and perhaps not all of them.
-    pub(crate) fn mlp(
-        &self,
-        layer: usize,
-        x: Tensor<2>,
-        first: usize,
-        mut leaves: Option<&mut Leaves>,
-    ) -> Tensor<2> {
-        let keys = self.keys(layer, first..first + x.dims()[0]);
-        let lora = |group| self.lora(layer, group, keys.clone(), leaves.as_deref_mut());
-        self.model.layers[&layer].mlp(&self.model.engine, x, lora)
+    /// The second half of a layer.
+    pub(crate) fn mlp(&self, layer: usize, x: Residual, leaves: Option<&mut Leaves>) -> Residual {
+        self.mlp_chunk(layer, x, 0..self.finished(layer), leaves)
     }
 
-    /// A whole layer that keeps nothing, with its MLP run on `mlp_chunk` tokens at a time.
-    pub(crate) fn untracked_layer(&self, layer: usize, x: Tensor<2>, mlp_chunk: Option<usize>) -> Tensor<2> {
+    /// The second half of a layer, where `x` holds only these of the `tokens` that the layer finishes.
+    pub(crate) fn mlp_chunk(
+        &self,
+        layer: usize,
+        x: Residual,
+        tokens: Range<usize>,
+        mut leaves: Option<&mut Leaves>,
+    ) -> Residual {
+        let keys = self.keys(layer, tokens);
+        let linear = |group, x, base: &[Frozen]| {
+            self.linear(layer, group, x, base, self.lora(layer, group, keys.clone(), leaves.as_deref_mut()))
+        };
+        self.model.layers[&layer].mlp(&self.model.engine, x, linear)
+    }
+
+    /// A whole layer outside the autodiff graph, with its MLP run on `mlp_chunk` tokens at a time.
+    pub(crate) fn untracked_layer(&self, layer: usize, x: Residual, mlp_chunk: Option<usize>) -> Residual {
         self.untracked_mlp(layer, self.attention(layer, x, None), mlp_chunk)
     }
 
-    pub(crate) fn untracked_mlp(&self, layer: usize, x: Tensor<2>, mlp_chunk: Option<usize>) -> Tensor<2> {
-        match self.chunks(layer, mlp_chunk) {
-            None => self.mlp(layer, x, 0, None),
-            Some(chunks) => {
-                let run = |tokens: Range<usize>| self.mlp(layer, self.rows(&x, &tokens), tokens.start, None);
-                self.model.engine.concat(chunks.map(run).collect())
-            }
-        }
+    pub(crate) fn untracked_mlp(&self, layer: usize, x: Residual, mlp_chunk: Option<usize>) -> Residual {
+        let Some(chunks) = self.chunks(layer, mlp_chunk) else { return self.mlp(layer, x, None) };
+        let x = self.sum(x);
+        let run = |tokens: Range<usize>| {
+            self.sum(self.mlp_chunk(layer, self.rows(&x, &tokens).into(), tokens, None))
+        };
+        self.model.engine.concat(chunks.map(run).collect()).into()
+    }
+
+    pub(crate) fn sum(&self, x: Residual) -> Tensor<2> {
+        self.model.engine.residual_sum(x)
     }
 
     /// A row for each prediction, given the last layer's output.
@@ -157,6 +181,17 @@ impl<'a> Pass<'a> {
             None if tokens.len() == keys.len() => keys.clone(),
             None => keys[tokens].into(),
         }
+    }
+
+    fn linear(
+        &self,
+        layer: usize,
+        group: Group,
+        x: LinearInput,
+        base: &[Frozen],
+        lora: Option<Lora>,
+    ) -> Tensor<2> {
+        self.model.engine.fused_linear(x, base, lora, self.kept.borrow_mut().get_mut(&(layer, group)))
     }
 
     fn lora(

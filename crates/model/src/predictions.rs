@@ -47,11 +47,8 @@ impl Predictions {
             model.engine.device().memory_cleanup();
             model.layers.insert(layer, Layer::load(checkpoint, layer, base, &model.engine.device())?);
             for (x, row) in residuals.iter_mut().zip(rows) {
-                *x = Pass::new(&model, row, adapters.as_ref(), None).untracked_layer(
-                    layer,
-                    x.clone(),
-                    Some(MLP_CHUNK),
-                );
+                let pass = Pass::new(&model, row, adapters.as_ref(), None);
+                *x = pass.sum(pass.untracked_layer(layer, x.clone().into(), Some(MLP_CHUNK)));
             }
             progress(layer + 1, layers);
         }

@@ -20,8 +20,17 @@ pub enum Backend {
 pub struct DeviceInfo {
     pub backend: Backend,
     pub free_memory: FreeMemory,
+    /// The most bytes that one tensor may have.
+    pub largest_buffer: u64,
     /// Names the kernels, the device, its driver and its compiler. A check of the kernels holds while it is the same.
     pub identity: String,
+}
+
+impl DeviceInfo {
+    /// CubeCL allows one buffer a quarter of a CUDA card's memory.
+    pub fn largest_cuda_buffer(total_bytes: u64) -> u64 {
+        total_bytes / 4
+    }
 }
 
 /// The memory that a device has left for tensors.
@@ -48,11 +57,13 @@ impl Engine {
             (_, Some(card)) => FreeMemory::Measured(card.free_bytes),
             (_, None) => FreeMemory::Assumed(FreeMemory::USUAL_CARD_BYTES),
         };
+        let largest_buffer =
+            card.as_ref().map_or(u64::MAX, |card| DeviceInfo::largest_cuda_buffer(card.total_bytes));
         let identity = match card {
             Some(Card { driver, nvrtc, .. }) => format!("{}, driver {driver}, NVRTC {nvrtc}", self.name()),
             None => self.name(),
         };
-        DeviceInfo { backend, free_memory, identity }
+        DeviceInfo { backend, free_memory, largest_buffer, identity }
     }
 
     pub fn is_gpu(&self) -> bool {

@@ -5,6 +5,8 @@ use std::ops::Range;
 use burn::tensor::{DType, Device, Element, Int, Tensor, TensorData, kind::Basic};
 use half::bf16;
 
+use crate::Engine;
+
 /// The weights that share one NF4 scale.
 pub(crate) const BLOCK: usize = 64;
 /// The scales that share one scale of their own, under double quantization.
@@ -78,6 +80,17 @@ impl Frozen {
     ) -> Self {
         assert_eq!(values.len(), rows * cols, "the values of a {rows} x {cols} matrix");
         Self { rows, cols, storage: Storage::Bf16(Box::new(put(whole_words(values)))) }
+    }
+
+    /// The same matrix in bf16, as a product would expand it. The engine's activations must be bf16.
+    pub fn expanded(&self, engine: &Engine) -> Self {
+        if matches!(self.storage, Storage::Bf16(_)) {
+            return self.clone();
+        }
+        assert_eq!(engine.activation_dtype(), DType::BF16, "expanded weights are kept in bf16");
+        let rows = Vec::from_iter(0..self.rows as u32);
+        let values = engine.device().memory_persistent_allocations((), |()| engine.embed(self, &rows, 1.0));
+        Self { storage: Storage::Bf16(Box::new(values.flatten(0, 1))), ..*self }
     }
 
     pub fn nf4([rows, cols]: [usize; 2], matrix: Nf4, device: &Device) -> Self {

@@ -20,6 +20,7 @@ mod operation;
 mod profile;
 mod recomputable;
 mod reference;
+mod residual;
 mod sampling;
 mod segment;
 mod spec;
@@ -38,7 +39,8 @@ pub use frozen::{Frozen, Nf4};
 pub use layout::Layout;
 pub use operation::Operation;
 pub use profile::{Profile, Spent};
-pub use recomputable::Recomputable;
+pub use recomputable::{KeptProduct, LinearInput, Recomputable};
+pub use residual::{Residual, Skip};
 pub use sampling::draw_key;
 pub use segment::backward_from;
 pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotation};
@@ -82,9 +84,42 @@ pub trait Ops: Send + Sync {
     /// `x Wᵀ + scale (dropout(x) Aᵀ) Bᵀ` for each of `projections`, side by side.
     fn linear(&self, x: Recomputable, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2>;
 
+    /// [`Self::linear`], which an engine may fuse with the gated activation before it.
+    ///
+    /// A checkpointed layer passes the same `kept` in both of its passes, and an engine may then compute the
+    /// product only in the first.
+    fn fused_linear(
+        &self,
+        input: LinearInput,
+        projections: &[Frozen],
+        lora: Option<Lora>,
+        _kept: Option<&mut KeptProduct>,
+    ) -> Tensor<2> {
+        let x = match input {
+            LinearInput::Plain(x) => x,
+            LinearInput::Gated(gate_up, activation) => self.gated(gate_up, activation),
+        };
+        self.linear(x, projections, lora)
+    }
+
     fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Recomputable;
 
     fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2>;
+
+    /// The value of the residual stream.
+    fn residual_sum(&self, Residual { skip, branch }: Residual) -> Tensor<2> {
+        let Some(residual::Branch { value, norm }) = branch else { return skip.value };
+        match norm {
+            Some(norm) => self.add(skip.value, self.rms_norm(value, &norm).into_tensor()),
+            None => self.add(skip.value, value),
+        }
+    }
+
+    /// The value of the residual stream and its norm, from which the next branch starts.
+    fn residual_norm(&self, residual: Residual, norm: &Norm) -> (Skip, Recomputable) {
+        let sum = self.residual_sum(residual);
+        (sum.clone().into(), self.rms_norm(sum, norm))
+    }
 
     /// Rotates each query and key head of `qkv`, after its QK norm if `norms` are given. Values pass through.
     fn rope(&self, qkv: Tensor<2>, heads: Heads, norms: Option<&[Norm; 2]>, rotation: &Rotation)
@@ -132,6 +167,14 @@ pub trait Ops: Send + Sync {
     ///
     /// The backward pass takes a weight for each, so any loss that is a function of these can follow.
     fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2>;
+
+    /// Adds each of `terms` to its sum, in place. With `first`, the sums hold nothing yet.
+    fn accumulate(&self, sums: &mut [Tensor<2>], terms: Vec<Tensor<2>>, first: bool) {
+        for (sum, term) in sums.iter_mut().zip(terms) {
+            // burn adds into a left term that has no other owner.
+            *sum = if first { term } else { std::mem::replace(sum, term.clone()) + term };
+        }
+    }
 
     /// The Euclidean norm of all of `tensors` as one vector.
     fn global_norm(&self, tensors: &[Tensor<2>]) -> f32;

@@ -2,7 +2,7 @@
 
 use burn::tensor::Tensor;
 
-use crate::cpu::Recomputation;
+use crate::{Activation, cpu::Recomputation};
 
 /// An activation, with its engine's way to compute it again in the backward pass, if there is one.
 ///
@@ -25,3 +25,14 @@ impl From<Tensor<2>> for Recomputable {
         Self { tensor, recomputation: None }
     }
 }
+
+/// What [`Ops::fused_linear`](crate::Ops::fused_linear) projects.
+pub enum LinearInput {
+    Plain(Recomputable),
+    /// The result of [`Ops::gated`](crate::Ops::gated) on this tensor.
+    Gated(Tensor<2>, Activation),
+}
+
+/// A projection's results, from a checkpointed layer's first pass until its second.
+#[derive(Default)]
+pub struct KeptProduct(#[cfg_attr(not(feature = "gpu"), expect(dead_code))] pub(crate) Vec<Tensor<2>>);

@@ -176,6 +176,12 @@ MMA(m16n8k16, bf16, BF16, 16) MMA(m16n8k16, f16, F16, 16) MMA(m16n8k8, tf32, TF3
 ROWS(x1, false, 1) ROWS(x2, false, 2, unsigned&,) ROWS(x4, false, 4, unsigned&, unsigned&, unsigned&,)
 ROWS(x1_trans, true, 1) ROWS(x2_trans, true, 2, unsigned&,) ROWS(x4_trans, true, 4, unsigned&, unsigned&, unsigned&,)
 
+LOCAL void ptx_movmatrix_sync_aligned_m8n8_trans_b16(int line, unsigned& to, unsigned from) {
+    unsigned lane = threadIdx.x % warpSize, source = lane % 4 * 8 + lane / 8, shift = lane / 4 % 2 * 16;
+    unsigned low = shuffle(line, card::INDEX, from, source), high = shuffle(line, card::INDEX, from, source + 4);
+    to = (low >> shift & 0xffff) | (high >> shift) << 16;
+}
+
 LOCAL void ptx_cvt_rn_bf16x2_f32(int, unsigned& word, float high, float low) {
     word = unsigned(card_to_bf16(high)) << 16 | card_to_bf16(low);
 }

@@ -5,7 +5,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use serde_json::{Value, json};
-use tooltune_model::{Adapters, Backend, Engine, Model, Precision, RowSize, Strategy, Workload};
+use tooltune_model::{
+    Adapters, Backend, Engine, KeptProducts, Model, Precision, RowSize, Strategy, Workload,
+};
 use tooltune_ops::mix;
 use tooltune_train::{Batch, LoraSettings, Rows, Sequence, State, Supervised, Trial, bench};
 use tooltune_weights::{Architecture, Base, Checkpoint};
@@ -56,6 +58,9 @@ fn strategies(backend: Backend, tokens: usize) -> Vec<Strategy> {
     let chunking = Strategy { mlp_chunk: Some(tokens / 3 + 1), ..checkpointing(LAYERS) };
     let mut strategies = vec![Strategy::KEEP_ALL, checkpointing(2), checkpointing(LAYERS), chunking];
     if backend != Backend::Cpu {
+        strategies.push(Strategy { kept_products: KeptProducts::all(3), ..checkpointing(3) });
+        let kept_products = KeptProducts { gate_up: 1, attention: 2, down: LAYERS };
+        strategies.push(Strategy { kept_products, ..checkpointing(LAYERS) });
         strategies.push(Strategy { offloaded: LAYERS, host_embedding: true, ..chunking });
     }
     strategies

@@ -50,6 +50,11 @@ impl<'a> Sizes<'a> {
         Group::ALL.into_iter().map(|group| self.shape(group).adapter_bytes() as u64).sum()
     }
 
+    /// The bytes of the group's product, if a checkpointed layer keeps it.
+    pub(super) fn kept_product(self, group: Group) -> u64 {
+        self.memory.kept_product(self.shape(group))
+    }
+
     pub(super) fn attention(self) -> Footprint {
         self.branch(self.attend(), Group::Output, Norm::PostAttention)
     }
@@ -69,8 +74,7 @@ impl<'a> Sizes<'a> {
     }
 
     pub(super) fn mlp(self) -> Footprint {
-        let gated = self.memory.gated(self.tokens, self.shape(Group::GateUp).outputs);
-        self.branch(self.linear(Group::GateUp).then(gated), Group::Down, Norm::PostMlp)
+        self.branch(self.linear(Group::GateUp), Group::Down, Norm::PostMlp)
     }
 
     /// The MLP on `chunk` tokens at a time, with the row's input, output and gradient held whole.
@@ -117,7 +121,10 @@ impl<'a> Sizes<'a> {
     }
 
     fn linear(self, group: Group) -> Footprint {
-        self.memory.linear(self.shape(group))
+        match group {
+            Group::Down => self.memory.gated_linear(self.shape(group)),
+            _ => self.memory.linear(self.shape(group)),
+        }
     }
 
     /// The group's projections, stacked.

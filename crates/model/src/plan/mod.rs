@@ -2,19 +2,17 @@
 
 mod layers;
 mod parts;
+mod strategy;
 mod work;
 
-use serde::Serialize;
 pub use tooltune_ops::Backend;
 use tooltune_ops::{Precision, memory::MemoryModel};
 use tooltune_weights::{Architecture, Base};
 
 use crate::RowSize;
 pub use parts::Parts;
+pub use strategy::{KeptProducts, Strategy};
 pub use work::Work;
-
-/// Each chunk expands the MLP's weights again, which starts to show below the last of these.
-const MLP_CHUNKS: [usize; 4] = [8192, 4096, 2048, 1024];
 
 /// All that the memory of a run depends on.
 #[derive(Clone, Debug)]
@@ -29,31 +27,14 @@ pub struct Workload {
     pub row: RowSize,
 }
 
-/// How a row is run. It changes time and memory, and the gradient only by the order of its sums.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Strategy {
-    /// Activation checkpointing: the first this many layers keep only their inputs, and are run again in the backward pass.
-    #[serde(rename = "recomputed")]
-    pub checkpointed: usize,
-    /// The checkpointed layers run their MLP on this many tokens at a time.
-    pub mlp_chunk: Option<usize>,
-    /// The first this many checkpointed layers' inputs are offloaded to host memory.
-    #[serde(rename = "parked")]
-    pub offloaded: usize,
-    /// The embedding table stays in host memory. This has no effect where the table is the head too.
-    pub host_embedding: bool,
-}
-
-impl Strategy {
-    pub const KEEP_ALL: Self = Self { checkpointed: 0, mlp_chunk: None, offloaded: 0, host_embedding: false };
-}
-
 /// The bytes that a run may take.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub device: u64,
     /// The limit on what a plan offloads from a GPU.
     pub host: u64,
+    /// The limit on a single buffer of the device.
+    pub buffer: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -70,17 +51,17 @@ pub struct Plan {
 impl Workload {
     /// The cheapest strategy that fits or, if none does, the one that needs the least of the device.
     pub fn plan(&self, limits: Limits) -> Plan {
-        let fits = |parts: &Parts| parts.peak() <= limits.device && parts.host <= limits.host;
-        let (strategy, parts) = self.choose(self.row, self.can_move_embedding(), fits, Parts::peak);
-        let plan = |strategy, parts| Plan {
-            workload: self.clone(),
-            strategy,
-            parts,
-            fits: fits(&parts),
-            adapts: true,
+        let fits = |parts: &Parts| {
+            parts.peak() <= limits.device
+                && parts.host <= limits.host
+                && parts.largest_buffer <= limits.buffer
         };
-        let roomy = plan(Strategy::KEEP_ALL, self.predict(self.row, Strategy::KEEP_ALL));
-        if roomy.fits { roomy } else { plan(strategy, parts) }
+        let expanded =
+            self.can_keep_expanded().then_some(Strategy { expanded_weights: true, ..Strategy::KEEP_ALL });
+        let lean = Strategy { host_embedding: self.can_move_embedding(), ..Strategy::KEEP_ALL };
+        let strategies = expanded.into_iter().chain([Strategy::KEEP_ALL]).chain(self.by_cost(self.row, lean));
+        let (strategy, parts) = self.choose(self.row, strategies, fits, Parts::peak);
+        Plan { workload: self.clone(), strategy, parts, fits: fits(&parts), adapts: true }
     }
 
     /// The plan to run every row by `strategy`, whatever that needs.
@@ -109,33 +90,22 @@ impl Workload {
         self.backend != Backend::Cpu && !self.architecture.tie_word_embeddings
     }
 
-    /// The first strategy for `row` that `fits`, or else the one of least `size`.
+    /// CUDA's products take a bf16 matrix where it lies.
+    fn can_keep_expanded(&self) -> bool {
+        (self.backend, self.precision, self.base) == (Backend::Cuda, Precision::Bf16, Base::Nf4)
+    }
+
+    /// The first of `strategies` for `row` that `fits`, or else the one of least `size`.
     fn choose(
         &self,
         row: RowSize,
-        host_embedding: bool,
+        strategies: impl Iterator<Item = Strategy> + Clone,
         fits: impl Fn(&Parts) -> bool,
         size: fn(&Parts) -> u64,
     ) -> (Strategy, Parts) {
-        let options =
-            self.by_cost(row, host_embedding).map(|strategy| (strategy, self.predict(row, strategy)));
+        let options = strategies.map(|strategy| (strategy, self.predict(row, strategy)));
         let fitting = options.clone().find(|(_, parts)| fits(parts));
         fitting.or_else(|| options.min_by_key(|(_, parts)| size(parts))).expect("there are strategies")
-    }
-
-    /// The strategies from the fastest to the leanest. Checkpointing a layer frees some twenty times what
-    /// offloading its input does, in no more time, and chunks free about one layer's worth in all. So each
-    /// measure begins only when the one before is used up.
-    fn by_cost(&self, row: RowSize, host_embedding: bool) -> impl Iterator<Item = Strategy> + Clone {
-        let layers = self.architecture.layers.len();
-        let checkpointing =
-            move |count| Strategy { checkpointed: count, host_embedding, ..Strategy::KEEP_ALL };
-        let chunks = MLP_CHUNKS.into_iter().filter(move |&chunk| chunk < row.tokens);
-        let chunking = chunks.map(move |chunk| Strategy { mlp_chunk: Some(chunk), ..checkpointing(layers) });
-        let leanest = chunking.clone().next_back().unwrap_or(checkpointing(layers));
-        let offloadable = if self.backend == Backend::Cpu { 0 } else { layers };
-        let offloading = (1..=offloadable).map(move |count| Strategy { offloaded: count, ..leanest });
-        (0..=layers).map(checkpointing).chain(chunking).chain(offloading)
     }
 }
 
@@ -145,8 +115,12 @@ impl Plan {
         if !self.adapts {
             return self.strategy;
         }
-        let fits = |parts: &Parts| parts.tensors() <= self.parts.tensors();
-        self.workload.choose(row, self.strategy.host_embedding, fits, Parts::tensors).0
+        let fits = |parts: &Parts| {
+            parts.tensors() <= self.parts.tensors() && parts.largest_buffer <= self.parts.largest_buffer
+        };
+        let Strategy { host_embedding, expanded_weights, .. } = self.strategy;
+        let loaded = Strategy { host_embedding, expanded_weights, ..Strategy::KEEP_ALL };
+        self.workload.choose(row, self.workload.by_cost(row, loaded), fits, Parts::tensors).0
     }
 
     pub(crate) fn largest_tensor(&self) -> u64 {

@@ -5,7 +5,7 @@ use tooltune_ops::{Frozen, Nf4, Norm, memory::Footprint};
 use tooltune_weights::{Base, Weight};
 
 use super::{Strategy, Workload, layers::Sizes};
-use crate::RowSize;
+use crate::{RowSize, adapters::Group};
 
 /// The adapters, AdamW's two moments and the gradient.
 const ADAPTER_COPIES: u64 = 4;
@@ -19,7 +19,7 @@ pub struct Parts {
     pub embedding: u64,
     /// The adapters, their gradient and AdamW's moments.
     pub adapters: u64,
-    /// What waits for the backward pass: kept layers, and the inputs of checkpointed ones.
+    /// What waits for the backward pass: kept layers, and the inputs and kept products of checkpointed ones.
     pub activations: u64,
     /// What the layer, the loss or the update in progress takes, its scratch included.
     pub working: u64,
@@ -29,6 +29,9 @@ pub struct Parts {
     pub runtime: u64,
     /// Offloaded layer inputs and the embedding table.
     pub host: u64,
+    /// The largest single buffer on the device, which is in one of the parts above.
+    #[serde(skip)]
+    pub largest_buffer: u64,
 }
 
 impl Parts {
@@ -50,9 +53,10 @@ impl Workload {
         let (activations, working) = self.worst_moment(row, strategy);
         let pooled = adapters + activations + working;
         let memory = self.memory();
-        let weights = self.frozen_bytes(|bytes| bytes);
-        let rounding = self.frozen_bytes(|bytes| memory.allocation(bytes)) - weights;
-        let slack = memory.pool_slack(pooled, self.largest_tensor(row, strategy)) + rounding;
+        let weights = self.frozen_bytes(strategy, |bytes| bytes);
+        let rounding = self.frozen_bytes(strategy, |bytes| memory.allocation(bytes)) - weights;
+        let largest_tensor = self.largest_tensor(row, strategy);
+        let slack = memory.pool_slack(pooled, largest_tensor) + rounding;
         Parts {
             weights,
             embedding: (tables - on_host) * table,
@@ -62,6 +66,7 @@ impl Workload {
             slack,
             runtime: memory.runtime(),
             host: on_host * table + strategy.offloaded as u64 * Sizes::new(self, row.tokens).residual(),
+            largest_buffer: largest_tensor.max(table),
         }
     }
 
@@ -88,23 +93,34 @@ impl Workload {
                 .then(self.mlp(layer, predicting, mlp_chunk)),
             false => sizes.of_layer(layer).attention().then(self.mlp(layer, row.tokens, mlp_chunk)),
         };
-        let inputs_before = |layer: usize| layer.saturating_sub(offloaded) as u64 * residual;
+        let kept_products = |layer: usize| {
+            let tokens = |group| if layer + 1 == layers && group != Group::Qkv { few } else { sizes };
+            strategy
+                .kept_groups(layer)
+                .map(|group| tokens(group).of_layer(layer).kept_product(group))
+                .sum::<u64>()
+        };
+        // What the checkpointed layers before each one keep.
+        let mut kept_before = vec![0];
+        for layer in 0..checkpointed {
+            let input = if layer < offloaded { 0 } else { residual };
+            kept_before.push(kept_before[layer] + input + kept_products(layer));
+        }
         // A graph's first input is held whole, beside any rounded copy that its first norm keeps.
         let graph_input = if checkpointed > 0 { sizes.unshared_input() } else { 0 };
 
         let mut moments = Vec::new();
         let mut waiting =
-            inputs_before(checkpointed) + if checkpointed == layers { few.residual() } else { graph_input };
+            kept_before[checkpointed] + if checkpointed == layers { few.residual() } else { graph_input };
         for layer in checkpointed..layers {
             let kept = footprint(layer, None);
             moments.push((waiting, kept.backward));
             waiting += kept.kept;
         }
         moments.push((waiting, loss.backward));
-        for layer in 0..checkpointed {
+        for (layer, &waiting) in kept_before[..checkpointed].iter().enumerate() {
             let rerun = footprint(layer, mlp_chunk);
-            moments
-                .push((inputs_before(layer), graph_input + rerun.backward.max(residual + rerun.recording)));
+            moments.push((waiting, graph_input + rerun.backward.max(residual + rerun.recording)));
         }
         // A step's old adapters and moments last until its held-out loss is known, and the gradient does not.
         let copy = self.adapter_bytes();
@@ -139,15 +155,15 @@ impl Workload {
     }
 
     /// The bytes of the projections and norms, if an allocation takes what `allocated` says.
-    fn frozen_bytes(&self, allocated: impl Fn(u64) -> u64) -> u64 {
+    fn frozen_bytes(&self, strategy: Strategy, allocated: impl Fn(u64) -> u64) -> u64 {
         let bytes = |weight: Weight| {
             let (rows, cols) = weight.shape(&self.architecture);
             let buffers = match weight {
                 Weight::Embedding | Weight::Head => [0; 3],
                 Weight::Projection(layer, projection) => {
                     match self.architecture.base_of(layer, projection, self.base) {
-                        Base::Nf4 => Nf4::bytes(rows * cols),
-                        Base::Bf16 => [Frozen::bf16_bytes(rows * cols), 0, 0],
+                        Base::Nf4 if !strategy.expanded_weights => Nf4::bytes(rows * cols),
+                        _ => [Frozen::bf16_bytes(rows * cols), 0, 0],
                     }
                 }
                 _ => [Norm::bytes(cols), 0, 0],

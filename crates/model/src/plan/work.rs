@@ -3,7 +3,7 @@
 use tooltune_ops::Layout;
 use tooltune_weights::Architecture;
 
-use super::Plan;
+use super::{Plan, Strategy};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
@@ -19,7 +19,7 @@ impl Work {
         rank: usize,
         layout: &Layout,
         labels: usize,
-        checkpointed: usize,
+        strategy: Strategy,
     ) -> Self {
         let tokens = layout.tokens() as f64;
         let head = 4.0 * labels as f64 * (architecture.vocab_size * architecture.hidden_size) as f64;
@@ -34,8 +34,12 @@ impl Work {
             let attention =
                 layout.visible_pairs(layer.attention.window) as f64 * layer.attention.query_width() as f64;
             work.flops += 4.0 * frozen + 6.0 * lora + 12.0 * attention;
-            if index < checkpointed {
-                work.recomputed_flops += 2.0 * (frozen + lora) + 4.0 * attention;
+            if index < strategy.checkpointed {
+                let kept = strategy.kept_groups(index).flat_map(|group| group.projections());
+                let kept = kept.map(|&projection| architecture.projection_shape(index, projection));
+                let kept: usize =
+                    kept.map(|(outputs, inputs)| outputs * inputs + rank * (outputs + inputs)).sum();
+                work.recomputed_flops += 2.0 * (frozen + lora - tokens * kept as f64) + 4.0 * attention;
             }
         }
         work
@@ -47,6 +51,6 @@ impl Plan {
     pub fn work(&self) -> Work {
         let (workload, row) = (&self.workload, self.workload.row);
         let layout = Layout::from_positions((0..row.tokens as u32).collect());
-        Work::of(&workload.architecture, workload.rank, &layout, row.labels, self.strategy.checkpointed)
+        Work::of(&workload.architecture, workload.rank, &layout, row.labels, self.strategy)
     }
 }

@@ -38,13 +38,29 @@ pub(super) fn rms_norm(comparison: &mut Comparison) {
     }
 }
 
-/// The sum feeds two operations, so that their gradients must meet.
 pub(super) fn add(comparison: &mut Comparison) {
+    residual_stream(comparison);
+    // The sum feeds two operations, so that their gradients must meet.
     for shape in shapes(comparison) {
         let inputs = [1, 2].map(|seed| activation(seed, shape, 1.0));
         comparison.differentiate(format!("{shape:?}"), inputs, |engine, [x, y]| {
             let sum = engine.add(x, y);
             engine.add(sum.clone(), engine.rms_norm(sum, &norm(3, shape[1], engine)).into_tensor())
+        });
+    }
+}
+
+/// Two branches, as in a layer, with sandwich norms and without.
+fn residual_stream(comparison: &mut Comparison) {
+    for (shape, sandwich) in shapes(comparison).into_iter().zip([true, false].into_iter().cycle()) {
+        let inputs = [1, 2].map(|seed| activation(seed, shape, 1.0));
+        comparison.differentiate(format!("a stream of {shape:?}"), inputs, |engine, [x, other]| {
+            let stream = [3, 5].into_iter().fold(x.into(), |stream, seed| {
+                let (skip, normed) = engine.residual_norm(stream, &norm(seed, shape[1], engine));
+                let after = Norm { epsilon: 0.5, ..norm(seed + 1, shape[1], engine) };
+                skip.plus(engine.add(normed.into_tensor(), other.clone()), sandwich.then_some(&after))
+            });
+            engine.residual_sum(stream)
         });
     }
 }
@@ -104,7 +120,7 @@ pub(super) fn embed(comparison: &mut Comparison) {
     }
 }
 
-/// AdamW is checked together with the global norm, which scales its gradients.
+/// AdamW is checked together with the sum of its gradients, and the global norm that scales them.
 pub(super) fn adamw(comparison: &mut Comparison) {
     // A GPU takes a layer's eight adapters in one launch.
     let shapes = [(1..=8).map(|rows| [rows, 48]).collect(), shapes(comparison)].concat();
@@ -119,7 +135,8 @@ pub(super) fn adamw(comparison: &mut Comparison) {
             .map(|like| Moments { first: like.zeros_like(), second: like.zeros_like() })
             .collect();
         for step in 1..=5 {
-            let gradients = draw();
+            let mut gradients = draw();
+            engine.accumulate(&mut gradients, draw(), step % 2 == 0);
             // The gradients become small enough that epsilon matters, and with it the norm.
             let gradient_scale = 1e-5 / engine.global_norm(&gradients);
             let step = AdamW { step, lr: 0.1, weight_decay: 0.2, gradient_scale };

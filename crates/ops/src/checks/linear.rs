@@ -5,7 +5,7 @@ use super::{
     comparison::{Comparison, Input, values},
     random::Random,
 };
-use crate::{Dropout, Engine, Frozen, Lora, backward_from};
+use crate::{Activation, Dropout, Engine, Frozen, KeptProduct, LinearInput, Lora, backward_from};
 
 pub(crate) struct Case {
     tokens: usize,
@@ -14,11 +14,13 @@ pub(crate) struct Case {
     rank: usize,
     nf4: bool,
     dropout: f32,
+    /// The input is a gate and `up`, as the down projection's is.
+    gated: Option<Activation>,
 }
 
 impl Case {
     fn usual(tokens: usize, inputs: usize, outputs: &[usize]) -> Self {
-        Self { tokens, inputs, outputs: outputs.to_vec(), rank: 16, nf4: true, dropout: 0.05 }
+        Self { tokens, inputs, outputs: outputs.to_vec(), rank: 16, nf4: true, dropout: 0.05, gated: None }
     }
 
     pub(crate) fn spanning_several_blocks() -> Self {
@@ -34,13 +36,14 @@ impl Case {
             rank: 1 + random.below(40),
             nf4: seed.is_multiple_of(2),
             dropout: if seed.is_multiple_of(3) { 0.0 } else { 0.3 },
+            gated: (seed % 5 == 4).then_some(Activation::Silu),
         }
     }
 
     pub(crate) fn inputs(&self) -> [Input; 3] {
         let (outputs, mut random) = (self.outputs.iter().sum(), Random::new(1));
         [
-            Input::Activation(random.matrix([self.tokens, self.inputs], 1.0)),
+            Input::Activation(random.matrix([self.tokens, self.inputs * (1 + self.gated.iter().len())], 1.0)),
             Input::Adapter(random.matrix([self.outputs.len() * self.rank, self.inputs], 1.0)),
             Input::Adapter(random.matrix([outputs, self.rank], 1.0)),
         ]
@@ -52,13 +55,29 @@ impl Case {
         self.outputs.iter().map(frozen).collect()
     }
 
-    pub(crate) fn apply(&self, engine: &Engine, [x, a, b]: [Tensor<2>; 3]) -> Tensor<2> {
+    fn input(&self, x: Tensor<2>) -> LinearInput {
+        match self.gated {
+            Some(activation) => LinearInput::Gated(x, activation),
+            None => LinearInput::Plain(x.into()),
+        }
+    }
+
+    pub(crate) fn apply(&self, engine: &Engine, inputs: [Tensor<2>; 3]) -> Tensor<2> {
+        self.keeping(engine, inputs, None)
+    }
+
+    fn keeping(
+        &self,
+        engine: &Engine,
+        [x, a, b]: [Tensor<2>; 3],
+        kept: Option<&mut KeptProduct>,
+    ) -> Tensor<2> {
         let dropout = (self.dropout > 0.0).then(|| Dropout {
             probability: self.dropout,
             token_keys: Random::new(3).indices(self.tokens, 1 << 30).into(),
             projection_keys: Random::new(4).indices(self.outputs.len(), 1 << 30),
         });
-        engine.linear(x.into(), &self.base(engine), Some(Lora { a, b, scale: 0.7, dropout }))
+        engine.fused_linear(self.input(x), &self.base(engine), Some(Lora { a, b, scale: 0.7, dropout }), kept)
     }
 
     fn compare(&self, comparison: &mut Comparison) {
@@ -70,24 +89,40 @@ impl Case {
             self.apply(engine, [x.on(engine), a, b])
         });
         comparison.differentiate(format!("{name}, base alone"), [x], |engine, [x]| {
-            engine.linear(x.into(), &self.base(engine), None)
+            engine.fused_linear(self.input(x), &self.base(engine), None, None)
         });
     }
 }
 
 pub(super) fn linear(comparison: &mut Comparison) {
+    let down = |tokens, inputs, outputs, activation| Case {
+        gated: Some(activation),
+        ..Case::usual(tokens, inputs, &[outputs])
+    };
     let listed = comparison.within([
         (Quick, Case::usual(133, 256, &[256, 128, 128])),
         (Quick, Case::usual(70, 128, &[192, 192])),
         (Quick, Case::usual(70, 192, &[128])),
+        (Quick, down(70, 192, 128, Activation::GeluTanh)),
         (Quick, Case { nf4: false, dropout: 0.0, ..Case::usual(33, 128, &[128, 64, 64]) }),
         (Full, Case::spanning_several_blocks()),
+        // Several cubes across and down, with a last one that is not full, and then several slices of the rank.
+        (Full, Case::usual(277, 576, &[576, 64])),
+        (Full, Case { rank: 40, ..Case::usual(21, 64, &[128, 64, 64]) }),
+        (Full, Case { rank: 24, ..down(17, 128, 64, Activation::Silu) }),
         (Large, Case::usual(515, 3840, &[15_360, 15_360])),
-        (Large, Case::usual(515, 15_360, &[3840])),
+        (Large, down(515, 15_360, 3840, Activation::GeluTanh)),
     ]);
     let odd = (0..if comparison.depth >= Full { 24 } else { 0 }).map(Case::odd);
     listed.into_iter().chain(odd).for_each(|case| case.compare(comparison));
     super::decode::linear(comparison);
+
+    let case = down(70, 64, 64, Activation::Silu);
+    comparison.differentiate("a product that was kept".into(), case.inputs(), |engine, inputs| {
+        let mut kept = KeptProduct::default();
+        case.keeping(engine, inputs.clone().map(Tensor::inner), Some(&mut kept));
+        case.keeping(engine, inputs, Some(&mut kept))
+    });
 }
 
 pub(super) fn log_probs(comparison: &mut Comparison) {

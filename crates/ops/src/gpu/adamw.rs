@@ -1,4 +1,4 @@
-//! The optimizer's update and the norm that clips it.
+//! The sum of a step's gradients, the optimizer's update and the norm that clips it.
 //!
 //! Adapters are many and small, so a launch takes several. `CUBE_POS_Y` tells a cube which one is its own.
 
@@ -25,6 +25,27 @@ struct Batch {
 }
 
 impl Gpu {
+    pub(super) fn accumulate(&self, sums: &mut [Tensor<2>], terms: &[Tensor<2>], first: bool) {
+        let per_launch = self.tensors_a_launch();
+        for (tensors, terms) in sums.chunks_mut(per_launch).zip(terms.chunks(per_launch)) {
+            let [sums, terms] =
+                [&*tensors, terms].map(|tensors| Vec::from_iter(tensors.iter().map(Matrix::of)));
+            let Batch { grid, cube, vector_size, lengths } = self.batch(&terms);
+            accumulate::launch(
+                &self.client,
+                grid,
+                cube,
+                vector_size,
+                buffers(&terms),
+                buffers(&sums),
+                lengths,
+                first.into(),
+            );
+            // A sum whose rows burn had padded is now a copy.
+            tensors.iter_mut().zip(sums).for_each(|(tensor, sum)| *tensor = sum.into_tensor());
+        }
+    }
+
     pub(super) fn global_norm(&self, tensors: &[Tensor<2>]) -> f32 {
         let (count, per_launch) = (tensors.len() * CUBES_A_TENSOR, self.tensors_a_launch());
         let squares = self.empty([1, count], DType::F32);
@@ -106,6 +127,23 @@ struct Rates {
 fn rates(step: &AdamW) -> RatesLaunch {
     let crate::spec::Rates { forget: [first, second], decay, rate, root_correction } = step.rates();
     RatesLaunch::new(step.gradient_scale, first, second, decay, rate, root_correction)
+}
+
+/// `first` is not compiled in, so that a step of several rows needs no other kernel than a step of one.
+#[cube(launch)]
+fn accumulate<N: Size>(terms: &Buffers<N>, sums: &mut Buffers<N>, lengths: &Sequence<usize>, first: u32) {
+    #[unroll]
+    for index in 0..lengths.len() {
+        if CUBE_POS_Y as usize == index {
+            for at in range_stepped(ABSOLUTE_POS_X as usize, lengths[index], stride()) {
+                let mut sum = terms.index(index)[at];
+                if first == 0 {
+                    sum += sums.index(index)[at];
+                }
+                sums.index_mut(index)[at] = sum;
+            }
+        }
+    }
 }
 
 /// Each cube leaves its part of the sum in `squares`, from `first` on.

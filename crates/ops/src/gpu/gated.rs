@@ -10,38 +10,63 @@ use super::{
 };
 use crate::{Activation, Operation};
 
+/// The coefficients of [`Activation::coefficients`].
+#[derive(CubeLaunch, CubeType)]
+pub(super) struct Curve {
+    linear: f32,
+    cubic: f32,
+}
+
+pub(super) fn curve(activation: Activation) -> CurveLaunch {
+    let [linear, cubic] = activation.coefficients();
+    CurveLaunch::new(linear, cubic)
+}
+
 impl Gpu {
     pub(super) fn gated(&self, input: Tensor<2>, activation: Activation) -> Tensor<2> {
         let x = self.input(&input);
+        self.gated_forward(&x, activation).record(Operation::Gated, [input], || {
+            let gpu = self.clone();
+            move |dy: Matrix| [Some(gpu.gated_backward(&x, &dy, activation))]
+        })
+    }
+
+    pub(super) fn gated_forward(&self, x: &Matrix, activation: Activation) -> Matrix {
         let y = self.activation([x.rows, x.cols / 2]);
         let size = self.vector_size(self.dtype, &[y.cols]);
-        let (vectors, width, elem) = (y.len() / size, y.cols / size, y.elem());
-        let [linear, cubic] = activation.coefficients();
-        let (grid, cube) = self.spread(vectors);
-        gated::launch(&self.client, grid, cube, size, x.arg(), y.arg(), vectors, width, linear, cubic, elem);
-        y.record(Operation::Gated, [input], || {
-            let gpu = self.clone();
-            move |dy: Matrix| {
-                let dx = gpu.activation(x.shape());
-                let (grid, cube) = gpu.spread(vectors);
-                let [x, dy, out] = [&x, &dy, &dx].map(Matrix::arg);
-                gated_backward::launch(
-                    &gpu.client,
-                    grid,
-                    cube,
-                    size,
-                    x,
-                    dy,
-                    out,
-                    vectors,
-                    width,
-                    linear,
-                    cubic,
-                    elem,
-                );
-                [Some(dx)]
-            }
-        })
+        let (grid, cube) = self.spread(y.len() / size);
+        gated::launch(
+            &self.client,
+            grid,
+            cube,
+            size,
+            x.arg(),
+            y.arg(),
+            y.cols / size,
+            curve(activation),
+            y.elem(),
+        );
+        y
+    }
+
+    pub(super) fn gated_backward(&self, x: &Matrix, dy: &Matrix, activation: Activation) -> Matrix {
+        let dx = self.activation(x.shape());
+        let size = self.vector_size(self.dtype, &[dy.cols]);
+        let (grid, cube) = self.spread(dy.len() / size);
+        let (width, curve) = (dy.cols / size, curve(activation));
+        gated_backward::launch(
+            &self.client,
+            grid,
+            cube,
+            size,
+            x.arg(),
+            dy.arg(),
+            dx.arg(),
+            width,
+            curve,
+            dx.elem(),
+        );
+        dx
     }
 }
 
@@ -52,25 +77,40 @@ fn gate_index(width: usize) -> usize {
 }
 
 #[cube]
-fn sigmoid<N: Size>(g: Vector<f32, N>, linear: f32, cubic: f32) -> Vector<f32, N> {
+fn sigmoid<N: Size>(g: Vector<f32, N>, curve: &Curve) -> Vector<f32, N> {
     let one = Vector::new(1.0f32);
-    one / (one + (g * (Vector::new(-linear) - Vector::new(cubic) * g * g)).exp())
+    one / (one + (g * (Vector::new(-curve.linear) - Vector::new(curve.cubic) * g * g)).exp())
+}
+
+/// The activation of the gate `g`.
+#[cube]
+pub(super) fn gate<N: Size>(g: Vector<f32, N>, curve: &Curve) -> Vector<f32, N> {
+    g * sigmoid(g, curve)
+}
+
+#[cube]
+pub(super) fn gate_gradient<N: Size>(
+    g: Vector<f32, N>,
+    up: Vector<f32, N>,
+    dy: Vector<f32, N>,
+    curve: &Curve,
+) -> Vector<f32, N> {
+    let s = sigmoid(g, curve);
+    let steepness = Vector::new(curve.linear) + Vector::new(3.0 * curve.cubic) * g * g;
+    dy * up * (s + g * s * (Vector::new(1.0f32) - s) * steepness)
 }
 
 #[cube(launch)]
 fn gated<E: Float, N: Size>(
     gate_up: &[Vector<E, N>],
     y: &mut [Vector<E, N>],
-    vectors: usize,
     width: usize,
-    linear: f32,
-    cubic: f32,
+    curve: &Curve,
     #[define(E)] _elem: ElemType,
 ) {
-    if ABSOLUTE_POS < vectors {
+    if ABSOLUTE_POS < y.len() {
         let at = gate_index(width);
-        let g = widen(gate_up[at]);
-        y[ABSOLUTE_POS] = narrow(g * sigmoid(g, linear, cubic) * widen(gate_up[at + width]));
+        y[ABSOLUTE_POS] = narrow(gate(widen(gate_up[at]), curve) * widen(gate_up[at + width]));
     }
 }
 
@@ -79,20 +119,14 @@ fn gated_backward<E: Float, N: Size>(
     gate_up: &[Vector<E, N>],
     dy: &[Vector<E, N>],
     dx: &mut [Vector<E, N>],
-    vectors: usize,
     width: usize,
-    linear: f32,
-    cubic: f32,
+    curve: &Curve,
     #[define(E)] _elem: ElemType,
 ) {
-    if ABSOLUTE_POS < vectors {
+    if ABSOLUTE_POS < dy.len() {
         let at = gate_index(width);
-        let g = widen(gate_up[at]);
-        let up = widen(gate_up[at + width]);
-        let dy = widen(dy[ABSOLUTE_POS]);
-        let s = sigmoid(g, linear, cubic);
-        let steepness = Vector::new(linear) + Vector::new(3.0 * cubic) * g * g;
-        dx[at] = narrow(dy * up * (s + g * s * (Vector::new(1.0f32) - s) * steepness));
-        dx[at + width] = narrow(dy * g * s);
+        let (g, dy) = (widen(gate_up[at]), widen(dy[ABSOLUTE_POS]));
+        dx[at] = narrow(gate_gradient(g, widen(gate_up[at + width]), dy, curve));
+        dx[at + width] = narrow(dy * gate(g, curve));
     }
 }

@@ -74,6 +74,15 @@ pub(super) fn fragment_b(first: u32, second: u32) -> FragmentB {
     fragment
 }
 
+/// One tile, transposed across the warp.
+#[cube]
+pub(super) fn transpose(tile: u32) -> u32 {
+    let tile = u32::cast_from(tile);
+    let transposed: u32;
+    gpu_asm!("movmatrix.sync.aligned.m8n8.trans.b16 {to}, {from};", to = out(_) transposed, from = in(_) tile, options(nomem));
+    transposed
+}
+
 /// Rounds two neighbours to bf16, in one register.
 #[cube]
 pub(super) fn pack(low: f32, high: f32) -> u32 {

@@ -4,7 +4,6 @@
 //! type. Adapters, their gradients, norm weights, angles, the loss and all sums are f32.
 
 mod adamw;
-mod add;
 mod attention;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
@@ -16,10 +15,10 @@ mod launch;
 mod linear;
 mod lora;
 mod loss;
-#[allow(dead_code)]
 mod mma;
 mod norm;
 mod product;
+mod residual;
 mod rope;
 mod select;
 mod tensor;
@@ -33,8 +32,8 @@ use burn::tensor::{DType, Device, Tensor};
 use cubecl::client::Client;
 
 use crate::{
-    Activation, AdamW, Backend, Engine, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Ops,
-    Recomputable, Rotation, memory::gpu::SCRATCH_BYTES,
+    Activation, AdamW, Backend, Engine, Frozen, Heads, KeptProduct, KvCache, Layout, Lineage, LinearInput,
+    Lora, Moments, Norm, Ops, Recomputable, Residual, Rotation, Skip, memory::gpu::SCRATCH_BYTES,
 };
 
 #[derive(Clone)]
@@ -117,15 +116,34 @@ impl Ops for Gpu {
     }
 
     fn linear(&self, x: Recomputable, projections: &[Frozen], lora: Option<Lora>) -> Tensor<2> {
-        Gpu::linear(self, x.into_tensor(), projections, lora)
+        Gpu::linear(self, LinearInput::Plain(x), projections, lora, None)
+    }
+
+    fn fused_linear(
+        &self,
+        input: LinearInput,
+        projections: &[Frozen],
+        lora: Option<Lora>,
+        kept: Option<&mut KeptProduct>,
+    ) -> Tensor<2> {
+        Gpu::linear(self, input, projections, lora, kept)
     }
 
     fn rms_norm(&self, x: Tensor<2>, norm: &Norm) -> Recomputable {
-        Gpu::rms_norm(self, x, norm).into()
+        self.residual_norm(x.into(), norm).1
     }
 
     fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2> {
-        Gpu::add(self, x, y)
+        Gpu::residual_sum(self, Skip::from(x).plus(y, None))
+    }
+
+    fn residual_sum(&self, residual: Residual) -> Tensor<2> {
+        Gpu::residual_sum(self, residual)
+    }
+
+    fn residual_norm(&self, residual: Residual, norm: &Norm) -> (Skip, Recomputable) {
+        let (skip, normed) = self.add_with_norms(residual, Some(norm));
+        (skip, normed.into())
     }
 
     fn rope(
@@ -175,6 +193,10 @@ impl Ops for Gpu {
 
     fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
         Gpu::log_probs(self, hidden, head, targets)
+    }
+
+    fn accumulate(&self, sums: &mut [Tensor<2>], terms: Vec<Tensor<2>>, first: bool) {
+        Gpu::accumulate(self, sums, &terms, first);
     }
 
     fn global_norm(&self, tensors: &[Tensor<2>]) -> f32 {

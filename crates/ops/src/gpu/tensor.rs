@@ -82,6 +82,12 @@ impl Matrix {
         // SAFETY: the tensor is contiguous, so its buffer holds this many elements.
         unsafe { BufferArg::from_raw_parts(self.tensor.handle.clone(), self.len()) }
     }
+
+    /// The buffer as 32-bit words, which every device can read.
+    pub(super) fn words(&self) -> BufferArg {
+        // SAFETY: these are the matrix's own bytes.
+        unsafe { BufferArg::from_raw_parts(self.tensor.handle.clone(), self.len() * self.dtype().size() / 4) }
+    }
 }
 
 impl Gpu {

@@ -95,7 +95,7 @@ impl Gpu {
         unsafe {
             match &matrix.storage {
                 Storage::Bf16(values) => {
-                    let values = words(&Matrix::of(values));
+                    let values = Matrix::of(values).words();
                     widen_bf16::launch_unchecked(client, cubes, dim, size, values, ids, out, run, elem)
                 }
                 Storage::Nf4(nf4) => expand_nf4::launch_unchecked(
@@ -103,9 +103,9 @@ impl Gpu {
                     cubes,
                     dim,
                     size,
-                    words(&Matrix::of_ints(&nf4.codes)),
+                    Matrix::of_ints(&nf4.codes).words(),
                     Matrix::of(&nf4.levels).arg(),
-                    words(&Matrix::of_ints(&nf4.scale_codes)),
+                    Matrix::of_ints(&nf4.scale_codes).words(),
                     Matrix::of(&nf4.scale_levels).arg(),
                     Matrix::of(&nf4.group_scales).arg(),
                     nf4.scale_offset,
@@ -117,13 +117,6 @@ impl Gpu {
             }
         }
     }
-}
-
-/// `matrix` as 32-bit words, which every device can read.
-pub(super) fn words(matrix: &Matrix) -> BufferArg {
-    let count = matrix.len() * matrix.dtype().size() / 4;
-    // SAFETY: these are the matrix's own bytes.
-    unsafe { BufferArg::from_raw_parts(matrix.handle().clone(), count) }
 }
 
 /// What to expand, counted in vectors.

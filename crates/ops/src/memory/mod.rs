@@ -108,7 +108,7 @@ impl MemoryModel {
         (tokens * head_size * F32) as u64
     }
 
-    /// A projection of the result of a norm, attention, [`Self::select_attended`] or the gated activation.
+    /// A projection of the result of a norm, attention or [`Self::select_attended`].
     pub fn linear(self, shape: LinearShape) -> Footprint {
         let kernel = match self.backend {
             Backend::Cpu => cpu::linear::memory(shape, self.bytes),
@@ -147,9 +147,28 @@ impl MemoryModel {
         )
     }
 
-    /// `width` is that of the gate and `up` together.
-    pub fn gated(self, tokens: usize, width: usize) -> Footprint {
-        self.footprint(tokens, [width, width / 2], KernelMemory::KEEPS_INPUT)
+    /// The gated activation, and its projection of that `shape`.
+    pub fn gated_linear(self, shape: LinearShape) -> Footprint {
+        let LinearShape { tokens, inputs, outputs, .. } = shape;
+        match self.backend {
+            Backend::Cpu => self
+                .footprint(tokens, [2 * inputs, inputs], KernelMemory::KEEPS_INPUT)
+                .then(self.linear(shape)),
+            Backend::Cuda | Backend::Vulkan => {
+                self.footprint(tokens, [2 * inputs, outputs], gpu::linear::gated_memory(shape, self.bytes))
+            }
+        }
+    }
+
+    /// The bytes of a [`KeptProduct`](crate::KeptProduct).
+    pub fn kept_product(self, shape: LinearShape) -> u64 {
+        match self.backend {
+            Backend::Cpu => 0,
+            Backend::Cuda | Backend::Vulkan => {
+                self.activation(shape.tokens, shape.outputs)
+                    + gpu::linear::memory(shape, self.bytes).kept as u64
+            }
+        }
     }
 
     /// Takes `rows` of `tokens`.

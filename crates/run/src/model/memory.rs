@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 use sysinfo::System;
-use tooltune_model::{Backend, Engine, Limits, Plan, RowSize, Strategy, Workload};
-use tooltune_ops::FreeMemory;
+use tooltune_model::{Backend, Engine, KeptProducts, Limits, Plan, RowSize, Strategy, Workload};
+use tooltune_ops::{DeviceInfo, FreeMemory};
 use tooltune_weights::Architecture;
 
 use crate::config::Config;
@@ -16,6 +16,7 @@ const MIB: u64 = 1 << 20;
 const ROOM_ON_A_CARD: u64 = 256 * MIB;
 /// Under WSL2 a card can be full well before its driver says so, and then it spills to the host and slows down.
 const ROOM_UNDER_WSL: u64 = 1536 * MIB;
+const USUAL_CARD_TOTAL: u64 = 24 * 1024 * MIB;
 const ROOM_ON_THE_HOST: u64 = 1024 * MIB;
 
 /// The device that a plan is for.
@@ -32,18 +33,24 @@ impl Target {
             FreeMemory::Measured(free) => Some(free.saturating_sub(room_on_a_card())),
             FreeMemory::Assumed(free) => Some(free),
         };
-        Self::new(config, device.backend, free)
+        Self::new(config, device.backend, free, device.largest_buffer)
     }
 
     /// A 24 GB CUDA card, for planning on a machine that has none.
     pub fn usual_card(config: &Config) -> Self {
-        Self::new(config, Backend::Cuda, Some(FreeMemory::USUAL_CARD_BYTES))
+        let card = config.train.memory_limit.map_or(0, |limit| limit.0).max(USUAL_CARD_TOTAL);
+        Self::new(
+            config,
+            Backend::Cuda,
+            Some(FreeMemory::USUAL_CARD_BYTES),
+            DeviceInfo::largest_cuda_buffer(card),
+        )
     }
 
-    fn new(config: &Config, backend: Backend, free_on_device: Option<u64>) -> Self {
+    fn new(config: &Config, backend: Backend, free_on_device: Option<u64>, buffer: u64) -> Self {
         let host = usable_host_memory();
         let device = config.train.memory_limit.map(|limit| limit.0).or(free_on_device).unwrap_or(host);
-        Self { backend, limits: Limits { device, host } }
+        Self { backend, limits: Limits { device, host, buffer } }
     }
 
     pub fn plan(&self, config: &Config, model: &Architecture, row: RowSize) -> Plan {
@@ -80,6 +87,12 @@ impl Target {
         let (parts, limits) = (plan.parts, self.limits);
         let need = if parts.peak() > limits.device {
             format!("{}, and the limit is {}", bytes(parts.peak()), bytes(limits.device))
+        } else if parts.largest_buffer > limits.buffer {
+            format!(
+                "a buffer of {}, and the card allows {}",
+                bytes(parts.largest_buffer),
+                bytes(limits.buffer)
+            )
         } else {
             format!("{} of host memory too, and {} is free", bytes(parts.host), bytes(limits.host))
         };
@@ -97,12 +110,18 @@ impl Target {
 }
 
 pub fn describe(plan: &Plan) -> String {
-    let Strategy { checkpointed, mlp_chunk, offloaded, host_embedding } = plan.strategy;
+    let Strategy { checkpointed, kept_products, mlp_chunk, offloaded, host_embedding, expanded_weights } =
+        plan.strategy;
     let layers = plan.workload.architecture.layers.len();
     let mut measures = vec![match checkpointed {
         0 => "keeps all activations".to_owned(),
         _ => format!("recomputes {checkpointed} of {layers} layers"),
     }];
+    let KeptProducts { gate_up, attention, down } = kept_products;
+    // A layer has four products: one for its queries, keys and values, and one for its gate and `up`.
+    let kept = gate_up + 2 * attention + down;
+    measures.extend((kept > 0).then(|| format!("keeps {kept} of their {} products", 4 * checkpointed)));
+    measures.extend(expanded_weights.then(|| "holds the weights expanded to bf16".to_owned()));
     measures.extend(mlp_chunk.map(|tokens| format!("runs the MLP on {tokens} tokens at a time")));
     measures.extend((offloaded > 0).then(|| format!("parks {offloaded} layer inputs in host memory")));
     measures.extend(host_embedding.then(|| "keeps the embedding table in host memory".to_owned()));

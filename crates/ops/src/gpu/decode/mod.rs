@@ -12,6 +12,7 @@ use burn::tensor::{DType, Tensor};
 use super::{
     Gpu,
     product::{View, Write},
+    tensor::Matrix,
 };
 use crate::{
     Frozen, Lora, Operation,
@@ -21,16 +22,20 @@ pub(super) use cache::seen_slots;
 
 impl Gpu {
     /// [`Ops::linear`](crate::Ops::linear) without expanding the weights, if the tokens are few and nothing is trained.
+    ///
+    /// `x` makes the left factor of `input`.
     pub(super) fn decoding_linear(
         &self,
         input: &Tensor<2>,
+        x: impl FnOnce() -> Matrix,
         projections: &[Frozen],
         lora: Option<&Lora>,
     ) -> Option<Tensor<2>> {
         let trains = |lora: &Lora| lora.a.is_tracked() || lora.b.is_tracked() || lora.dropout.is_some();
-        let suits = self.has_mma_for(Operation::Linear) && product::suits(input.dims(), projections);
+        let suits = self.has_mma_for(Operation::Linear)
+            && product::suits([input.dims()[0], projections[0].cols], projections);
         (suits && !input.is_tracked() && !lora.is_some_and(trains)).then(|| {
-            let y = self.product_of_few(&self.input(input), projections, lora, self.dtype);
+            let y = self.product_of_few(&x(), projections, lora, self.dtype);
             lap(Operation::Linear, Direction::Forward);
             y.into_tensor()
         })

@@ -14,7 +14,6 @@ use crate::{
         Gpu,
         mma::{Accumulator, FragmentA, TileRow, WARP, fragment_b, mma, pack},
         tensor::Matrix,
-        weights::words,
     },
 };
 
@@ -66,11 +65,11 @@ impl Gpu {
             assert!(*cols == x.cols && u32::try_from(rows * cols).is_ok(), "a {rows} x {cols} projection");
             heights.push(*rows);
             match storage {
-                Storage::Bf16(values) => bf16s.push(Bf16Launch::new(words(&Matrix::of(values)))),
+                Storage::Bf16(values) => bf16s.push(Bf16Launch::new(Matrix::of(values).words())),
                 Storage::Nf4(nf4) => nf4s.push(Nf4Launch::new(
-                    words(&Matrix::of_ints(&nf4.codes)),
+                    Matrix::of_ints(&nf4.codes).words(),
                     Matrix::of(&nf4.levels).arg(),
-                    words(&Matrix::of_ints(&nf4.scale_codes)),
+                    Matrix::of_ints(&nf4.scale_codes).words(),
                     Matrix::of(&nf4.scale_levels).arg(),
                     Matrix::of(&nf4.group_scales).arg(),
                     nf4.scale_offset,
@@ -83,7 +82,7 @@ impl Gpu {
         let grid = CubeCount::Static(x.rows.div_ceil(tiles * TILE) as u32, cubes as u32, 1);
         let (client, cube) = (&self.client, CubeDim::new_1d(UNITS as u32));
         let (sizes, adapters) = (SizesLaunch::new(x.rows, x.cols / TILE, y.cols), adapters.into());
-        let (x, out, elem) = (words(x), y.arg(), y.elem());
+        let (x, out, elem) = (x.words(), y.arg(), y.elem());
         // SAFETY: the shapes were checked above, and the kernels keep each index within them.
         unsafe {
             match projections[0].storage {

@@ -2,7 +2,6 @@
 
 use cubecl::prelude::*;
 
-use super::Strip;
 use crate::{
     Dropout,
     dropout::MIX_FACTORS,
@@ -35,30 +34,8 @@ impl Masks {
 
 /// The twin of [`crate::mix`].
 #[cube]
-fn mix(x: u32) -> u32 {
+pub(super) fn mix(x: u32) -> u32 {
     let first = (x ^ (x >> 16)) * FIRST_FACTOR;
     let second = (first ^ (first >> 13)) * SECOND_FACTOR;
     second ^ (second >> 16)
-}
-
-/// What `token`'s mask is drawn from.
-#[cube]
-pub(super) fn seed(token_keys: &ComptimeOption<&[u32]>, strip: &Strip, token: usize) -> u32 {
-    #[comptime]
-    match token_keys {
-        ComptimeOption::Some(keys) => mix(keys[min(token, strip.tokens - 1)] ^ strip.projection_key),
-        ComptimeOption::None => 0u32.runtime(),
-    }
-}
-
-/// One for each input of vector `column` that is kept, and zero for each that is dropped.
-#[cube]
-pub(super) fn kept<N: Size>(seed: u32, strip: &Strip, column: usize) -> Vector<f32, N> {
-    let first = seed + (column * N::value()) as u32;
-    let mut mask = Vector::<f32, N>::empty();
-    #[unroll]
-    for index in 0..N::value() {
-        mask.insert(index, select(mix(first + index as u32) < strip.threshold, 0.0f32, 1.0f32));
-    }
-    mask
 }

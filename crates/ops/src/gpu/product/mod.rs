@@ -55,6 +55,15 @@ impl Gpu {
         None
     }
 
+    /// Whether [`Write::Add`] needs no buffer and no pass of its own.
+    pub(super) fn products_add_in_place(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        if self.cublas.is_some() {
+            return true;
+        }
+        false
+    }
+
     /// Who computes the products, for people.
     pub(super) fn products_name(&self) -> &'static str {
         #[cfg(feature = "cuda")]

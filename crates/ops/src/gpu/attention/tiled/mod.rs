@@ -61,12 +61,6 @@ impl Tiling {
     }
 }
 
-/// A bf16 matrix as the 32-bit words that fragments are made of.
-fn words(matrix: &Matrix) -> BufferArg {
-    // SAFETY: the matrix is contiguous, and two of its elements make a word.
-    unsafe { BufferArg::from_raw_parts(matrix.handle().clone(), matrix.len() / 2) }
-}
-
 impl Attention {
     fn cubes(&self, tiling: Tiling, heads: usize) -> (CubeCount, CubeDim) {
         let blocks = self.qkv.rows.div_ceil(BLOCK);
@@ -85,9 +79,9 @@ impl Attention {
                 &self.gpu.client,
                 grid,
                 cube,
-                words(&self.qkv),
+                self.qkv.words(),
                 self.visits(self.forest.keys_of_queries(&self.gpu)),
-                words(output),
+                output.words(),
                 self.log_sums.arg(),
                 self.sizes(),
                 tiling,
@@ -98,7 +92,7 @@ impl Attention {
     pub(super) fn tiled_backward(&self, tiling: Tiling, output: &Matrix, dy: &Matrix, gradient: &Matrix) {
         let dots = self.gpu.empty(self.log_sums.shape(), DType::F32);
         let saved =
-            || backward::SavedLaunch::new(words(&self.qkv), words(dy), self.log_sums.arg(), dots.arg());
+            || backward::SavedLaunch::new(self.qkv.words(), dy.words(), self.log_sums.arg(), dots.arg());
         let tiling = tiling.backward(1);
         let (grid, cube) = self.cubes(tiling, self.heads.query);
         // SAFETY: as in the forward pass.
@@ -108,9 +102,9 @@ impl Attention {
                 grid,
                 cube,
                 saved(),
-                words(output),
+                output.words(),
                 self.visits(self.forest.keys_of_queries(&self.gpu)),
-                words(gradient),
+                gradient.words(),
                 self.sizes(),
                 tiling,
             );
@@ -125,7 +119,7 @@ impl Attention {
                 cube,
                 saved(),
                 self.visits(self.forest.queries_of_keys(&self.gpu)),
-                words(gradient),
+                gradient.words(),
                 self.sizes(),
                 tiling,
             );

@@ -5,7 +5,7 @@
 use burn::tensor::DType;
 use cubecl::prelude::*;
 
-use super::{RANKS, Side, Strip, activation_index, factor_at, mask};
+use super::{RANKS, Side, Strip, activation_index, factor_at, kept_inputs, mask_seed};
 use crate::gpu::{Gpu, product::View, tensor::Matrix};
 
 /// Units that read adjacent vectors of one token.
@@ -117,7 +117,7 @@ fn sweep<E: Float, N: Size>(
                 let token = first + turn;
                 let mut kept = Vector::<f32, N>::new(1.0f32);
                 if token_keys.is_some() {
-                    kept = mask::kept::<N>(seeds[token], &strip, column);
+                    kept = kept_inputs::<N>(seeds[token], &strip, column);
                 }
                 let ranks = ranks_of(&lows, token);
                 if wide.is_some() {
@@ -166,7 +166,7 @@ fn stage(
         }
         lows[index] = quad;
         if index.is_multiple_of(QUADS) {
-            seeds[token] = mask::seed(token_keys, strip, start + token);
+            seeds[token] = mask_seed(token_keys, strip, start + token);
         }
         index += UNITS;
     }

@@ -6,7 +6,7 @@
 use burn::tensor::DType;
 use cubecl::prelude::*;
 
-use super::{RANKS, Side, Strip, activation_index, factor_at, mask};
+use super::{RANKS, Side, Strip, activation_index, factor_at, kept_inputs, mask_seed};
 use crate::gpu::{Gpu, product::View, tensor::Matrix};
 
 const UNITS: usize = 128;
@@ -63,7 +63,7 @@ fn narrow<E: Float, N: Size>(
     let mut seeds = Array::<u32>::new(UNIT_TOKENS);
     #[unroll]
     for token in 0..UNIT_TOKENS {
-        seeds[token] = mask::seed(&token_keys, &strip, first_token + token);
+        seeds[token] = mask_seed(&token_keys, &strip, first_token + token);
     }
     let mut sums = Array::<f32>::new(UNIT_TOKENS * RANKS);
     #[unroll]
@@ -89,7 +89,7 @@ fn narrow<E: Float, N: Size>(
             for token in 0..UNIT_TOKENS {
                 values[token] = Vector::cast_from(ahead[token]);
                 if token_keys.is_some() {
-                    values[token] *= mask::kept::<N>(seeds[token], &strip, start + column);
+                    values[token] *= kept_inputs::<N>(seeds[token], &strip, start + column);
                 }
             }
             // The next loads are under way while these values are multiplied.
