@@ -12,6 +12,8 @@ use crate::{Batch, LoraSettings, Result, Rows, Sequence, State, Supervised, Trai
 /// The side of the plain matmul doubles up to the last of these, or until it takes [`LONG_PRODUCT`].
 const MATMUL_SIDES: [usize; 6] = [256, 512, 1024, 2048, 4096, 8192];
 const LONG_PRODUCT: f64 = 0.03;
+/// The rows of a mixed trial, in 97ths of its length, so that their tensors are no multiples of each other.
+const MIXED_LENGTHS: [usize; 8] = [79, 31, 67, 11, 92, 43, 56, 97];
 
 #[derive(Debug, Serialize)]
 pub struct Benchmark {
@@ -34,6 +36,8 @@ pub struct Trial {
     pub steps: usize,
     /// Whether to run one more step and time each operation.
     pub profile: bool,
+    /// Whether to go on with rows of other lengths, which may fragment the memory.
+    pub mixed: bool,
 }
 
 impl Trial {
@@ -48,26 +52,27 @@ pub fn bench(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmar
 
 fn measure(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmark> {
     let (len, engine) = (trial.len, model.engine());
-    // The token after the row is its last target, so that the row stores exactly `len`.
-    let example = Sequence {
-        ids: (0..=len as u32).map(|at| mix(at) % model.architecture().vocab_size as u32).collect(),
-        loss_mask: (0..=len).map(|at| at > len - trial.row().labels).collect(),
-    };
+    let example = random_example(model, trial.row());
     let rows = Rows { max_len: len, max_shared_len: len, share_prefixes: false };
     let flops =
         model.training_flops(rows.build([&example]).first().ok_or(TrainError::NothingToLearn)?, lora.r);
 
-    let batch = Batch { model, objective: &Supervised, examples: &[&example], rows };
     let mut state = State::new(Adapters::new(lora, 0, model));
     let mut grad_norm = 0.0;
-    let mut step = || {
+    let mut step = |example: &Sequence| {
+        let batch = Batch { model, objective: &Supervised, examples: &[example], rows };
         let gradient = batch.gradient(&state.adapters, Some(state.step as u32), &AtomicBool::new(false));
         let gradient = gradient.expect("the row has labels");
         state.update(model, &gradient, 1e-4, 0.0, 1.0);
-        grad_norm = gradient.norm;
+        gradient.norm
     };
-    let seconds = best_seconds(engine, trial.steps, &mut step);
-    let profile = trial.profile.then(|| engine.profile(step));
+    let seconds = best_seconds(engine, trial.steps, || grad_norm = step(&example));
+    let profile = trial.profile.then(|| engine.profile(|| grad_norm = step(&example)));
+    if trial.mixed {
+        for share in MIXED_LENGTHS {
+            step(&random_example(model, Trial { len: (len * share).div_ceil(97), ..trial }.row()));
+        }
+    }
     let peak_bytes = match engine.card() {
         Some(card) => Some(card.total_bytes - card.free_bytes),
         None => peak_resident_bytes(),
@@ -80,6 +85,14 @@ fn measure(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmark>
         matmul_flops_per_s: matmul_rate(engine),
         profile,
     })
+}
+
+fn random_example(model: &Model, RowSize { tokens, labels }: RowSize) -> Sequence {
+    // The token after the row is its last target, so that the row stores exactly `tokens`.
+    Sequence {
+        ids: (0..=tokens as u32).map(|at| mix(at) % model.architecture().vocab_size as u32).collect(),
+        loss_mask: (0..=tokens).map(|at| at > tokens - labels).collect(),
+    }
 }
 
 /// The shortest time of `runs` runs, after one to warm up.

@@ -148,6 +148,7 @@ fn six_layers_of_12b_train_a_step_on_the_cpu() {
     architecture.layers.truncate(6);
     let model =
         Model::load(&Checkpoint::random(architecture, 0), Base::Nf4, Engine::cpu(Precision::Bf16), |_, _| ());
-    let figures = bench(&model.unwrap(), LORA, Trial { len: 24, steps: 1, profile: false }).unwrap();
+    let figures =
+        bench(&model.unwrap(), LORA, Trial { len: 24, steps: 1, profile: false, mixed: false }).unwrap();
     assert!(figures.grad_norm > 0.0 && figures.grad_norm.is_finite(), "{figures:?}");
 }

@@ -160,12 +160,15 @@ pub struct BenchArgs {
     #[arg(value_parser = count(10_000))]
     pub steps: usize,
     /// Time decoding instead, for this many sequences, each with its own prompt of --len tokens
-    #[arg(long, value_name = "SEQUENCES", conflicts_with = "profile")]
+    #[arg(long, value_name = "SEQUENCES", conflicts_with_all = ["profile", "mixed"])]
     #[arg(value_parser = count(tooltune_train::DecodeTrial::MOST_SEQUENCES as _))]
     pub decode: Option<usize>,
     /// Also show the time of each operation
     #[arg(long)]
     pub profile: bool,
+    /// Go on with rows of mixed lengths, and count them in the peak memory
+    #[arg(long)]
+    pub mixed: bool,
     /// Skip the check of a GPU's kernels
     #[arg(long)]
     pub unchecked: bool,

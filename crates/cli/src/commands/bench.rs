@@ -12,7 +12,7 @@ pub fn main(common: &Common, args: &BenchArgs, host: Host) -> Result<()> {
         let report = run.bench_decoding(&args.shape, trial, !args.unchecked)?;
         return terminal::report(&report, common.json, machine::decoding);
     }
-    let trial = Trial { len: args.len, steps: args.steps, profile: args.profile };
+    let trial = Trial { len: args.len, steps: args.steps, profile: args.profile, mixed: args.mixed };
     let report = run.bench(&args.shape, trial, !args.unchecked)?;
     terminal::report(&report, common.json, machine::bench)
 }

@@ -238,17 +238,24 @@ fn whatever_is_missing_is_named_with_its_remedy() {
 
 #[test]
 #[ignore = "needs peers"]
-fn the_drivers_count_stays_within_the_plan() {
-    let sandbox = Sandbox::new();
-    for limit in ["22GiB", "2GiB"] {
+fn the_drivers_count_is_within_a_tenth_of_the_plan_with_rows_of_mixed_lengths() {
+    for (shape, len, limit, measure) in [
+        ("gemma3-1b", 4096, "22GiB", "expanded"),
+        ("gemma3-12b", 4096, "22GiB", "products"),
+        ("gemma3-27b", 4096, "22GiB", "MLP"),
+    ] {
         let line = format!(
-            "bench --shape gemma3-270m --len 4096 --steps 1 --json --unchecked --set train.memory_limit={limit}"
+            "bench --shape {shape} --len {len} --steps 1 --mixed --json --unchecked --set train.memory_limit={limit}"
         );
-        let run = on_card(&sandbox, &[CUBLAS, "CARD_IDLE=1"], &line, 0);
-        assert_eq!(run.printed.stderr.contains("recomputes"), limit == "2GiB", "{}", run.printed.stderr);
+        let run = on_card(&Sandbox::new(), &[CUBLAS, "CARD_IDLE=1"], &line, 0);
+        assert_says(&run.printed.stderr, &[measure]);
         let report: Value = serde_json::from_str(&run.printed.stdout).unwrap();
-        let [peak, planned] = ["peak_bytes", "planned_bytes"].map(|field| report[field].as_u64().unwrap());
-        assert!((planned / 2..=planned).contains(&peak), "{report}");
+        let planned = report["planned_bytes"].as_u64().unwrap();
+        // The pool gives pages back, so the log's peak may be above the last count.
+        let allocated = Vec::from_iter(run.events("allocated").map(|words| words[0].parse::<u64>().unwrap()));
+        let peak = report["peak_bytes"].as_u64().unwrap().max(*allocated.iter().max().unwrap());
+        println!("{shape}: {peak} of {planned} bytes");
+        assert!((planned - planned / 10..=planned).contains(&peak), "{peak} bytes: {report}");
     }
 }
 

@@ -29,6 +29,19 @@ fn the_large_models_fit_a_24_gb_card_up_to_the_length_that_is_named() {
 }
 
 #[test]
+fn a_card_keeps_products_before_it_recomputes_them_and_expands_weights_where_there_is_room() {
+    let sandbox = Sandbox::new();
+    let strategy = |shape, len| on_a_card(&sandbox, shape, len)["strategy"].clone();
+    assert_eq!(strategy("gemma3-1b", 4096)["expanded_weights"], true);
+    let tight = strategy("gemma3-12b", 4096);
+    assert_eq!((&tight["expanded_weights"], &tight["kept_products"]["down"]), (&json!(false), &json!(48)));
+    assert_eq!(
+        strategy("gemma3-12b", 24_576)["kept_products"],
+        json!({"gate_up": 0, "attention": 0, "down": 0})
+    );
+}
+
+#[test]
 fn a_plan_needs_only_the_config_and_takes_no_more_measures_than_it_must() {
     let sandbox = Sandbox::with_small_run();
     sandbox.write_model("whole");

@@ -127,3 +127,26 @@ impl Plan {
         self.workload.largest_tensor(self.workload.row, self.strategy)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_buffer_is_planned_beyond_the_limit() {
+        let workload = Workload {
+            architecture: Architecture::shape("gemma3-12b").unwrap(),
+            base: Base::Nf4,
+            rank: 16,
+            backend: Backend::Cuda,
+            precision: Precision::Bf16,
+            row: RowSize::all_labelled(65_536),
+        };
+        let plan = |gibibytes: u64| {
+            workload.plan(Limits { device: u64::MAX, host: u64::MAX, buffer: gibibytes << 30 })
+        };
+        // The gate and `up` take 3.75 GiB, and the embedding table 1.88.
+        assert_eq!([plan(4).strategy.mlp_chunk, plan(3).strategy.mlp_chunk], [None, Some(8192)]);
+        assert_eq!([plan(3).fits, plan(1).fits], [true, false]);
+    }
+}

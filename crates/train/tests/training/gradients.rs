@@ -128,6 +128,7 @@ fn dropout_follows_its_key_and_is_off_without_one() {
 
 #[test]
 fn a_benchmark_reports_a_gradient_that_is_not_zero() {
-    let benchmark = bench(&cpu_model(), LORA, Trial { len: 13, steps: 1, profile: false }).unwrap();
+    let benchmark =
+        bench(&cpu_model(), LORA, Trial { len: 13, steps: 1, profile: false, mixed: false }).unwrap();
     assert!(benchmark.grad_norm > 0.0 && benchmark.grad_norm.is_finite());
 }

@@ -6,10 +6,10 @@ use burn::tensor::{DType, Tensor};
 use cubecl::prelude::*;
 
 use crate::{
-    dropout::MIX_FACTORS,
     gpu::{
         Gpu,
         launch::{UNITS, cube_max},
+        lora::mix,
         tensor::Matrix,
     },
     sampling::{BELOW_ONE, SERIES_LIMIT, UNIFORM_STEP},
@@ -18,8 +18,6 @@ use crate::{
 /// The logits that one cube looks through.
 const PART: usize = 4096;
 const LOWEST: f32 = f32::MIN;
-const FIRST_FACTOR: u32 = MIX_FACTORS[0];
-const SECOND_FACTOR: u32 = MIX_FACTORS[1];
 
 impl Gpu {
     pub(in crate::gpu) fn sample(&self, logits: &Tensor<2>, temperature: f32, keys: &[u32]) -> Vec<u32> {
@@ -45,13 +43,6 @@ impl Gpu {
         let last = logits.cols as u32 - 1;
         drawn.into_tensor().into_data().iter::<f32>().map(|id| (id as u32).min(last)).collect()
     }
-}
-
-#[cube]
-fn mix(x: u32) -> u32 {
-    let x = (x ^ (x >> 16)) * FIRST_FACTOR;
-    let x = (x ^ (x >> 13)) * SECOND_FACTOR;
-    x ^ (x >> 16)
 }
 
 /// As [`crate::sampling::gumbel_noise`].

@@ -34,7 +34,7 @@ impl Masks {
 
 /// The twin of [`crate::mix`].
 #[cube]
-pub(super) fn mix(x: u32) -> u32 {
+pub(in crate::gpu) fn mix(x: u32) -> u32 {
     let first = (x ^ (x >> 16)) * FIRST_FACTOR;
     let second = (first ^ (first >> 13)) * SECOND_FACTOR;
     second ^ (second >> 16)

@@ -12,6 +12,7 @@ use cubecl::prelude::*;
 use super::{Gpu, product::View, tensor::Matrix};
 use crate::{Frozen, Lora, frozen::stacked};
 use mask::Masks;
+pub(super) use mask::mix;
 pub(super) use tiled::{InputGradient, Tiled};
 
 pub(super) struct Adapters {
