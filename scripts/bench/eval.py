@@ -7,6 +7,7 @@ requests, at the best of several numbers of slots. Exits with 1 unless tune is f
 Run it on a machine that is doing nothing else.
 """
 
+import argparse
 import json
 import math
 import os
@@ -42,9 +43,10 @@ def bfcl_rows(count: int) -> list[Json]:
 WORKLOADS: dict[str, Callable[[int], list[Json]]] = {"bfcl": bfcl_rows, "long-prompt": long_prompt.rows}
 
 
-def request(url: str, body: Json | None = None) -> Any:
+def request(url: str, body: Json | None = None, timeout: float = 10) -> Any:
     data = None if body is None else json.dumps(body).encode()
-    with DIRECT.open(urllib.request.Request(url, data, {"Content-Type": "application/json"})) as response:
+    message = urllib.request.Request(url, data, {"Content-Type": "application/json"})
+    with DIRECT.open(message, timeout=timeout) as response:
         return json.load(response)
 
 
@@ -80,13 +82,17 @@ def is_ready(url: str) -> bool:
 
 
 def serve(gguf: Path, prompts: list[list[int]], slots: int, limit: float) -> float:
-    """The seconds that llama-server takes. It is stopped once it has taken `limit`."""
+    """The seconds that llama-server takes. They are infinite if it had to be stopped at `limit`."""
     with llama_server(gguf, slots, max(map(len, prompts)) + MAX_TOKENS + 1) as url:
         started = time.perf_counter()
 
         def ask(prompt: list[int]) -> Any:
             body = {"prompt": prompt, "n_predict": MAX_TOKENS, "temperature": 0, "cache_prompt": True}
-            return request(f"{url}/completion", body) if time.perf_counter() - started < limit else None
+            left = started + limit - time.perf_counter()
+            try:
+                return request(f"{url}/completion", body, left) if left > 0 else None
+            except TimeoutError:
+                return None
 
         # Sorted as tune sorts them, so that neighbours share the most.
         with ThreadPoolExecutor(slots) as clients:
@@ -102,8 +108,9 @@ def serve(gguf: Path, prompts: list[list[int]], slots: int, limit: float) -> flo
     return seconds
 
 
-def compare(tune: Path, run: Path, gguf: Path, rows: list[Json], slots: list[int], folder: Path) -> float:
-    """Returns how many times as fast as llama-server tune is."""
+def compare(tune: Path, gguf: Path, rows: list[Json], folder: Path, args: argparse.Namespace) -> bool:
+    """Returns whether tune is faster."""
+    run = args.run.resolve()
     (folder / "rows.json").write_text(json.dumps(rows))
     keys = ["data.sources=rows.json", "data.dedupe=false", "data.holdout=0", "data.max_example_len=4096"]
     inspect = ["inspect", "--json", *(f"--set={key}" for key in keys)]
@@ -123,9 +130,11 @@ def compare(tune: Path, run: Path, gguf: Path, rows: list[Json], slots: list[int
     print(f"tune: {ours:.1f} s; {sum(answer['cut_off'] for answer in answers)} cut off", flush=True)
 
     theirs = math.inf
-    for count in slots:
-        theirs = min(theirs, serve(gguf, prompts, count, theirs))
-    return theirs / ours
+    for slots in args.slots or SLOTS:
+        theirs = min(theirs, serve(gguf, prompts, slots, min(theirs, args.patience * ours)))
+    speed = min(theirs / ours, args.patience)
+    print(f"{'over ' if theirs == math.inf else ''}{speed:.2f} times the speed")
+    return bool(speed > 1)
 
 
 def main() -> int:
@@ -134,6 +143,9 @@ def main() -> int:
     arguments.add_argument("--workload", action="append", choices=WORKLOADS, help="may be repeated")
     arguments.add_argument("--slots", action="append", type=int, help=f"may be repeated (default: {SLOTS})")
     arguments.add_argument("--count", type=int, default=100, help="requests in each workload")
+    arguments.add_argument(
+        "--patience", type=float, default=3, help="stop llama-server at this many times tune's time"
+    )
     args = arguments.parse_args()
     tune, run = binary(args.tune), args.run.resolve()
     print(processor())
@@ -146,9 +158,9 @@ def main() -> int:
             print(f"\n{name}", flush=True)
             folder = Path(tempfile.mkdtemp(dir=scratch))
             rows = WORKLOADS[name](args.count)
-            speed = compare(tune, run, Path(export["gguf"]), rows, args.slots or list(SLOTS), folder)
-            print(f"{speed:.2f} times the speed")
-            goals[f"llama-server is faster on {name}"] = speed > 1
+            goals[f"tune is not the faster on {name}"] = compare(
+                tune, Path(export["gguf"]), rows, folder, args
+            )
     return 0 if all_met(goals) else 1
 
 
