@@ -51,15 +51,14 @@ def request(url: str, body: Json | None = None, timeout: float = 10) -> Any:
 
 
 @contextmanager
-def llama_server(gguf: Path, slots: int, slot_tokens: int) -> Iterator[str]:
-    """Yields the address of a server that has loaded its model."""
+def llama_server(command: list[str], slots: int, slot_tokens: int) -> Iterator[str]:
+    """`command` names the program and its model. Yields the address once that is loaded."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     threads = os.environ.get("RAYON_NUM_THREADS") or len(os.sched_getaffinity(0))
-    options = {"model": gguf, "host": "127.0.0.1", "port": port, "threads": threads}
+    options = {"host": "127.0.0.1", "port": port, "threads": threads}
     options |= {"parallel": slots, "ctx-size": slots * slot_tokens}
-    command = [str(peer("llama.cpp/bin/llama-server")), "--offline"]
-    command += [str(word) for name, value in options.items() for word in (f"--{name}", value)]
+    command = command + [word for name, value in options.items() for word in (f"--{name}", str(value))]
     with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         try:
             url = f"http://127.0.0.1:{port}"
@@ -81,9 +80,9 @@ def is_ready(url: str) -> bool:
     return True
 
 
-def serve(gguf: Path, prompts: list[list[int]], slots: int, limit: float) -> float:
+def serve(command: list[str], prompts: list[list[int]], slots: int, limit: float) -> float:
     """The seconds that llama-server takes. They are infinite if it had to be stopped at `limit`."""
-    with llama_server(gguf, slots, max(map(len, prompts)) + MAX_TOKENS + 1) as url:
+    with llama_server(command, slots, max(map(len, prompts)) + MAX_TOKENS + 1) as url:
         started = time.perf_counter()
 
         def ask(prompt: list[int]) -> Any:
@@ -108,7 +107,7 @@ def serve(gguf: Path, prompts: list[list[int]], slots: int, limit: float) -> flo
     return seconds
 
 
-def compare(tune: Path, gguf: Path, rows: list[Json], folder: Path, args: argparse.Namespace) -> bool:
+def compare(tune: Path, server: list[str], rows: list[Json], folder: Path, args: argparse.Namespace) -> bool:
     """Returns whether tune is faster."""
     run = args.run.resolve()
     (folder / "rows.json").write_text(json.dumps(rows))
@@ -131,7 +130,7 @@ def compare(tune: Path, gguf: Path, rows: list[Json], folder: Path, args: argpar
 
     theirs = math.inf
     for slots in args.slots or SLOTS:
-        theirs = min(theirs, serve(gguf, prompts, slots, min(theirs, args.patience * ours)))
+        theirs = min(theirs, serve(server, prompts, slots, min(theirs, args.patience * ours)))
     speed = min(theirs / ours, args.patience)
     print(f"{'over ' if theirs == math.inf else ''}{speed:.2f} times the speed")
     return bool(speed > 1)
@@ -146,6 +145,7 @@ def main() -> int:
     arguments.add_argument(
         "--patience", type=float, default=3, help="stop llama-server at this many times tune's time"
     )
+    arguments.add_argument("--llama-server", type=Path, help="another build (default: the tests' peer)")
     args = arguments.parse_args()
     tune, run = binary(args.tune), args.run.resolve()
     print(processor())
@@ -154,13 +154,13 @@ def main() -> int:
         export = measure(
             tune, "export", "--json", "--run", run, "--quant=q8_0", "--out", Path(scratch, "export")
         )
+        program = args.llama_server or peer("llama.cpp/bin/llama-server")
+        server = [str(program), "--offline", "--model", export["gguf"]]
         for name in args.workload or WORKLOADS:
             print(f"\n{name}", flush=True)
             folder = Path(tempfile.mkdtemp(dir=scratch))
             rows = WORKLOADS[name](args.count)
-            goals[f"tune is not the faster on {name}"] = compare(
-                tune, Path(export["gguf"]), rows, folder, args
-            )
+            goals[f"tune is not the faster on {name}"] = compare(tune, server, rows, folder, args)
     return 0 if all_met(goals) else 1
 
 
