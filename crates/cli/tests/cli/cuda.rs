@@ -102,6 +102,12 @@ fn the_kernels_of_each_architecture_agree_and_compile_to_tensor_core_code_that_d
         let mut kernels = run.kernels();
         let tiled = kernels.values().filter(|(name, _)| name.starts_with("tiled_"));
         assert_eq!(tiled.count(), 9, "three kernels for each of three head sizes");
+        for wanted in ["lora_down", "lora_up", "lora_down_backward", "lora_up_backward"] {
+            // A hash follows the name.
+            let is_wanted = |name: &str| name.rsplit_once('_').is_some_and(|(name, _)| name == wanted);
+            let found = kernels.iter().any(|(source, (name, _))| is_wanted(name) && uses_mma(source));
+            assert!(found, "no {wanted} uses tensor cores");
+        }
         assert_compiles_well(&kernels, &cuda_packages(), architecture);
 
         if capability == "9.0" {
@@ -166,6 +172,16 @@ fn a_wrong_tuned_kernel_gives_way_to_a_safe_one_and_any_other_stops_the_run() {
     let wrong = on_card(&sandbox, &["CARD_FAIL=gemm:large"], &line, 0);
     assert_says(&wrong.printed.stderr, &["slower ones take over", "linear", "bf16, burn's matmul)"]);
     assert!(!wrong.log[wrong.log.find("launch matmul").unwrap()..].contains("\ngemm "));
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn a_wrong_lora_kernel_gives_way_to_a_plain_one_and_cublas_stays() {
+    let line = "train --set train.max_steps=1 --set train.examples_per_step=1 --set data.holdout=0";
+    let run = on_card(&Sandbox::with_small_run(), &["CARD_FAIL=corrupt:lora_up"], line, 0);
+    assert_says(&run.printed.stderr, &["slower ones take over", "cuBLAS, safe kernels for linear)"]);
+    let after = &run.log[run.log.find("launch tiled_").unwrap()..];
+    assert!(!after.contains("launch lora_") && after.contains("launch sweep") && after.contains("\ngemm "));
 }
 
 #[test]
