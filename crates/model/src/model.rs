@@ -47,7 +47,7 @@ impl Model {
         let model = Self::read(checkpoint, plan.workload.base, engine, Some(plan.clone()), progress)?;
         if model.engine.is_gpu() {
             // CubeCL sizes its pages by the largest request so far, and no longer fills the smaller ones.
-            let floats = plan.largest_tensor() as usize / size_of::<f32>();
+            let floats = plan.parts.largest_tensor as usize / size_of::<f32>();
             drop(Tensor::<1>::empty([floats], &model.engine.device()));
         }
         Ok(model)

@@ -13,6 +13,8 @@ use crate::sandbox::{Printed, RUN, Sandbox, TUNE, assert_says, finish, json_line
 const CUBLAS: &str = "TUNE_PRODUCTS=cublas";
 /// What a block may have on a GeForce card.
 const SHARED_BYTES: usize = 99 << 10;
+/// The plan's allowance for the context and cuBLAS, which the log does not count.
+const CUDA_RUNTIME_BYTES: u64 = 768 << 20;
 
 /// What `tune` printed, and what the card saw: a line for each event.
 pub struct OnCard {
@@ -258,6 +260,7 @@ fn the_drivers_count_is_within_a_tenth_of_the_plan_with_rows_of_mixed_lengths() 
     for (shape, len, limit, measure) in [
         ("gemma3-1b", 4096, "22GiB", "expanded"),
         ("gemma3-12b", 4096, "22GiB", "products"),
+        ("gemma3-12b", 24_576, "22GiB", "MLP"),
         ("gemma3-27b", 4096, "22GiB", "MLP"),
     ] {
         let line = format!(
@@ -267,9 +270,10 @@ fn the_drivers_count_is_within_a_tenth_of_the_plan_with_rows_of_mixed_lengths() 
         assert_says(&run.printed.stderr, &[measure]);
         let report: Value = serde_json::from_str(&run.printed.stdout).unwrap();
         let planned = report["planned_bytes"].as_u64().unwrap();
-        // The pool gives pages back, so the log's peak may be above the last count.
-        let allocated = Vec::from_iter(run.events("allocated").map(|words| words[0].parse::<u64>().unwrap()));
-        let peak = report["peak_bytes"].as_u64().unwrap().max(*allocated.iter().max().unwrap());
+        // The pool gives pages back, so the peak is taken from the log. The plain matmul follows the last step.
+        let steps = &run.log[..run.log.rfind("launch adamw").unwrap()];
+        let counts = steps.lines().filter_map(|line| line.strip_prefix("allocated ")?.parse::<u64>().ok());
+        let peak = counts.max().unwrap() + CUDA_RUNTIME_BYTES;
         println!("{shape}: {peak} of {planned} bytes");
         assert!((planned - planned / 10..=planned).contains(&peak), "{peak} bytes: {report}");
     }

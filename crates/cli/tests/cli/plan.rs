@@ -32,7 +32,7 @@ fn the_large_models_fit_a_24_gb_card_up_to_the_length_that_is_named() {
 fn a_card_keeps_products_before_it_recomputes_them_and_expands_weights_where_there_is_room() {
     let sandbox = Sandbox::new();
     let strategy = |shape, len| on_a_card(&sandbox, shape, len)["strategy"].clone();
-    assert_eq!(strategy("gemma3-1b", 4096)["expanded_weights"], true);
+    assert_eq!(strategy("gemma3-4b", 1024)["expanded_weights"], true);
     let tight = strategy("gemma3-12b", 4096);
     assert_eq!((&tight["expanded_weights"], &tight["kept_products"]["down"]), (&json!(false), &json!(48)));
     assert_eq!(

@@ -54,7 +54,7 @@ impl Workload {
         let fits = |parts: &Parts| {
             parts.peak() <= limits.device
                 && parts.host <= limits.host
-                && parts.largest_buffer <= limits.buffer
+                && parts.largest_tensor.max(self.table_bytes()) <= limits.buffer
         };
         let expanded =
             self.can_keep_expanded().then_some(Strategy { expanded_weights: true, ..Strategy::KEEP_ALL });
@@ -110,21 +110,23 @@ impl Workload {
 }
 
 impl Plan {
-    /// The cheapest strategy under which `row` needs no more than the largest row does.
+    /// The cheapest strategy under which `row` needs no more than the largest row does. Nor may one of its tensors
+    /// be larger, since a GPU's pool would then start on larger pages and leave the old ones unused.
     pub(crate) fn strategy_for(&self, row: RowSize) -> Strategy {
         if !self.adapts {
             return self.strategy;
         }
         let fits = |parts: &Parts| {
-            parts.tensors() <= self.parts.tensors() && parts.largest_buffer <= self.parts.largest_buffer
+            parts.tensors() <= self.parts.tensors() && parts.largest_tensor <= self.parts.largest_tensor
         };
         let Strategy { host_embedding, expanded_weights, .. } = self.strategy;
         let loaded = Strategy { host_embedding, expanded_weights, ..Strategy::KEEP_ALL };
         self.workload.choose(row, self.workload.by_cost(row, loaded), fits, Parts::tensors).0
     }
 
-    pub(crate) fn largest_tensor(&self) -> u64 {
-        self.workload.largest_tensor(self.workload.row, self.strategy)
+    /// The bytes of the largest single buffer on the device.
+    pub fn largest_buffer(&self) -> u64 {
+        self.parts.largest_tensor.max(self.workload.table_bytes())
     }
 }
 
@@ -132,16 +134,28 @@ impl Plan {
 mod tests {
     use super::*;
 
-    #[test]
-    fn no_buffer_is_planned_beyond_the_limit() {
-        let workload = Workload {
+    fn large(tokens: usize) -> Workload {
+        Workload {
             architecture: Architecture::shape("gemma3-12b").unwrap(),
             base: Base::Nf4,
             rank: 16,
             backend: Backend::Cuda,
             precision: Precision::Bf16,
-            row: RowSize::all_labelled(65_536),
-        };
+            row: RowSize::all_labelled(tokens),
+        }
+    }
+
+    #[test]
+    fn a_shorter_row_takes_no_larger_tensor_than_the_longest() {
+        let plan = large(24_576).plan(Limits { device: 22 << 30, host: u64::MAX, buffer: u64::MAX });
+        assert_eq!(plan.strategy.mlp_chunk, Some(4096));
+        let chunk = |tokens| plan.strategy_for(RowSize::all_labelled(tokens)).mlp_chunk;
+        assert_eq!([chunk(12_000), chunk(4000)], [Some(4096), None]);
+    }
+
+    #[test]
+    fn no_buffer_is_planned_beyond_the_limit() {
+        let workload = large(65_536);
         let plan = |gibibytes: u64| {
             workload.plan(Limits { device: u64::MAX, host: u64::MAX, buffer: gibibytes << 30 })
         };

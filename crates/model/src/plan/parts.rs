@@ -29,9 +29,9 @@ pub struct Parts {
     pub runtime: u64,
     /// Offloaded layer inputs and the embedding table.
     pub host: u64,
-    /// The largest single buffer on the device, which is in one of the parts above.
+    /// The largest tensor of a step, which is in one of the parts above.
     #[serde(skip)]
-    pub largest_buffer: u64,
+    pub(crate) largest_tensor: u64,
 }
 
 impl Parts {
@@ -46,7 +46,7 @@ impl Parts {
 
 impl Workload {
     pub(super) fn predict(&self, row: RowSize, strategy: Strategy) -> Parts {
-        let table = Frozen::bf16_bytes(self.architecture.vocab_size * self.architecture.hidden_size) as u64;
+        let table = self.table_bytes();
         let tables = if self.architecture.tie_word_embeddings { 1 } else { 2 };
         let on_host = u64::from(strategy.host_embedding && tables == 2);
         let adapters = ADAPTER_COPIES * self.adapter_bytes();
@@ -66,8 +66,13 @@ impl Workload {
             slack,
             runtime: memory.runtime(),
             host: on_host * table + strategy.offloaded as u64 * Sizes::new(self, row.tokens).residual(),
-            largest_buffer: largest_tensor.max(table),
+            largest_tensor,
         }
+    }
+
+    /// The bytes of the embedding table, and of the head.
+    pub(super) fn table_bytes(&self) -> u64 {
+        Frozen::bf16_bytes(self.architecture.vocab_size * self.architecture.hidden_size) as u64
     }
 
     /// The bytes of one copy of the adapters.
@@ -143,7 +148,7 @@ impl Workload {
         }
     }
 
-    pub(super) fn largest_tensor(&self, row: RowSize, strategy: Strategy) -> u64 {
+    fn largest_tensor(&self, row: RowSize, strategy: Strategy) -> u64 {
         let chunk = strategy.mlp_chunk.filter(|_| strategy.checkpointed == self.architecture.layers.len());
         let sizes = Sizes::new(self, row.tokens);
         let mlp_sizes = Sizes::new(self, chunk.unwrap_or(row.tokens).min(row.tokens));

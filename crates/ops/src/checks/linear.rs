@@ -108,6 +108,7 @@ pub(super) fn linear(comparison: &mut Comparison) {
         (Full, Case::spanning_several_blocks()),
         // Several cubes across and down, with a last one that is not full, and then several slices of the rank.
         (Full, Case::usual(277, 576, &[576, 64])),
+        (Full, down(19, 1088, 64, Activation::Silu)),
         (Full, Case { rank: 40, ..Case::usual(21, 64, &[128, 64, 64]) }),
         (Full, Case { rank: 24, ..down(17, 128, 64, Activation::Silu) }),
         (Large, Case::usual(515, 3840, &[15_360, 15_360])),

@@ -42,6 +42,7 @@ impl Gpu {
             size,
             x.arg(),
             y.arg(),
+            y.len() / size,
             y.cols / size,
             curve(activation),
             y.elem(),
@@ -62,6 +63,7 @@ impl Gpu {
             x.arg(),
             dy.arg(),
             dx.arg(),
+            dy.len() / size,
             width,
             curve,
             dx.elem(),
@@ -104,11 +106,12 @@ pub(super) fn gate_gradient<N: Size>(
 fn gated<E: Float, N: Size>(
     gate_up: &[Vector<E, N>],
     y: &mut [Vector<E, N>],
+    vectors: usize,
     width: usize,
     curve: &Curve,
     #[define(E)] _elem: ElemType,
 ) {
-    if ABSOLUTE_POS < y.len() {
+    if ABSOLUTE_POS < vectors {
         let at = gate_index(width);
         y[ABSOLUTE_POS] = narrow(gate(widen(gate_up[at]), curve) * widen(gate_up[at + width]));
     }
@@ -119,11 +122,12 @@ fn gated_backward<E: Float, N: Size>(
     gate_up: &[Vector<E, N>],
     dy: &[Vector<E, N>],
     dx: &mut [Vector<E, N>],
+    vectors: usize,
     width: usize,
     curve: &Curve,
     #[define(E)] _elem: ElemType,
 ) {
-    if ABSOLUTE_POS < dy.len() {
+    if ABSOLUTE_POS < vectors {
         let at = gate_index(width);
         let (g, dy) = (widen(gate_up[at]), widen(dy[ABSOLUTE_POS]));
         dx[at] = narrow(gate_gradient(g, widen(gate_up[at + width]), dy, curve));

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Format};
 use tooltune_data::Encoder;
-use tooltune_model::{Adapters, Engine, Model, Plan, RowSize, Sampling};
+use tooltune_model::{Adapters, Engine, Model, Plan, RowSize, Sampling, Strategy};
 use tooltune_weights::{Adapter, Architecture, Checkpoint};
 
 use super::base::BaseModel;
@@ -45,6 +45,8 @@ pub(crate) fn plan_generation(
 ) -> Result<(Plan, u64)> {
     let target = Target::of(config, engine);
     let plan = target.plan(config, architecture, RowSize::all_labelled(1));
+    // Decoding is bound by the bytes of the weights, and the KV cache needs the room.
+    let plan = plan.workload.plan_exactly(Strategy { expanded_weights: false, ..plan.strategy });
     let needed = plan.parts.peak() + Sampling::working_bytes(architecture, engine.activation_dtype().size());
     let limit = target.limits.device;
     ensure!(needed < limit, "{name} needs {} to answer, and the limit is {}", bytes(needed), bytes(limit));

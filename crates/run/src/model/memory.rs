@@ -87,10 +87,10 @@ impl Target {
         let (parts, limits) = (plan.parts, self.limits);
         let need = if parts.peak() > limits.device {
             format!("{}, and the limit is {}", bytes(parts.peak()), bytes(limits.device))
-        } else if parts.largest_buffer > limits.buffer {
+        } else if plan.largest_buffer() > limits.buffer {
             format!(
                 "a buffer of {}, and the card allows {}",
-                bytes(parts.largest_buffer),
+                bytes(plan.largest_buffer()),
                 bytes(limits.buffer)
             )
         } else {

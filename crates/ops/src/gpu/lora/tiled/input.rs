@@ -7,7 +7,7 @@ use super::{
         COLUMNS, Extent, Factor, Half, Tile, WORDS, add_gradient, expand, held, hold, keep_bits, load_low,
         masked, narrow, reduce, upper_token, widen, zeros,
     },
-    walk::{CUBE_COLUMNS, SPAN, WARPS, Walk, meet, meeting_place, warp},
+    walk::{SPAN, Walk, meet, meeting_place, warp},
 };
 use crate::gpu::{
     gated::{Curve, gate, gate_gradient},
@@ -38,6 +38,17 @@ pub(super) struct Variant {
     pub adds: bool,
 }
 
+/// The warps of a cube of [`lora_down_backward`]. With eight, here or in a gated [`lora_down`], the compiler for
+/// Blackwell spills a few registers to fit one more cube on an SM.
+pub(super) const BACKWARD_WARPS: usize = 4;
+
+impl Variant {
+    /// The warps of a cube of [`lora_down`].
+    pub(super) fn warps(self) -> usize {
+        if self.gated { 16 } else { 8 }
+    }
+}
+
 #[cube]
 impl Inputs {
     fn factor(&self, first: &Factor, #[comptime] projection: usize) -> Factor {
@@ -46,6 +57,7 @@ impl Inputs {
             rank_stride: first.rank_stride,
             column_stride: first.column_stride,
             ranks: first.ranks,
+            len: first.len,
         }
     }
 
@@ -53,13 +65,14 @@ impl Inputs {
         &self,
         token_keys: &ComptimeOption<&[u32]>,
         #[comptime] projection: usize,
+        tokens: usize,
         step: usize,
         column: usize,
     ) -> Tile {
         #[comptime]
         match token_keys {
             ComptimeOption::Some(keys) => {
-                let (token, last, key) = (upper_token(step), keys.len() - 1, self.keys[projection]);
+                let (token, last, key) = (upper_token(step), tokens - 1, self.keys[projection]);
                 let (upper, lower) = (keys[min(token, last)], keys[min(token + 8, last)]);
                 keep_bits(mix(upper ^ key), mix(lower ^ key), self.threshold, column)
             }
@@ -111,7 +124,8 @@ pub(super) fn lora_down(
     let plain = Extent { tokens: walk.tokens, width: inputs.width };
     let stored =
         Extent { tokens: walk.tokens, width: inputs.width * comptime![1 + usize::from(variant.gated)] };
-    let column = CUBE_POS_X as usize * CUBE_COLUMNS + warp() * SPAN * COLUMNS;
+    let warps = comptime![variant.warps()];
+    let column = (CUBE_POS_X as usize * warps + warp()) * SPAN * COLUMNS;
     // A warp without work still takes part in the barriers.
     let has_work = column < inputs.width;
     let column = select(has_work, column, 0);
@@ -131,7 +145,7 @@ pub(super) fn lora_down(
             );
         }
     }
-    let mut place = meeting_place(projections);
+    let mut place = meeting_place(warps, projections);
     for step in walk.start()..walk.end() {
         let mut h = zeros(comptime![2 * projections]);
         if has_work {
@@ -150,13 +164,14 @@ pub(super) fn lora_down(
                 }
                 #[unroll]
                 for projection in 0..projections {
-                    let dropped = masked(now, inputs.keep_bits(&token_keys, projection, step, at));
+                    let dropped =
+                        masked(now, inputs.keep_bits(&token_keys, projection, walk.tokens, step, at));
                     let factor = held(&factors, comptime![tile * projections + projection]);
                     reduce(dropped, factor, &mut h, comptime![2 * projection]);
                 }
             }
         }
-        meet(&h, &mut place, h_parts, walk, step, projections);
+        meet(&h, &mut place, h_parts, walk, step, warps, projections);
     }
 }
 
@@ -177,7 +192,7 @@ pub(super) fn lora_down_backward(
     walk: &Walk,
     #[comptime] variant: Variant,
 ) {
-    let column = (CUBE_POS_X as usize * WARPS + warp()) * COLUMNS;
+    let column = (CUBE_POS_X as usize * BACKWARD_WARPS + warp()) * COLUMNS;
     if column >= inputs.width {
         terminate!();
     }
@@ -214,7 +229,7 @@ pub(super) fn lora_down_backward(
         for projection in 0..projections {
             // Beyond the last token, `dh` is zero.
             let low = load_low(dh, projection * walk.all_steps() + step);
-            let bits = inputs.keep_bits(&token_keys, projection, step, column);
+            let bits = inputs.keep_bits(&token_keys, projection, walk.tokens, step, column);
             add_gradient(low, masked(now, bits), &mut da, comptime![projection * WORDS]);
             if variant.has_gradient {
                 let mut share = zeros(WORDS);
@@ -245,10 +260,9 @@ pub(super) fn lora_down_backward(
         }
     }
 
-    let part = &mut da_parts[CUBE_POS_Y as usize * a.len()..(CUBE_POS_Y as usize + 1) * a.len()];
     #[unroll]
     for projection in 0..projections {
-        inputs.factor(factor, projection).store(part, &da, comptime![projection * WORDS], column);
+        inputs.factor(factor, projection).store(da_parts, &da, comptime![projection * WORDS], column);
     }
 }
 

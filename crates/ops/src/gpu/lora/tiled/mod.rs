@@ -22,7 +22,7 @@ use crate::{
     },
     memory::gpu::linear::{GRADIENT_PARTS, RANKS},
 };
-use input::{InputsLaunch, Variant, lora_down, lora_down_backward};
+use input::{BACKWARD_WARPS, InputsLaunch, Variant, lora_down, lora_down_backward};
 use output::{OutputsLaunch, lora_up, lora_up_backward};
 use tile::{COLUMNS, FactorLaunch, HALVES, TOKENS};
 use walk::{CUBE_COLUMNS, EndsLaunch, SPAN, WARPS, WalkLaunch, lora_join};
@@ -30,8 +30,8 @@ use walk::{CUBE_COLUMNS, EndsLaunch, SPAN, WARPS, WalkLaunch, lora_join};
 const MOST_PROJECTIONS: usize = 3;
 /// The tiles of tokens that repay a cube for loading its factors.
 const STEPS: usize = 16;
-/// About as many cubes as the largest cards run at once.
-const CUBES: usize = 256;
+/// About as many warps as the largest cards run at once.
+const RESIDENT_WARPS: usize = 2048;
 
 /// Adapters whose shapes suit the kernels. Wider ones than [`RANKS`] take a pass for each slice of that many.
 pub(in crate::gpu) struct Tiled<'a> {
@@ -69,13 +69,14 @@ impl Tiled<'_> {
     /// Returns each slice's `h`. If `gated`, `x` is a gate and `up`, and their activation goes to the matrix given.
     pub(in crate::gpu) fn down(&self, x: &Matrix, gated: Option<(Activation, &Matrix)>) -> Vec<Matrix> {
         let Adapters { gpu, a, outputs, .. } = self.adapters;
-        let across = a.cols.div_ceil(CUBE_COLUMNS);
         let down = |slice| {
             let (x, gated) = match gated {
                 Some((_, activated)) if slice > 0 => (activated, None),
                 _ => (x, gated),
             };
             let (activation, activated) = gated.unzip();
+            let variant = self.variant(activation);
+            let across = a.cols.div_ceil(variant.warps() * SPAN * COLUMNS);
             let parts = self.low_rank_parts(across * outputs.len());
             let (grid, walk) = self.walk(across, usize::MAX);
             // SAFETY: tokens are clamped to the matrices' rows, and a warp beyond their columns touches none.
@@ -83,7 +84,7 @@ impl Tiled<'_> {
                 lora_down::launch_unchecked(
                     &gpu.client,
                     grid,
-                    cube(),
+                    cube(variant.warps()),
                     x.words(),
                     a.arg(),
                     self.token_keys().into(),
@@ -92,7 +93,7 @@ impl Tiled<'_> {
                     self.factor_a(slice),
                     self.inputs(activation),
                     walk,
-                    self.variant(activation),
+                    variant,
                 );
             }
             self.join(&parts, ends(outputs.iter().map(|_| across)))
@@ -110,7 +111,7 @@ impl Tiled<'_> {
                 lora_up::launch_unchecked(
                     &gpu.client,
                     grid,
-                    cube(),
+                    cube(WARPS),
                     h.arg(),
                     b.arg(),
                     y.words(),
@@ -127,7 +128,7 @@ impl Tiled<'_> {
     pub(in crate::gpu) fn up_backward(&self, h: &[Matrix], dy: &Matrix) -> (Vec<Matrix>, Matrix) {
         let Adapters { gpu, b, .. } = self.adapters;
         let across = self.output_cubes().sum();
-        let db_parts = self.gradient_parts(b, across);
+        let db_parts = self.gradient_parts(b, across * WARPS);
         let backward = |(slice, h): (usize, &Matrix)| {
             let dh_parts = self.low_rank_parts(across);
             let (grid, walk) = self.walk(across, db_parts.rows);
@@ -136,7 +137,7 @@ impl Tiled<'_> {
                 lora_up_backward::launch_unchecked(
                     &gpu.client,
                     grid,
-                    cube(),
+                    cube(WARPS),
                     dy.words(),
                     h.arg(),
                     b.arg(),
@@ -163,8 +164,8 @@ impl Tiled<'_> {
             }
         };
         assert!(activation.is_none() || dh.len() == 1, "a gate's gradient needs every rank at once");
-        let across = a.cols.div_ceil(WARPS * COLUMNS);
-        let da_parts = self.gradient_parts(a, across);
+        let across = a.cols.div_ceil(BACKWARD_WARPS * COLUMNS);
+        let da_parts = self.gradient_parts(a, across * BACKWARD_WARPS);
         for (slice, dh) in dh.iter().enumerate() {
             let (grid, walk) = self.walk(across, da_parts.rows);
             let has_gradient = out.is_some();
@@ -173,7 +174,7 @@ impl Tiled<'_> {
                 lora_down_backward::launch_unchecked(
                     &gpu.client,
                     grid,
-                    cube(),
+                    cube(BACKWARD_WARPS),
                     x.words(),
                     dh.arg(),
                     a.arg(),
@@ -207,8 +208,9 @@ impl Tiled<'_> {
     }
 
     /// A row for each cube down the tokens. Each is written and read again, so there are only enough to fill a card.
-    fn gradient_parts(&self, factor: &Matrix, across: usize) -> Matrix {
-        let steps = self.steps().div_ceil((CUBES / across).clamp(1, GRADIENT_PARTS)).max(STEPS);
+    fn gradient_parts(&self, factor: &Matrix, warps_across: usize) -> Matrix {
+        let steps =
+            self.steps().div_ceil((RESIDENT_WARPS / warps_across).clamp(1, GRADIENT_PARTS)).max(STEPS);
         self.adapters.gpu.empty([self.steps().div_ceil(steps), factor.len()], DType::F32)
     }
 
@@ -237,11 +239,11 @@ impl Tiled<'_> {
 
     fn factor_a(&self, slice: usize) -> FactorLaunch {
         let inputs = self.adapters.a.cols;
-        FactorLaunch::new(slice * RANKS * inputs, inputs, 1, self.ranks(slice))
+        FactorLaunch::new(slice * RANKS * inputs, inputs, 1, self.ranks(slice), self.adapters.a.len())
     }
 
     fn factor_b(&self, slice: usize) -> FactorLaunch {
-        FactorLaunch::new(slice * RANKS, 1, self.adapters.b.cols, self.ranks(slice))
+        FactorLaunch::new(slice * RANKS, 1, self.adapters.b.cols, self.ranks(slice), self.adapters.b.len())
     }
 
     fn token_keys(&self) -> Option<BufferArg> {
@@ -279,8 +281,8 @@ impl Tiled<'_> {
     }
 }
 
-fn cube() -> CubeDim {
-    CubeDim::new_1d((WARPS * WARP) as u32)
+fn cube(warps: usize) -> CubeDim {
+    CubeDim::new_1d((warps * WARP) as u32)
 }
 
 fn ends(mut lengths: impl Iterator<Item = usize>) -> EndsLaunch {

@@ -7,7 +7,7 @@ use super::{
         COLUMNS, Extent, Factor, Half, WORDS, add_gradient, expand, held, hold, load_low, narrow, reduce,
         widen, zeros,
     },
-    walk::{CUBE_COLUMNS, Ends, SPAN, Walk, meet, meeting_place, warp},
+    walk::{CUBE_COLUMNS, Ends, SPAN, WARPS, Walk, meet, meeting_place, warp},
 };
 use crate::gpu::mma::{Accumulator, TileRow};
 
@@ -98,7 +98,7 @@ pub(super) fn lora_up_backward(
         hold(&mut factors, tile, factor.by_rank(b, column + tile * COLUMNS));
         hold(&mut ahead, tile, extent.load(dy, walk.start(), column + tile * COLUMNS));
     }
-    let (mut db, mut place) = (zeros(comptime![SPAN * WORDS]), meeting_place(1usize));
+    let (mut db, mut place) = (zeros(comptime![SPAN * WORDS]), meeting_place(WARPS, 1usize));
     for step in walk.start()..walk.end() {
         let mut dh = zeros(2usize);
         if has_work {
@@ -115,13 +115,12 @@ pub(super) fn lora_up_backward(
                 add_gradient(low, now, &mut db, comptime![tile * WORDS]);
             }
         }
-        meet(&dh, &mut place, dh_parts, walk, step, 1usize);
+        meet(&dh, &mut place, dh_parts, walk, step, WARPS, 1usize);
     }
     if has_work {
-        let part = &mut db_parts[CUBE_POS_Y as usize * b.len()..(CUBE_POS_Y as usize + 1) * b.len()];
         #[unroll]
         for tile in 0..SPAN {
-            factor.store(part, &db, comptime![tile * WORDS], column + tile * COLUMNS);
+            factor.store(db_parts, &db, comptime![tile * WORDS], column + tile * COLUMNS);
         }
     }
 }

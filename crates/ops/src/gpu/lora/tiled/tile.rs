@@ -41,6 +41,8 @@ pub(super) struct Factor {
     pub rank_stride: usize,
     pub column_stride: usize,
     pub ranks: usize,
+    /// The values of the whole matrix. Its buffer may be longer.
+    pub len: usize,
 }
 
 #[cube]
@@ -123,7 +125,7 @@ impl Factor {
         transposed(self.by_rank(values, column))
     }
 
-    /// Writes the sums of [`add_gradient`] from `first` on.
+    /// Writes the sums of [`add_gradient`] from `first` on, to this cube's part of `out`.
     pub(super) fn store(
         &self,
         out: &mut [f32],
@@ -137,7 +139,8 @@ impl Factor {
             for value in 0..4usize {
                 let rank = lane() / 4 + value / 2 * 8;
                 if rank < self.ranks {
-                    out[self.index(rank, own_column(column) + 2 * word + value % 2)] =
+                    out[CUBE_POS_Y as usize * self.len
+                        + self.index(rank, own_column(column) + 2 * word + value % 2)] =
                         sums[first + word].extract(value);
                 }
             }

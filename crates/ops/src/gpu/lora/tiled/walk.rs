@@ -5,6 +5,7 @@ use cubecl::prelude::*;
 use super::tile::{COLUMNS, HALVES, Half, TOKENS, lane};
 use crate::gpu::mma::{Accumulator, WARP, pack};
 
+/// The warps of a cube on the output's side.
 pub(super) const WARPS: usize = 8;
 /// The tiles side by side in a warp that sums across the columns. More would leave fewer sums to meet, and too few registers.
 pub(super) const SPAN: usize = 2;
@@ -62,8 +63,11 @@ pub(super) fn warp() -> usize {
 
 /// Room for every warp's low-rank sums, twice over, so that one barrier a step is enough.
 #[cube]
-pub(super) fn meeting_place(#[comptime] projections: usize) -> Shared<[Accumulator]> {
-    Shared::new_slice(2 * WARPS * projections * HALVES)
+pub(super) fn meeting_place(
+    #[comptime] warps: usize,
+    #[comptime] projections: usize,
+) -> Shared<[Accumulator]> {
+    Shared::new_slice(2 * warps * projections * HALVES)
 }
 
 /// Adds up the warps' `sums`, two halves for each projection, and writes them as this cube's part.
@@ -76,10 +80,11 @@ pub(super) fn meet(
     parts: &mut [Accumulator],
     walk: &Walk,
     step: usize,
+    #[comptime] warps: usize,
     #[comptime] projections: usize,
 ) {
     let (unit, of_a_warp) = (UNIT_POS as usize, comptime![projections * HALVES]);
-    let first = step % 2 * WARPS * of_a_warp;
+    let first = step % 2 * warps * of_a_warp;
     #[unroll]
     for half in 0..2 * projections {
         place[first + warp() * of_a_warp + half * WARP + lane()] = sums[half];
@@ -88,7 +93,7 @@ pub(super) fn meet(
     if unit < of_a_warp {
         let mut sum = place[first + unit];
         #[unroll]
-        for other in 1..WARPS {
+        for other in 1..warps {
             sum += place[first + other * of_a_warp + unit];
         }
         let part = unit / HALVES * CUBE_COUNT_X as usize + CUBE_POS_X as usize;
