@@ -10,8 +10,10 @@ Run it on a machine that is doing nothing else.
 import argparse
 import json
 import math
+import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -73,8 +75,11 @@ def report(ours: Json, theirs: dict[str, Json], their_matmul_rate: float, goals:
     return all_met(verdicts)
 
 
-def under_long_prompt(tune: Path, baseline: Path, rounds: int) -> bool:
-    """Trains SmolLM2 on the same steps with each binary in turn. The fastest of each one's steps counts."""
+def under_long_prompt(tune: Path, baseline: Path) -> bool:
+    """Trains SmolLM2 on the same steps with both binaries at once, each on half of the processors.
+
+    A shared machine's speed drifts by more than the difference that is measured, and so it drifts for both.
+    """
     config = f"""
         model = {{ id = {json.dumps(str(peer("smollm2")))}, base = "nf4", server = "llama-server" }}
         data = {{ sources = ["rows.json"], holdout = 0, max_len = 4096 }}
@@ -82,20 +87,23 @@ def under_long_prompt(tune: Path, baseline: Path, rounds: int) -> bool:
     """
     rows = json.dumps(long_prompt.rows(LONG_PROMPT_STEPS * EXAMPLES_PER_STEP))
     print(f"\n{EXAMPLES_PER_STEP} requests a step under one long prompt", flush=True)
-    best = {"tune": math.inf, "baseline": math.inf}
-    for name, program in rounds * [("tune", tune), ("baseline", baseline)]:
+    threads = max(1, len(os.sched_getaffinity(0)) // 2)
+
+    def train(program: Path) -> list[Json]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             (folder / "tune.toml").write_text(config)
             (folder / "rows.json").write_text(rows)
-            output(program, "train", cwd=folder)
-            steps = json_lines(folder / "run/metrics.jsonl")
+            output("env", f"RAYON_NUM_THREADS={threads}", program, "train", cwd=folder)
+            return json_lines(folder / "run/metrics.jsonl")
+
+    with ThreadPoolExecutor(2) as both:
+        runs = dict(zip(("tune", "baseline"), both.map(train, (tune, baseline)), strict=True))
+    for name, steps in runs.items():
         figures = (f"{step['seconds']:6.2f} s, loss {step['loss']:.4f}" for step in steps)
         print(f"{name:10}", "; ".join(figures), flush=True)
-        # An epoch's last step may be short of examples.
-        whole = [step for step in steps if step["tokens"] > 0.99 * steps[0]["tokens"]]
-        best[name] = min(best[name], *(step["seconds"] for step in whole))
-    speed = best["baseline"] / best["tune"]
+    ours, theirs = (sum(step["seconds"] for step in steps) for steps in runs.values())
+    speed = theirs / ours
     print(f"against the baseline: {speed:.2f} times the speed")
     least = LONG_PROMPT_SPEED_RATIO
     return all_met({f"the speed is under {least} times the baseline's": speed >= least})
@@ -136,7 +144,6 @@ def main() -> int:
     arguments.add_argument("--len", type=int, help="tokens in the row (default: 1024, on a GPU 4096)")
     arguments.add_argument("--python", type=Path, help="one with PyTorch and PEFT (default: the tests' peer)")
     arguments.add_argument("--baseline", type=Path, help="an older tune, to compare with under a long prompt")
-    arguments.add_argument("--rounds", type=int, default=1, help="turns of each binary under that prompt")
     arguments.add_argument("--only-baseline", action="store_true", help="leave PyTorch out")
     args = arguments.parse_args()
     if args.only_baseline and not args.baseline:
@@ -145,7 +152,7 @@ def main() -> int:
     print(processor())
     met = [] if args.only_baseline else [beside_peft(tune, args)]
     if args.baseline:
-        met.append(under_long_prompt(tune, args.baseline.resolve(), args.rounds))
+        met.append(under_long_prompt(tune, args.baseline.resolve()))
     return 0 if all(met) else 1
 
 

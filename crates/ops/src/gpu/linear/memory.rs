@@ -5,8 +5,6 @@ use crate::memory::{KernelMemory, LinearShape, ValueBytes};
 
 /// The ranks that an adapter's kernel holds in registers. A wider adapter is a sum of slices of this many.
 pub(crate) const RANKS: usize = 16;
-/// An adapter's gradient is summed over the tokens in at most this many parts.
-pub(crate) const GRADIENT_PARTS: usize = 16;
 
 /// Keeps `x` and the adapters' low-rank `h`. Both passes expand a panel of the weights, and the backward pass
 /// also makes the gradients of `h` and of the adapters.

@@ -20,7 +20,7 @@ use crate::{
         product::{View, Write},
         tensor::Matrix,
     },
-    memory::gpu::linear::{GRADIENT_PARTS, RANKS},
+    memory::gpu::linear::RANKS,
 };
 use input::{BACKWARD_WARPS, InputsLaunch, Variant, lora_down, lora_down_backward};
 use output::{OutputsLaunch, lora_up, lora_up_backward};
@@ -32,6 +32,8 @@ const MOST_PROJECTIONS: usize = 3;
 const STEPS: usize = 16;
 /// About as many warps as the largest cards run at once.
 const RESIDENT_WARPS: usize = 2048;
+/// An adapter's gradient is summed over the tokens in at most this many parts.
+const GRADIENT_PARTS: usize = 16;
 
 /// Adapters whose shapes suit the kernels. Wider ones than [`RANKS`] take a pass for each slice of that many.
 pub(in crate::gpu) struct Tiled<'a> {
