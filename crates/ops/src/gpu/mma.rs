@@ -35,6 +35,21 @@ impl Gpu {
     }
 }
 
+#[cube]
+pub(super) fn lane() -> usize {
+    UNIT_POS as usize % WARP
+}
+
+#[cube]
+pub(super) fn zeros(#[comptime] count: usize) -> Array<Accumulator> {
+    let mut sums = Array::<Accumulator>::new(count);
+    #[unroll]
+    for index in 0..count {
+        sums[index] = Accumulator::new(0.0f32);
+    }
+    sums
+}
+
 /// `a b + c`. All lanes of the warp must call it together.
 #[cube]
 pub(super) fn mma(a: FragmentA, b: FragmentB, c: Accumulator) -> Accumulator {
@@ -63,6 +78,16 @@ pub(super) fn load_tiles(shared: &[TileRow], row: usize, #[comptime] transposed:
     for tile in 0..4usize {
         fragment.insert(tile, tiles[tile].extract(0usize));
     }
+    fragment
+}
+
+#[cube]
+pub(super) fn fragment_a(upper_left: u32, lower_left: u32, upper_right: u32, lower_right: u32) -> FragmentA {
+    let mut fragment = FragmentA::empty();
+    fragment.insert(0usize, upper_left);
+    fragment.insert(1usize, lower_left);
+    fragment.insert(2usize, upper_right);
+    fragment.insert(3usize, lower_right);
     fragment
 }
 

@@ -12,7 +12,7 @@ use crate::{
     frozen::{BLOCK, GROUP, Storage},
     gpu::{
         Gpu,
-        mma::{Accumulator, FragmentA, TileRow, WARP, fragment_b, mma, pack},
+        mma::{Accumulator, TileRow, WARP, fragment_a, fragment_b, lane, mma, pack, zeros},
         tensor::Matrix,
     },
 };
@@ -162,7 +162,7 @@ impl Place {
 
     /// The lane's row in one of the tiles of weights. Beyond the projection, its last row.
     fn row(&self, #[comptime] tile: usize) -> usize {
-        min(self.first_row + tile * TILE + UNIT_POS as usize % WARP / QUAD, self.height - 1)
+        min(self.first_row + tile * TILE + lane() / QUAD, self.height - 1)
     }
 }
 
@@ -230,7 +230,7 @@ fn decode_nf4<E: Float>(
     }
     sync_cube();
 
-    let mut sums = zeros(token_tiles);
+    let mut sums = zeros(comptime!(token_tiles * FACTORS));
     for turn in range_stepped(unit / WARP * QUAD, chunks, WARPS * QUAD) {
         let chunk = turn + unit % QUAD;
         let mut codes = Array::<TileRow>::new(ROW_TILES);
@@ -272,7 +272,7 @@ fn decode_bf16<E: Float>(
     #[define(E)] _elem: ElemType,
 ) {
     let (place, unit) = (Place::of_cube(&heights), UNIT_POS as usize);
-    let mut sums = zeros(token_tiles);
+    let mut sums = zeros(comptime!(token_tiles * FACTORS));
     for turn in range_stepped(unit / WARP * QUAD, sizes.runs, WARPS * QUAD) {
         let run = turn + unit % QUAD;
         let mut weights = Array::<TileRow>::new(ROW_TILES);
@@ -288,16 +288,6 @@ fn decode_bf16<E: Float>(
         multiply(&weights, x, run, &mut sums, sizes, token_tiles);
     }
     write(&sums, &adapters, y, &place, sizes, token_tiles);
-}
-
-#[cube]
-fn zeros(#[comptime] token_tiles: usize) -> Array<Accumulator> {
-    let mut sums = Array::<Accumulator>::new(comptime!(token_tiles * FACTORS));
-    #[unroll]
-    for index in 0..comptime!(token_tiles * FACTORS) {
-        sums[index] = Accumulator::new(0.0f32);
-    }
-    sums
 }
 
 /// The weights of a word of codes, rounded as their expansion rounds them.
@@ -332,7 +322,7 @@ fn multiply(
 ) {
     #[unroll]
     for tile in 0..token_tiles {
-        let token = first_token(token_tiles) + tile * TILE + UNIT_POS as usize % WARP / QUAD;
+        let token = first_token(token_tiles) + tile * TILE + lane() / QUAD;
         let inputs = x[min(token, sizes.tokens - 1) * sizes.runs + run];
         #[unroll]
         for half in 0..2usize {
@@ -341,11 +331,12 @@ fn multiply(
             #[unroll]
             for factor in 0..FACTORS {
                 let (upper, lower) = (weights[2 * factor], weights[2 * factor + 1]);
-                let mut left = FragmentA::empty();
-                left.insert(0usize, upper.extract(near));
-                left.insert(1usize, lower.extract(near));
-                left.insert(2usize, upper.extract(far));
-                left.insert(3usize, lower.extract(far));
+                let left = fragment_a(
+                    upper.extract(near),
+                    lower.extract(near),
+                    upper.extract(far),
+                    lower.extract(far),
+                );
                 sums[tile * FACTORS + factor] = mma(left, right, sums[tile * FACTORS + factor]);
             }
         }

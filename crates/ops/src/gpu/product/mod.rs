@@ -57,19 +57,19 @@ impl Gpu {
 
     /// Whether [`Write::Add`] needs no buffer and no pass of its own.
     pub(super) fn products_add_in_place(&self) -> bool {
+        self.has_cublas()
+    }
+
+    /// Who computes the products, for people.
+    pub(super) fn products_name(&self) -> &'static str {
+        if self.has_cublas() { "cuBLAS" } else { "burn's matmul" }
+    }
+
+    fn has_cublas(&self) -> bool {
         #[cfg(feature = "cuda")]
         if self.cublas.is_some() {
             return true;
         }
         false
-    }
-
-    /// Who computes the products, for people.
-    pub(super) fn products_name(&self) -> &'static str {
-        #[cfg(feature = "cuda")]
-        if self.cublas.is_some() {
-            return "cuBLAS";
-        }
-        "burn's matmul"
     }
 }

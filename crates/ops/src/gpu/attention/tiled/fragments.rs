@@ -6,15 +6,10 @@
 use cubecl::prelude::*;
 
 use super::{Column, RUN, SIDE, TEAM, Tiling};
-use crate::gpu::mma::{Accumulator, FragmentA, Pair, WARP, pack, unpack};
+use crate::gpu::mma::{self, Accumulator, FragmentA, Pair, WARP, lane, pack, unpack};
 
 /// A lane's scores against one run.
 pub(super) const SCORES: usize = SIDE * RUN / WARP;
-
-#[cube]
-pub(super) fn lane() -> usize {
-    UNIT_POS as usize % WARP
-}
 
 /// The first row of the block that this warp holds.
 #[cube]
@@ -37,12 +32,7 @@ pub(super) fn own_column(#[comptime] score: usize) -> usize {
 /// Sums for `tiles` tiles, each of which is two accumulators wide.
 #[cube]
 pub(super) fn zeros(#[comptime] tiles: usize) -> Array<Accumulator> {
-    let mut sums = Array::<Accumulator>::new(comptime![2 * tiles]);
-    #[unroll]
-    for at in 0..comptime![2 * tiles] {
-        sums[at] = Accumulator::new(0.0f32);
-    }
-    sums
+    mma::zeros(comptime![2 * tiles])
 }
 
 /// A factor for each of this lane's rows, to multiply an accumulator by.

@@ -4,9 +4,9 @@ use cubecl::{frontend::barrier::copy_async, prelude::*};
 
 use super::{
     Column, RUN, SIDE, Tiling,
-    fragments::{SCORES, lane, warp_row, zeros},
+    fragments::{SCORES, warp_row, zeros},
 };
-use crate::gpu::mma::{Accumulator, FragmentA, TileRow, fragment_b, load_tiles, mma, pack};
+use crate::gpu::mma::{Accumulator, FragmentA, TileRow, fragment_b, lane, load_tiles, mma, pack};
 
 /// Neighbouring units that copy one 128-byte line.
 const LINE: usize = 8;

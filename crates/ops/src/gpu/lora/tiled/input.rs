@@ -5,14 +5,14 @@ use cubecl::prelude::*;
 use super::{
     tile::{
         COLUMNS, Extent, Factor, Half, Tile, WORDS, add_gradient, expand, held, hold, keep_bits, load_low,
-        masked, narrow, reduce, upper_token, widen, zeros,
+        masked, narrow, reduce, upper_token, widen,
     },
     walk::{SPAN, Walk, meet, meeting_place, warp},
 };
 use crate::gpu::{
     gated::{Curve, gate, gate_gradient},
     lora::mask::mix,
-    mma::{Accumulator, TileRow},
+    mma::{Accumulator, TileRow, zeros},
 };
 
 #[derive(CubeLaunch, CubeType)]

@@ -5,11 +5,11 @@ use cubecl::prelude::*;
 use super::{
     tile::{
         COLUMNS, Extent, Factor, Half, WORDS, add_gradient, expand, held, hold, load_low, narrow, reduce,
-        widen, zeros,
+        widen,
     },
     walk::{CUBE_COLUMNS, Ends, SPAN, WARPS, Walk, meet, meeting_place, warp},
 };
-use crate::gpu::mma::{Accumulator, TileRow};
+use crate::gpu::mma::{Accumulator, TileRow, zeros};
 
 #[derive(CubeLaunch, CubeType)]
 pub(super) struct Outputs {

@@ -7,7 +7,9 @@ use cubecl::prelude::*;
 
 use crate::gpu::{
     lora::mask::mix,
-    mma::{Accumulator, FragmentA, FragmentB, TileRow, WARP, fragment_b, mma, pack, transpose},
+    mma::{
+        Accumulator, FragmentA, FragmentB, TileRow, WARP, fragment_a, fragment_b, lane, mma, pack, transpose,
+    },
 };
 
 pub(super) const TOKENS: usize = 16;
@@ -43,11 +45,6 @@ pub(super) struct Factor {
     pub ranks: usize,
     /// The values of the whole matrix. Its buffer may be longer.
     pub len: usize,
-}
-
-#[cube]
-pub(super) fn lane() -> usize {
-    UNIT_POS as usize % WARP
 }
 
 /// The first of this lane's columns in the tile at `column`.
@@ -160,28 +157,8 @@ fn transposed(tile: Tile) -> Tile {
 }
 
 #[cube]
-fn fragment_a(upper_left: u32, lower_left: u32, upper_right: u32, lower_right: u32) -> FragmentA {
-    let mut fragment = FragmentA::empty();
-    fragment.insert(0usize, upper_left);
-    fragment.insert(1usize, lower_left);
-    fragment.insert(2usize, upper_right);
-    fragment.insert(3usize, lower_right);
-    fragment
-}
-
-#[cube]
 fn column_of(tile: Tile, #[comptime] word: usize) -> FragmentB {
     fragment_b(tile.upper.extract(word), tile.lower.extract(word))
-}
-
-#[cube]
-pub(super) fn zeros(#[comptime] count: usize) -> Array<Accumulator> {
-    let mut sums = Array::<Accumulator>::new(count);
-    #[unroll]
-    for index in 0..count {
-        sums[index] = Accumulator::new(0.0f32);
-    }
-    sums
 }
 
 /// The low-rank values of tile number `index`.

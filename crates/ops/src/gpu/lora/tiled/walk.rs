@@ -2,8 +2,8 @@
 
 use cubecl::prelude::*;
 
-use super::tile::{COLUMNS, HALVES, Half, TOKENS, lane};
-use crate::gpu::mma::{Accumulator, WARP, pack};
+use super::tile::{COLUMNS, HALVES, Half, TOKENS};
+use crate::gpu::mma::{Accumulator, WARP, lane, pack};
 
 /// The warps of a cube on the output's side.
 pub(super) const WARPS: usize = 8;
