@@ -28,6 +28,10 @@ base = "bf16"
 [data]
 sources = ["builtin:smoke"]
 holdout = 0.85
+[augment]
+tool_removed = 0
+value_withheld = 0
+no_tool = 0
 [lora]
 dropout = 0.0
 [train]
@@ -35,6 +39,8 @@ max_steps = {STEPS}
 examples_per_step = 1000
 lr = {LR}
 warmup = {WARMUP}
+decision_weight = 1
+eval_questions = 0
 save_every = 1
 keep_last = {STEPS}
 """
@@ -70,6 +76,7 @@ def pytorch_run(scratch: Path, tune: Path) -> Json:
         "steps": [list(range(len(examples)))] * STEPS,
         "lr": LR,
         "warmup": WARMUP,
+        "schedule": "cosine",
         "weight_decay": 0.0,
         "clip_norm": 1.0,
         "out": ".",

@@ -1,15 +1,14 @@
 #!/usr/bin/env python3
-"""Trains SmolLM2-135M on two public sets, with and without augmentation, and scores each run on BFCL.
+"""Trains SmolLM2-135M on two public sets, plainly and with tune's defaults, and scores each run on BFCL.
 
-Exits with 1 unless the plain run gets 50 of the first 100 simple questions right, the augmentation of the
-12b-v2 preset halves its needless calls for at most 5 points, and BFCL's own checker agrees on every answer.
+Exits with 1 unless the plain run gets 50 of the first 100 simple questions right, the defaults halve its
+needless calls for at most 3 points in at most twice the time, and BFCL's own checker agrees on every answer.
 """
 
 import json
 import sys
 from pathlib import Path
 
-import tomllib
 from installed import SCRIPTS, peer
 from measuring import Json, all_met, binary, json_lines, measure, parser, processor, real_data
 
@@ -25,21 +24,21 @@ max_len = 2048
 holdout = 0
 [train]
 epochs = 1
-lr = 1e-3
-examples_per_step = 8
 [eval]
 suites = {suites}
 max_tokens = 160
 """
-PRESET = tomllib.loads((SCRIPTS.parent / "configs/12b-v2.toml").read_text())["augment"]
-AUGMENTED = {f"augment.{key}": value for key, value in PRESET.items() if not key.startswith("prompt")}
-# Augmentation adds no examples, so an epoch of each has the same steps.
-RUNS: dict[str, Json] = {
-    "plain": {},
-    "nf4": {"model.base": "nf4"},
-    "12b-v2": AUGMENTED,
-    "always-removed": AUGMENTED | {"augment.tool_removed": 1.0, "augment.no_tool": 0.05},
+# As PEFT would train it.
+PLAIN = {
+    "train.lr": 1e-3,
+    "train.examples_per_step": 8,
+    "train.examples_per_tool_list": 1,
+    "train.decision_weight": 1,
+    "augment.tool_removed": 0,
+    "augment.value_withheld": 0,
+    "augment.no_tool": 0,
 }
+RUNS: dict[str, Json] = {"plain": PLAIN, "nf4": PLAIN | {"model.base": "nf4"}, "defaults": {}}
 
 
 def score(tune: Path, folder: Path, name: str, keys: Json) -> Json:
@@ -54,6 +53,7 @@ def score(tune: Path, folder: Path, name: str, keys: Json) -> Json:
     simple, irrelevant = ([answer for answer in answers if answer["category"] == suite] for suite in SUITES)
     figures = {
         "steps": steps,
+        "seconds": round(sum(step["seconds"] for step in json_lines(folder / name / "metrics.jsonl"))),
         "first 100": sum(answer["correct"] for answer in simple[:100]),
         "well-formed": sum(bool(answer["calls"]) and not answer["flaw"] for answer in simple[:100]),
         "simple, %": round(100 * sum(answer["correct"] for answer in simple) / len(simple), 1),
@@ -90,15 +90,13 @@ def main() -> int:
         name: score(tune, folder, name, RUNS[name] | {"train.seed": args.seed}) for name in args.run or RUNS
     }
 
-    goals = {
-        "the runs differ in their steps": len({run["steps"] for run in runs.values()}) == 1,
-        "BFCL's checker differs": not any(run["BFCL differs"] for run in runs.values()),
-    }
+    goals = {"BFCL's checker differs": not any(run["BFCL differs"] for run in runs.values())}
     if plain := runs.get("plain"):
         goals["the plain run gets under 50 of the first 100 right"] = plain["first 100"] >= 50
-    if plain and (varied := runs.get("12b-v2")):
-        goals["augmentation does not halve the needless calls"] = 2 * varied["needless"] <= plain["needless"]
-        goals["augmentation costs over 5 points"] = plain["simple, %"] - varied["simple, %"] <= 5
+    if plain and (varied := runs.get("defaults")):
+        goals["the defaults do not halve the needless calls"] = 2 * varied["needless"] <= plain["needless"]
+        goals["the defaults cost over 3 points"] = plain["simple, %"] - varied["simple, %"] <= 3
+        goals["the defaults take over twice the time"] = varied["seconds"] <= 2 * plain["seconds"]
     return 0 if all_met(goals) else 1
 
 

@@ -17,7 +17,9 @@ from measuring import Json, all_met, binary, json_lines, measure, output, parser
 
 EXAMPLES_PER_STEP = 32
 ROUNDS = 4
-FIXED = ["data.holdout = 0", 'model.base = "nf4"', "train.epochs = 1"]
+# PEFT is given the same examples, and weighs all labels alike.
+PLAIN = ["augment = { tool_removed = 0, value_withheld = 0, no_tool = 0 }", "train.decision_weight = 1"]
+FIXED = ["data.holdout = 0", 'model.base = "nf4"', "train.epochs = 1", *PLAIN]
 
 
 def configure(folder: Path, model: str | Path, source: str | Path, more: str) -> None:

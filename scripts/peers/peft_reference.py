@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, get_cosine_schedule_with_warmup
+from transformers import AutoModelForCausalLM, get_scheduler
 
 Json = dict[str, Any]
 
@@ -114,7 +114,8 @@ def train(job: Json) -> Json:
     model = with_stored_adapter(job, trainable=True)
     optimizer = torch.optim.AdamW(trainable_weights(model), lr=job["lr"], weight_decay=job["weight_decay"])
     steps = len(job["steps"])
-    schedule = get_cosine_schedule_with_warmup(optimizer, math.ceil(job["warmup"] * steps), steps)
+    name = job["schedule"].replace("constant", "constant_with_warmup")
+    schedule = get_scheduler(name, optimizer, math.ceil(job["warmup"] * steps), steps)
     figures: Json = {"loss": [], "grad_norm": [], "lr": []}
     for step in job["steps"]:
         figures["loss"].append(mean_loss(model, [job["examples"][index] for index in step]))

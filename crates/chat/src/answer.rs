@@ -37,6 +37,9 @@ pub struct Answer {
     pub flaw: Option<Flaw>,
     /// Whether the limit on tokens ended the generation.
     pub cut_off: bool,
+    /// The probability that the answer opens with a call's first token. Only our own engine knows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_probability: Option<f32>,
 }
 
 /// What makes an answer malformed: it is neither calls that a client could run, nor a reply.

@@ -13,6 +13,7 @@ mod lookup;
 mod openai;
 mod parse;
 mod python_client;
+mod reply_kind;
 mod schema;
 mod served;
 mod tagged;
@@ -23,6 +24,7 @@ pub use conversation::{Call, Conversation, Message, Reply};
 pub use format::{Format, Rendered, Server};
 pub use lookup::{MissingMarker, UnknownFormat};
 pub use openai::Dialect;
+pub use reply_kind::ReplyKind;
 pub use schema::{SchemaError, Tool};
 
 /// Raised whenever a conversation renders to other bytes, so that stored renderings are not reused.

@@ -16,7 +16,7 @@ impl Answer {
             Ok(()) if calls.is_empty() => flaw_in_text(generation, cut_off, tools),
             Ok(()) => None,
         };
-        Self { text: generation.to_owned(), calls, flaw, cut_off }
+        Self { text: generation.to_owned(), calls, flaw, cut_off, call_probability: None }
     }
 }
 

@@ -42,6 +42,7 @@ fn run(Args { common, command }: Args) -> anyhow::Result<()> {
         Command::Train(args) => commands::train::main(&common, &args, host),
         Command::Export(args) => commands::export::main(&common, args, host),
         Command::Eval(args) => commands::eval::main(&common, &args, host),
+        Command::Compare(args) => commands::compare::main(&common, &args, &host),
         Command::Tools(ToolsCommand::Import(args)) => commands::import::main(&common, &args, &host),
         Command::Synth(args) => commands::synth::main(&common, &args),
         Command::Chat(args) => commands::chat::main(&common, &args, host),

@@ -116,7 +116,13 @@ impl Reply {
                 Ok(arguments) => calls.push(Call { name, arguments }),
                 Err(_) => {
                     text.push_str(&format!("{name}({arguments})"));
-                    return Ok(Answer { text, calls, flaw: Some(Flaw::BadCall), cut_off });
+                    return Ok(Answer {
+                        text,
+                        calls,
+                        flaw: Some(Flaw::BadCall),
+                        cut_off,
+                        call_probability: None,
+                    });
                 }
             }
         }

@@ -16,7 +16,7 @@ use crate::{DataError, OnProgress, Options, store};
 
 /// The pipeline's version. Raise it whenever a reader, a check, the split, augmentation or packing gives another result
 /// for the same rows.
-pub const PIPELINE_VERSION: u32 = 4;
+pub const PIPELINE_VERSION: u32 = 5;
 /// The first pipeline that read a folder's test file.
 const TEST_FILES_SINCE: u32 = 4;
 

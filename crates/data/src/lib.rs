@@ -50,6 +50,6 @@ pub use store::prepared::Prepared;
 pub use types::error::DataError;
 pub use types::example::{Augmentation, Example, Split, Tokens};
 pub use types::fault::{DroppedRow, Reason, Repair};
-pub use types::options::{Augment, HoldoutBy, Options, Source};
+pub use types::options::{Augment, HoldoutBy, Options, Share, Source};
 pub use types::progress::{OnProgress, Progress};
 pub use util::similarity::Phrasing;

@@ -31,8 +31,8 @@ pub fn prepare(options: &Options, progress: OnProgress) -> Result<Prepared, Data
         let (records, examples, index) = run_stages(options, builder, &files, prompt.as_ref(), &progress)?;
         store::save(&dir, &index, &records, &examples, &spill).map(|()| index)
     };
-    let StoreIndex { summary, packs } = stored.map_or_else(build_and_save, Ok)?;
-    let prepared = Prepared { fingerprint, dir, reused, revisions, summary, packs };
+    let StoreIndex { summary, packs, branches, prefixes } = stored.map_or_else(build_and_save, Ok)?;
+    let prepared = Prepared { fingerprint, dir, reused, revisions, summary, packs, branches, prefixes };
     if options.strict {
         prepared.require_no_faults()?;
     }
@@ -60,13 +60,26 @@ fn run_stages<'a>(
         require_labels(&records, Split::Holdout, "eval_sources")?;
     }
 
-    let training =
-        examples.iter().enumerate().filter(|(_, example)| records[example.record].split == Split::Train);
-    let packs =
-        pack::pack(training.map(|(index, example)| (index, example.size.tokens)).collect(), options.max_len);
+    let packs = pack_with_branches(&records, &examples, options.max_len);
     let mut summary = Summary::new(&records, &examples, &packs, unseen_tools, options);
     summary.advice = advice::of(&summary, &records, &examples, options);
-    Ok((records, examples, StoreIndex { summary, packs }))
+    let branches = (0..examples.len()).filter(|&index| examples[index].shared.is_some()).collect();
+    let prefixes = examples.iter().map(|example| example.size.prefix).collect();
+    Ok((records, examples, StoreIndex { summary, packs, branches, prefixes }))
+}
+
+/// Packs the training examples, each together with its branches.
+fn pack_with_branches(records: &[Record], examples: &[PlannedExample], max_len: usize) -> Vec<Vec<usize>> {
+    let with_branches = |trunk: usize| {
+        trunk..=trunk + examples[trunk + 1..].iter().take_while(|example| example.shared.is_some()).count()
+    };
+    let is_trunk = |&index: &usize| {
+        examples[index].shared.is_none() && records[examples[index].record].split == Split::Train
+    };
+    let sized =
+        |trunk| (trunk, examples[with_branches(trunk)].iter().map(PlannedExample::packed_tokens).sum());
+    let packs = pack::pack((0..examples.len()).filter(is_trunk).map(sized).collect(), max_len);
+    packs.into_iter().map(|trunks| trunks.into_iter().flat_map(with_branches).collect()).collect()
 }
 
 /// Fails if a source kept only rows without calls. A fault in one row with calls is often in all of them, which leaves

@@ -9,7 +9,7 @@ use tooltune_chat::{Answer, AnswerError, Answerer, Dialect};
 
 use crate::clusters::clusters;
 use crate::report::Misses;
-use crate::{Comparison, EvalError, Miss, Question, Suite, Tally, Verdict, judge};
+use crate::{Comparison, Decisions, EvalError, Miss, Question, Suite, Tally, Verdict, judge};
 
 /// The most distinct tool counts to report one by one. More are grouped into ranges.
 const MOST_TOOL_COUNTS: usize = 5;
@@ -76,12 +76,13 @@ impl Answers {
     /// A record of each answer, for other programs.
     pub fn records<'a>(&'a self, questions: &'a [Question]) -> impl Iterator<Item = Value> + 'a {
         questions.iter().zip(&self.answers).zip(&self.verdicts).map(|((question, answer), verdict)| {
-            let Answer { text, calls, flaw, cut_off } = answer;
+            let Answer { text, calls, flaw, cut_off, call_probability } = answer;
             let verdict = verdict.as_ref().err();
             json!({
                 "id": question.id, "category": question.category, "model": self.role, "correct": verdict.is_none(),
                 "miss": verdict.map(|verdict| verdict.miss), "detail": verdict.map(|verdict| &verdict.detail),
                 "text": text, "calls": calls, "flaw": flaw, "cut_off": cut_off,
+                "kind": answer.kind(), "expected_kind": question.expected.kind(), "call_probability": call_probability,
             })
         })
     }
@@ -103,6 +104,9 @@ pub struct Scores {
     pub misses: BTreeMap<Miss, usize>,
     /// How many answers hit the token limit.
     pub cut_off: usize,
+    /// Empty in a report of version 0.1.
+    #[serde(default)]
+    pub decisions: Decisions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,6 +157,9 @@ pub struct Results {
 pub struct Evaluation {
     pub results: Results,
     pub(crate) misses: Misses,
+    /// For each question, its cluster and whether the tuned model is right. Empty in a report of version 0.1.
+    #[serde(default)]
+    outcomes: Vec<(usize, bool)>,
 }
 
 impl Evaluation {
@@ -193,6 +200,7 @@ impl Evaluation {
                 by_tools: tallies(Group::Tools),
                 misses,
                 cut_off: model.answers.iter().filter(|answer| answer.cut_off).count(),
+                decisions: Decisions::of(questions, &model.answers),
             }
         };
         let lines: Vec<_> = groups.iter().map(line).collect();
@@ -207,7 +215,19 @@ impl Evaluation {
             comparison: lines[0].comparison,
             lines,
         };
-        Self { results, misses: Misses::gather(questions, by_model) }
+        let verdicts = tuned.iter().flat_map(|tuned| tuned.verdicts.iter().map(Result::is_ok));
+        let outcomes = clusters.iter().copied().zip(verdicts).collect();
+        Self { results, misses: Misses::gather(questions, by_model), outcomes }
+    }
+
+    /// This evaluation's tuned model against `other`'s, question by question. `None` unless both have the outcomes of the
+    /// same questions.
+    pub fn against(&self, other: &Self) -> Option<Comparison> {
+        let is_paired =
+            self.results.suite_id == other.results.suite_id && self.outcomes.len() == other.outcomes.len();
+        let pairs = self.outcomes.iter().zip(&other.outcomes);
+        let answers = pairs.map(|(&(cluster, ours), &(_, theirs))| (cluster, theirs, ours));
+        (is_paired && !self.outcomes.is_empty()).then(|| Comparison::of(answers))
     }
 }
 

@@ -58,16 +58,30 @@ impl Adapters {
         Self::from_stored(&Self::fresh(settings, seed, model), model)
     }
 
-    /// Adapters that start out equal in effect to `earlier`, which has the same rank.
-    pub fn continuing(earlier: Adapter, settings: LoraSettings, seed: u64, model: &Model) -> Self {
-        let (mut start, factor) = (Self::fresh(settings, seed, model), earlier.alpha / settings.alpha);
-        for (pair, LoraPair { a, b }) in
-            start.layers.iter_mut().flatten().zip(earlier.layers.into_iter().flatten())
-        {
-            // A pair of zeros stands for a projection that was left alone, and would never get a gradient.
-            if a.iter().any(|&value| value != 0.0) {
-                *pair = LoraPair { a, b: b.iter().map(|value| value * factor).collect() };
+    /// Adapters that start out equal in effect to `earlier`, which has the same rank, or else as new ones do. Only
+    /// `targets` will learn: the other pairs are all zeros, and so never get a gradient.
+    pub fn starting(
+        earlier: Option<Adapter>,
+        targets: &[Projection],
+        settings: LoraSettings,
+        seed: u64,
+        model: &Model,
+    ) -> Self {
+        let mut start = Self::fresh(settings, seed, model);
+        if let Some(earlier) = earlier {
+            let factor = earlier.alpha / settings.alpha;
+            for (pair, LoraPair { a, b }) in
+                start.layers.iter_mut().flatten().zip(earlier.layers.into_iter().flatten())
+            {
+                // A pair of zeros stands for a projection that was left alone.
+                if a.iter().any(|&value| value != 0.0) {
+                    *pair = LoraPair { a, b: b.iter().map(|value| value * factor).collect() };
+                }
             }
+        }
+        for pairs in &mut start.layers {
+            let others = Projection::ALL.into_iter().filter(|projection| !targets.contains(projection));
+            others.for_each(|projection| pairs[projection as usize].a.fill(0.0));
         }
         Self::from_stored(&start, model)
     }

@@ -21,6 +21,15 @@ pub struct Sampling {
     pub batch_tokens: usize,
     /// The most that a batch's tokens may take, by [`Self::sequence_bytes`]. A larger prompt runs alone.
     pub batch_bytes: u64,
+    /// A token whose probability of opening each answer is wanted.
+    pub watched: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Generation {
+    pub ids: Vec<u32>,
+    /// The probability that the first of `ids` is [`Sampling::watched`], at a temperature of 1.
+    pub watched_probability: Option<f32>,
 }
 
 impl Sampling {
@@ -84,8 +93,8 @@ impl Model {
         sampling: Sampling,
         has_ended: impl Fn(&[u32]) -> bool,
         mut progress: impl FnMut(usize),
-    ) -> Vec<Vec<u32>> {
-        let (mut answers, mut done) = (vec![Vec::new(); prompts.len()], 0);
+    ) -> Vec<Generation> {
+        let (mut answers, mut done) = (vec![Generation::default(); prompts.len()], 0);
         let value_bytes = self.engine.activation_dtype().size();
         for mut running in batches(prompts, sampling, |added| added.bytes(&self.architecture, value_bytes)) {
             let row = Row::of_prompts(running.iter().map(|&prompt| &prompts[prompt][..]));
@@ -95,10 +104,16 @@ impl Model {
             for step in 0.. {
                 let keys =
                     Vec::from_iter(running.iter().map(|&prompt| draw_key(sampling.seed, prompt, step)));
-                let drawn = self.engine.sample(self.device_logits(hidden), sampling.temperature, &keys);
+                let logits = self.device_logits(hidden);
+                if let Some(token) = sampling.watched.filter(|_| step == 0) {
+                    for (&prompt, probability) in running.iter().zip(probabilities(&logits, token)) {
+                        answers[prompt].watched_probability = probability;
+                    }
+                }
+                let drawn = self.engine.sample(logits, sampling.temperature, &keys);
                 let (mut goes_on, mut ids, mut positions) = (Vec::new(), Vec::new(), Vec::new());
                 running.retain(|&prompt| {
-                    let (id, answer) = (drawn[goes_on.len()], &mut answers[prompt]);
+                    let (id, answer) = (drawn[goes_on.len()], &mut answers[prompt].ids);
                     answer.push(id);
                     let unfinished = answer.len() < sampling.max_tokens && !has_ended(answer);
                     if unfinished {
@@ -119,6 +134,16 @@ impl Model {
         }
         answers
     }
+}
+
+/// The probability of `token` in each row of logits. The host computes it, so that the device needs no room for that.
+fn probabilities(logits: &Tensor<2>, token: u32) -> Vec<Option<f32>> {
+    let values: Vec<f32> = logits.to_data().try_to_vec_as().expect("logits are floats");
+    let probability = |row: &[f32]| {
+        let own = *row.get(token as usize)?;
+        Some(row.iter().map(|&logit| f64::from(logit - own).exp()).sum::<f64>().recip() as f32)
+    };
+    values.chunks(logits.dims()[1]).map(probability).collect()
 }
 
 /// The indices of the prompts in each batch. They are sorted by their tokens, so that neighbours share the longest prefixes.
@@ -210,6 +235,7 @@ mod tests {
         seed: 0,
         batch_tokens: usize::MAX,
         batch_bytes: u64::MAX,
+        watched: None,
     };
 
     #[test]

@@ -14,7 +14,7 @@ mod row;
 
 pub use adapters::{Adapters, LoraSettings};
 pub use backward::GradientSum;
-pub use generate::Sampling;
+pub use generate::{Generation, Sampling};
 pub use log_probs::LogProbs;
 pub use model::Model;
 pub use plan::{Backend, KeptProducts, Limits, Parts, Plan, Strategy, Work, Workload};

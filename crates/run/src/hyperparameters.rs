@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tooltune_data::Prepared;
-use tooltune_train::{Batching, Length, Settings};
+use tooltune_train::{Batching, Length, Rows, Settings};
 use tooltune_weights::{Architecture, Base};
 
 use crate::config::{Config, TrainSection, Values, key};
@@ -10,13 +10,13 @@ use crate::model::base::BaseModel;
 
 /// NF4 costs a smaller model several points of accuracy, and saves it little memory.
 const LEAST_PARAMETERS_FOR_NF4: u64 = 1_000_000_000;
-/// The learning rate at 135M parameters. It falls with the square root of the parameters, as the width grows, down to the rate of
+/// The learning rate at 135M parameters. It falls with their power of 2/3, down to the rate of
 /// the published recipe for 12B and 27B.
-const HIGHEST_RATE: (f64, f64) = (1e-3, 135e6);
+const HIGHEST_RATE: (f64, f64) = (2e-3, 135e6);
 const LOWEST_RATE: f64 = 1e-4;
 
 /// Little data gets smaller batches, and then more epochs, until the run has about this many steps.
-const WANTED_STEPS: usize = 100;
+const WANTED_STEPS: usize = 300;
 const SMALL_STEP: usize = 4;
 /// LoRA learns less from a token in larger batches.
 const LARGE_STEP: usize = 32;
@@ -32,6 +32,11 @@ const MOST_EVALUATIONS: usize = 10;
 /// Held-out tokens for each that is trained on. A forward pass is about a third of a step, so this is a tenth of the time.
 const EVALUATION_SHARE: f64 = 0.3;
 const CHEAP_EVALUATION_TOKENS: f64 = 50_000.0;
+/// A measurement that also generates answers takes about as long as this many forward passes.
+const PASSES_WITH_ANSWERS: f64 = 3.0;
+
+/// The preference stage's rate, for each unit of the supervised one.
+const PREFERENCE_RATE: f64 = 0.1;
 
 pub struct Hyperparameters {
     pub base: Base,
@@ -44,7 +49,7 @@ pub struct Hyperparameters {
 impl Hyperparameters {
     pub fn of(config: &Config, model: &Architecture, prepared: &Prepared) -> Self {
         let (train, summary) = (&config.train, &prepared.summary);
-        let examples: usize = prepared.packs.iter().map(Vec::len).sum();
+        let examples = prepared.packs.iter().map(Vec::len).sum::<usize>() - prepared.branches.len();
         let batching = batching(train, examples);
         let steps_an_epoch = match batching {
             Batching::Packs(packs) => prepared.packs.len().div_ceil(packs),
@@ -55,8 +60,9 @@ impl Hyperparameters {
         let steps = train.max_steps.unwrap_or(epochs.saturating_mul(steps_an_epoch));
 
         let trained = summary.train_tokens as f64 * steps as f64 / steps_an_epoch as f64;
+        let passes = if train.eval_questions > 0 { PASSES_WITH_ANSWERS } else { 1.0 };
         let affordable = (EVALUATION_SHARE * trained).max(CHEAP_EVALUATION_TOKENS)
-            / (summary.tokens - summary.train_tokens) as f64;
+            / (passes * (summary.tokens - summary.train_tokens) as f64);
         let between = steps.div_ceil((affordable as usize).clamp(1, MOST_EVALUATIONS));
         // Where `save_every` is set, evaluations fall on checkpoints.
         let grid = if config.stated.has(key::train::save_every) { train.save_every } else { 1 };
@@ -97,10 +103,13 @@ pub fn settings(config: &Config, model: &BaseModel, prepared: &Prepared) -> Sett
     Settings {
         base_model: model.name.clone(),
         lora: lora.into(),
+        targets: lora.targets.clone(),
         init: lora.init.clone(),
         length,
         batching,
+        examples_per_prefix: train.examples_per_tool_list,
         lr,
+        decay: train.schedule,
         warmup: train.warmup,
         weight_decay: train.weight_decay,
         clip_norm: train.clip_norm,
@@ -109,6 +118,26 @@ pub fn settings(config: &Config, model: &BaseModel, prepared: &Prepared) -> Sett
         eval_every,
         save_every: train.save_every,
         keep_last: train.keep_last,
+        keep_best: train.keep_best,
+        patience: train.patience,
+    }
+}
+
+/// What the preference stage is given. No row of it is longer than `longest_row`, if no pair is.
+pub fn preference_settings(config: &Config, supervised: &Settings, longest_row: usize) -> Settings {
+    let preference = &config.preference;
+    let Rows { max_len, max_shared_len, .. } = supervised.rows;
+    Settings {
+        length: Length::Epochs(preference.epochs),
+        batching: Batching::Examples(2 * preference.pairs_per_step),
+        lr: preference.lr.unwrap_or(PREFERENCE_RATE * supervised.lr),
+        // The plan counts a pair's prompt once.
+        rows: Rows {
+            max_len: max_len.min(longest_row),
+            max_shared_len: max_shared_len.min(longest_row),
+            share_prefixes: true,
+        },
+        ..supervised.clone()
     }
 }
 
@@ -128,7 +157,7 @@ pub fn base_name(base: Base) -> &'static str {
 /// The peak learning rate for a model of this size, to one significant digit.
 fn rate(parameters: u64) -> f64 {
     let (highest, up_to) = HIGHEST_RATE;
-    let exact = (highest * (up_to / parameters as f64).sqrt()).clamp(LOWEST_RATE, highest);
+    let exact = (highest * (up_to / parameters as f64).powf(2.0 / 3.0)).clamp(LOWEST_RATE, highest);
     format!("{exact:.0e}").parse().expect("a number reads back")
 }
 
@@ -157,6 +186,6 @@ mod tests {
     fn the_rate_falls_with_the_size_of_the_model() {
         let shapes = ["smollm2-135m", "gemma3-270m", "gemma3-1b", "gemma3-4b", "gemma3-12b", "gemma3-27b"];
         let rates = shapes.map(|shape| rate(Architecture::shape(shape).unwrap().parameters()));
-        assert_eq!(rates, [1e-3, 7e-4, 4e-4, 2e-4, 1e-4, 1e-4]);
+        assert_eq!(rates, [2e-3, 1e-3, 5e-4, 2e-4, 1e-4, 1e-4]);
     }
 }

@@ -52,6 +52,7 @@ pub use output_file::OutputFile;
 pub use run::Run;
 pub use select::Selection;
 pub use source::ConfigSource;
+pub use stages::compare::compare;
 pub use stages::evaluate::{EvalOptions, Models, NotSaved, NothingHeldOut, ServedModels};
 pub use stages::export::{ExportOptions, OllamaModel};
 pub use stages::prepare::PrepareOptions;

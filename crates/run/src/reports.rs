@@ -74,6 +74,10 @@ pub struct PlanReport {
 pub struct PlannedData {
     pub sharing: Sharing,
     pub advice: Vec<String>,
+    /// The supervised steps.
+    pub steps: usize,
+    /// About how long they take. `None` if the plan is for a card that this machine lacks.
+    pub seconds: Option<f64>,
     /// The hyperparameters that the config leaves open.
     #[serde(skip)]
     pub chosen: Values,
@@ -96,9 +100,12 @@ pub struct TrainReport {
     pub adapter: PathBuf,
     pub already_finished: bool,
     /// The last step's figures, unless the metrics file is gone.
-    pub steps: Option<u64>,
+    pub steps: Option<usize>,
     pub loss: Option<f64>,
     pub eval_loss: Option<f64>,
+    /// The step that the adapter is of, and its held-out accuracy.
+    pub adapter_step: Option<usize>,
+    pub eval_accuracy: Option<f64>,
 }
 
 #[derive(Default, Serialize)]

@@ -51,7 +51,7 @@ impl Batch<'_> {
         mut run: impl FnMut(&Row, &dyn Fn(&LogProbs) -> Vec<f32>) -> LogProbs,
     ) -> Option<f64> {
         let Self { model, objective, examples, .. } = *self;
-        let batch_labels = examples.iter().map(|example| example.labelled_tokens()).sum();
+        let batch_weight = examples.iter().map(|example| example.total_weight()).sum();
         let rows = self.rows.build_in_groups(examples.iter().copied(), objective.group_size());
         let mut results = Vec::new();
         for row in &rows {
@@ -60,27 +60,27 @@ impl Batch<'_> {
             }
             let reference = objective.reference().map(|frozen| model.log_probs(row, Some(frozen), None));
             let weights = |log_probs: &LogProbs| {
-                objective.weights(&self.scored(batch_labels, row, log_probs, reference.as_ref()))
+                objective.weights(&self.scored(batch_weight, row, log_probs, reference.as_ref()))
             };
             results.push((run(row, &weights), reference));
         }
         // The losses are read only now, so that a GPU need not wait between rows.
         let losses = rows.iter().zip(&results).map(|(row, (log_probs, reference))| {
-            objective.loss(&self.scored(batch_labels, row, log_probs, reference.as_ref()))
+            objective.loss(&self.scored(batch_weight, row, log_probs, reference.as_ref()))
         });
         losses.reduce(|sum, loss| sum + loss)
     }
 
     fn scored<'a>(
         &'a self,
-        batch_labels: usize,
+        batch_weight: f64,
         row: &'a Row,
         log_probs: &'a LogProbs,
         reference_log_probs: Option<&'a LogProbs>,
     ) -> ScoredRow<'a> {
         ScoredRow {
             examples: self.examples,
-            batch_labels,
+            batch_weight,
             labels: row.labels(),
             log_probs,
             reference_log_probs,

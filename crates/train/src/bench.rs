@@ -89,10 +89,10 @@ fn measure(model: &Model, lora: LoraSettings, trial: Trial) -> Result<Benchmark>
 
 fn random_example(model: &Model, RowSize { tokens, labels }: RowSize) -> Sequence {
     // The token after the row is its last target, so that the row stores exactly `tokens`.
-    Sequence {
-        ids: (0..=tokens as u32).map(|at| mix(at) % model.architecture().vocab_size as u32).collect(),
-        loss_mask: (0..=tokens).map(|at| at > tokens - labels).collect(),
-    }
+    Sequence::new(
+        (0..=tokens as u32).map(|at| mix(at) % model.architecture().vocab_size as u32).collect(),
+        (0..=tokens).map(|at| at > tokens - labels).collect(),
+    )
 }
 
 /// The shortest time of `runs` runs, after one to warm up.
@@ -105,7 +105,8 @@ fn best_seconds(engine: &Engine, runs: usize, mut run: impl FnMut()) -> f64 {
     times.collect::<Vec<_>>()[1..].iter().copied().fold(f64::INFINITY, f64::min)
 }
 
-fn matmul_rate(engine: &Engine) -> f64 {
+/// The FLOP/s of a plain product with a frozen matrix.
+pub fn matmul_rate(engine: &Engine) -> f64 {
     let mut best = 0.0;
     for side in MATMUL_SIDES {
         let values =

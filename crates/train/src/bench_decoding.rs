@@ -40,8 +40,14 @@ pub fn bench_decoding(model: &Model, lora: LoraSettings, trial: DecodeTrial) -> 
     let prompts = Vec::from_iter((0..sequences).map(prompt));
     // One more than is drawn, so that `has_ended` sees the last token too.
     let max_tokens = UNTIMED + steps + 1;
-    let sampling =
-        Sampling { max_tokens, temperature: 0.0, seed: 0, batch_tokens: usize::MAX, batch_bytes: u64::MAX };
+    let sampling = Sampling {
+        max_tokens,
+        temperature: 0.0,
+        seed: 0,
+        batch_tokens: usize::MAX,
+        batch_bytes: u64::MAX,
+        watched: None,
+    };
     let arrivals = RefCell::new(Vec::new());
     let has_ended = |answer: &[u32]| {
         arrivals.borrow_mut().resize_with(answer.len(), Instant::now);

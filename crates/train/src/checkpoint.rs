@@ -6,20 +6,20 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, ErrorKind},
+    io,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use digest_io::IoWrapper;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 use tooltune_files::write_file;
 use tooltune_model::{Adapters, Model};
 use tooltune_ops::Moments;
 use tooltune_weights::Adapter;
 
-use crate::output::{MANIFEST, PARTS};
+use crate::output::{ADAPTER, MANIFEST, PARTS};
 use crate::{Output, Result, State, TrainError};
 
 const FORMAT: u32 = 1;
@@ -73,49 +73,42 @@ impl<'a> Checkpoints<'a> {
             self.latest = step;
             match self.guard(|| self.load(step)) {
                 Ok(state) => return Ok(Some(state)),
-                Err(error @ (TrainError::NewerFormat { .. } | TrainError::Device { .. })) => {
-                    return Err(error);
-                }
-                // An unreadable checkpoint may well be whole, and skipping it would train its steps again.
-                Err(TrainError::Io { action, path, error }) if error.kind() != ErrorKind::NotFound => {
-                    return Err(TrainError::Io { action, path, error });
-                }
-                Err(error) => skipped(&error),
+                Err(error) if error.is_damage() => skipped(&error),
+                Err(error) => return Err(error),
             }
         }
         self.latest = 0;
         Ok(None)
     }
 
-    fn load(&self, step: usize) -> Result<State> {
+    /// The adapters of a checkpoint.
+    pub(crate) fn adapters(&self, step: usize) -> Result<Adapters> {
+        self.part(step, ADAPTER)
+    }
+
+    fn part(&self, step: usize, name: &str) -> Result<Adapters> {
         let dir = self.output.checkpoint(step);
-        let path = dir.join(MANIFEST);
-        let json = fs::read(&path).map_err(TrainError::io("read", &path))?;
-        let damaged =
-            |error: serde_json::Error| TrainError::Damaged { path: path.clone(), reason: error.to_string() };
-        let Versioned { format_version } = serde_json::from_slice(&json).map_err(damaged)?;
-        if format_version > FORMAT {
-            return Err(TrainError::NewerFormat { path: dir, found: format_version, known: FORMAT });
-        }
-        let manifest: Manifest = serde_json::from_slice(&json).map_err(damaged)?;
+        let manifest: Manifest = read_versioned(&dir.join(MANIFEST), FORMAT)?;
         if manifest.step != step {
             return Err(TrainError::Damaged {
                 path: dir,
                 reason: format!("it holds step {}", manifest.step),
             });
         }
-        let part = |name: &str| {
-            let path = dir.join(name).join(WEIGHTS);
-            if manifest.sha256.get(name) != Some(&digest(&path)?) {
-                return Err(TrainError::Damaged { path, reason: "it has changed since it was saved".into() });
-            }
-            Ok(Adapters::from_stored(&Adapter::load(&dir.join(name), self.model.architecture())?, self.model))
-        };
-        let [adapters, first, second] = PARTS.map(part);
+        let path = dir.join(name).join(WEIGHTS);
+        if manifest.sha256.get(name) != Some(&digest(&path)?) {
+            return Err(TrainError::Damaged { path, reason: "it has changed since it was saved".into() });
+        }
+        self.read(&dir.join(name))
+    }
+
+    fn load(&self, step: usize) -> Result<State> {
+        let [adapters, first, second] = PARTS.map(|name| self.part(step, name));
         let (adapters, first, second) = (adapters?, first?, second?);
         let pairs = first.tensors().iter().cloned().zip(second.tensors().iter().cloned());
         Ok(State {
             step,
+            earlier_steps: 0,
             adapters,
             moments: pairs.map(|(first, second)| Moments { first, second }).collect(),
         })
@@ -148,11 +141,27 @@ impl<'a> Checkpoints<'a> {
         self.output.publish(&self.output.adapter(None), |dir| self.write(adapters, dir))
     }
 
-    fn write(&self, values: &Adapters, dir: &Path) -> Result<()> {
+    pub(crate) fn read(&self, dir: &Path) -> Result<Adapters> {
+        Ok(Adapters::from_stored(&Adapter::load(dir, self.model.architecture())?, self.model))
+    }
+
+    pub(crate) fn write(&self, values: &Adapters, dir: &Path) -> Result<()> {
         let architecture = self.model.architecture();
         let stored = self.guard(|| Ok(values.to_stored(architecture)))?;
         Ok(stored.save(dir, architecture, self.base_model)?)
     }
+}
+
+/// Reads a JSON file whose `format_version` is at most `known`.
+pub(crate) fn read_versioned<T: DeserializeOwned>(path: &Path, known: u32) -> Result<T> {
+    let json = fs::read(path).map_err(TrainError::io("read", path))?;
+    let damaged =
+        |error: serde_json::Error| TrainError::Damaged { path: path.to_owned(), reason: error.to_string() };
+    let Versioned { format_version: found } = serde_json::from_slice(&json).map_err(damaged)?;
+    if found > known {
+        return Err(TrainError::NewerFormat { path: path.parent().unwrap_or(path).to_owned(), found, known });
+    }
+    serde_json::from_slice(&json).map_err(damaged)
 }
 
 fn digest(path: &Path) -> Result<String> {

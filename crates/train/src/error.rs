@@ -13,6 +13,11 @@ pub enum TrainError {
     #[error("lora.init names {path}, whose rank is {rank}; set lora.r = {rank}")]
     OtherRank { path: PathBuf, rank: usize },
 
+    #[error(
+        "lora.init names {path}, which adapts projections that lora.targets leaves out; remove lora.targets"
+    )]
+    OtherTargets { path: PathBuf },
+
     #[error("no training example has a token to learn")]
     NothingToLearn,
 
@@ -42,6 +47,16 @@ pub enum TrainError {
 }
 
 impl TrainError {
+    /// Whether a checkpoint is missing or spoilt. One that is only unreadable or too new may well be whole, and
+    /// passing over it would train its steps again.
+    pub(crate) fn is_damage(&self) -> bool {
+        match self {
+            Self::NewerFormat { .. } | Self::Device { .. } => false,
+            Self::Io { error, .. } => error.kind() == io::ErrorKind::NotFound,
+            _ => true,
+        }
+    }
+
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::Io { action, path: path.to_owned(), error }
     }

@@ -10,10 +10,12 @@ use tooltune_weights::ADAPTER_FILES;
 
 use crate::{Result, TrainError};
 
-const ADAPTER: &str = "adapter";
+pub(crate) const ADAPTER: &str = "adapter";
 /// A checkpoint's manifest, and its folders.
 pub(crate) const MANIFEST: &str = "checkpoint.json";
 pub(crate) const PARTS: [&str; 3] = [ADAPTER, "first-moment", "second-moment"];
+/// The preference stage's pairs, beside its reference's `adapter/`.
+pub(crate) const PAIRS: &str = "pairs.json";
 /// macOS's Finder leaves this file in every folder that it shows.
 const FINDER_FILE: &str = ".DS_Store";
 
@@ -24,6 +26,15 @@ pub struct Output<'a>(pub &'a Path);
 impl Output<'_> {
     pub fn metrics(self) -> PathBuf {
         self.0.join("metrics.jsonl")
+    }
+
+    /// TensorBoard finds the file by the `tfevents` in its name.
+    pub(crate) fn events(self) -> PathBuf {
+        self.0.join("events.out.tfevents.tune")
+    }
+
+    pub(crate) fn preference(self) -> PathBuf {
+        self.0.join("preference")
     }
 
     /// A checkpoint's adapter, or else the result, which exists once the run has finished.
@@ -48,24 +59,27 @@ impl Output<'_> {
     /// Something that the user has put into the adapter's folder or a checkpoint, and [`Self::clear`] would delete.
     pub fn foreign_entry(self) -> Option<PathBuf> {
         let checkpoints = self.steps().into_iter().map(|step| self.checkpoint(step));
-        checkpoints.chain([self.adapter(None)]).find_map(|dir| foreign_entry(&dir))
+        checkpoints.chain([self.adapter(None), self.preference()]).find_map(|dir| foreign_entry(&dir))
     }
 
     /// Deletes all of training's files, later results first, so that a kill leaves an earlier state of the same run.
     pub fn clear(self, run: &Folder) -> Result<()> {
         run.remove_folder(&self.adapter(None))?;
         self.steps().into_iter().rev().try_for_each(|step| run.remove_folder(&self.checkpoint(step)))?;
-        let metrics = self.metrics();
-        if metrics.exists() {
-            fs::remove_file(&metrics).map_err(TrainError::io("remove", &metrics))
-        } else {
-            Ok(())
-        }
+        run.remove_folder(&self.preference())?;
+        let mut logs = [self.events(), self.metrics()].into_iter().filter(|log| log.exists());
+        logs.try_for_each(|log| fs::remove_file(&log).map_err(TrainError::io("remove", &log)))
     }
 
-    /// Keeps the `count` newest checkpoints up to step `done`, and any that holds something of the user's.
-    pub(crate) fn prune(self, done: usize, count: usize) -> Result<()> {
-        let older = self.steps().into_iter().rev().filter(|&step| step <= done).skip(count);
+    /// Keeps the `count` newest checkpoints up to step `done`, the `best`, and any that holds something of the user's.
+    pub(crate) fn prune(self, done: usize, count: usize, best: Option<usize>) -> Result<()> {
+        let older = self
+            .steps()
+            .into_iter()
+            .rev()
+            .filter(|&step| step <= done)
+            .skip(count)
+            .filter(|&step| Some(step) != best);
         let mut ours = older.map(|step| self.checkpoint(step)).filter(|dir| foreign_entry(dir).is_none());
         Ok(ours.try_for_each(|dir| Folder::lock(self.0)?.remove_folder(&dir))?)
     }
@@ -83,7 +97,7 @@ fn foreign_entry(dir: &Path) -> Option<PathBuf> {
     fs::read_dir(dir).into_iter().flatten().flatten().find_map(|entry| {
         match &*entry.file_name().to_string_lossy() {
             name if PARTS.contains(&name) => foreign_entry(&entry.path()),
-            name if [MANIFEST, FINDER_FILE].contains(&name) || ADAPTER_FILES.contains(&name) => None,
+            name if [MANIFEST, PAIRS, FINDER_FILE].contains(&name) || ADAPTER_FILES.contains(&name) => None,
             _ => Some(entry.path()),
         }
     })

@@ -10,6 +10,8 @@ use crate::Gradient;
 pub struct State {
     /// The updates made so far.
     pub step: usize,
+    /// Those of them that an earlier stage made, with another optimizer state.
+    pub(crate) earlier_steps: usize,
     pub adapters: Adapters,
     pub(crate) moments: Vec<Moments>,
 }
@@ -20,7 +22,7 @@ impl State {
             .tensors()
             .iter()
             .map(|like| Moments { first: like.zeros_like(), second: like.zeros_like() });
-        Self { step: 0, moments: zeros.collect(), adapters }
+        Self { step: 0, earlier_steps: 0, moments: zeros.collect(), adapters }
     }
 
     /// Clips the gradient to `clip_norm`, unless that is zero, and takes one step of AdamW.
@@ -28,7 +30,7 @@ impl State {
         self.step += 1;
         let gradient_scale =
             if clip_norm > 0.0 { (clip_norm / (gradient.norm + 1e-6)).min(1.0) } else { 1.0 };
-        let step = AdamW { step: self.step, lr, weight_decay, gradient_scale };
+        let step = AdamW { step: self.step - self.earlier_steps, lr, weight_decay, gradient_scale };
         model.engine().adamw(
             &step,
             self.adapters.tensors_mut(),

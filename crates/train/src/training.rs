@@ -1,32 +1,37 @@
-//! The training loop.
+//! A run from its newest checkpoint to its adapter: the supervised stage, and then any preference stage.
 
 use std::{
     fs,
-    path::{Path, PathBuf},
-    sync::atomic::AtomicBool,
-    time::{Duration, Instant},
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use tooltune_model::{Adapters, Model};
-use tooltune_weights::{Adapter, Architecture};
+use tooltune_weights::{Adapter, Architecture, Projection};
 
 use crate::{
-    Batch, Dataset, Metrics, Objective, Output, Result, Schedule, Sequence, Settings, State, TrainError,
-    checkpoint::Checkpoints, metrics::Log,
+    Dataset, Examiner, Metrics, Objective, Output, Preference, PreferenceStage, Result, Settings, State,
+    TrainError,
+    checkpoint::Checkpoints,
+    metrics::Log,
+    pairs::Handover,
+    stage::{Records, Stage},
 };
 
-/// The longest time between checkpoints, apart from the step in progress.
-const SAVE_AFTER: Duration = Duration::from_secs(600);
-
 pub enum Event<'a> {
-    /// A checkpoint could not be resumed from, so an older one is tried.
+    /// A checkpoint could not be read, so another is taken.
     Skipped(&'a TrainError),
-    /// `done` of the `steps` were made by earlier runs.
+    /// A stage begins or resumes. It ends with step `steps`, and `done` steps are made, `earlier` of them in an earlier stage.
     Started {
         done: usize,
         steps: usize,
+        earlier: usize,
     },
     Step(&'a Metrics),
+    /// The stage ends early, since the held-out accuracy has stopped rising.
+    Stalled {
+        step: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,9 +49,21 @@ pub struct Trainer<'a> {
     pub objective: &'a dyn Objective,
     pub data: &'a Dataset,
     pub settings: &'a Settings,
+    pub examiner: Option<Examiner<'a>>,
+    pub preferences: Option<&'a PreferenceStage<'a>>,
 }
 
-impl Trainer<'_> {
+impl<'a> Trainer<'a> {
+    /// A trainer that measures no accuracy, and has no preference stage.
+    pub fn new(
+        model: &'a Model,
+        objective: &'a dyn Objective,
+        data: &'a Dataset,
+        settings: &'a Settings,
+    ) -> Self {
+        Self { model, objective, data, settings, examiner: None, preferences: None }
+    }
+
     /// Trains from the newest whole checkpoint in `run_dir`, or else from the start. After any error, a device
     /// fault included, the last checkpoint is still whole.
     ///
@@ -57,105 +74,95 @@ impl Trainer<'_> {
         stop: &AtomicBool,
         mut on_event: impl FnMut(Event),
     ) -> Result<Ending> {
-        let Self { model, objective, data, settings } = *self;
-        let schedule = Schedule::new(data, settings, objective.group_size())?;
+        let Self { model, objective, data, settings, examiner, preferences } = *self;
         fs::create_dir_all(run_dir).map_err(TrainError::io("create", run_dir))?;
         let output = Output(run_dir);
         let mut checkpoints = Checkpoints::new(output, model, &settings.base_model);
-        let mut state = match checkpoints.resume(|error| on_event(Event::Skipped(error)))? {
-            Some(resumed) => resumed,
-            None => checkpoints.guard(|| first_state(model, settings))?,
-        };
-        let mut log = Log::resume(output.metrics(), state.step)?;
-        on_event(Event::Started { done: state.step, steps: schedule.steps() });
+        let mut handover = preferences.map_or(Ok(None), |_| Handover::load(output, &checkpoints, data))?;
+        let resumed = checkpoints.resume(|error| on_event(Event::Skipped(error)))?;
+        let mut state = checkpoints.guard(|| self.first_state(resumed, handover.as_ref()))?;
+        let log = Log::resume(output, state.step)?;
+        let mut records = Records { output, checkpoints, log, on_event: &mut on_event };
 
-        while state.step < schedule.steps() {
-            let stepped = checkpoints.guard(|| self.step(&state, &schedule, checkpoints.kept(), stop))?;
-            let Some((next, metrics)) = stepped else {
-                checkpoints.save(&state)?;
+        let supervised = Stage { model, objective, data, settings, examiner, stop, is_preference: false };
+        if handover.is_none() {
+            if !supervised.run(&mut state, &mut records)? {
                 return Ok(Ending::Stopped { done: state.step });
-            };
-            // Older checkpoints go only now that the weights in the newest are known to give a finite loss.
-            output.prune(state.step, settings.keep_last)?;
-            state = next;
-            log.append(&metrics)?;
-            if state.step.is_multiple_of(settings.save_every) || checkpoints.age() >= SAVE_AFTER {
-                checkpoints.save(&state)?;
             }
-            on_event(Event::Step(&metrics));
-        }
-        checkpoints.save(&state)?;
-        output.prune(state.step, settings.keep_last)?;
-        checkpoints.finish(&state.adapters)?;
-        Ok(Ending::Finished)
-    }
-
-    /// The state after one more step, or `None` if stopped during it. `kept` is the checkpoint that an error names.
-    fn step(
-        &self,
-        state: &State,
-        schedule: &Schedule,
-        kept: Option<PathBuf>,
-        stop: &AtomicBool,
-    ) -> Result<Option<(State, Metrics)>> {
-        let Self { model, data, settings, .. } = *self;
-        let start = Instant::now();
-        let step = state.step + 1;
-        let require_finite = |what, value: f64| match value.is_finite() {
-            true => Ok(()),
-            false => Err(TrainError::NotFinite { what, step, kept: kept.clone() }),
-        };
-
-        let examples = Vec::from_iter(schedule.examples(step).into_iter().map(|index| &data.examples[index]));
-        let dropout_key = Some(schedule.dropout_key(step));
-        let Some(gradient) = self.batch(&examples).gradient(&state.adapters, dropout_key, stop) else {
-            return Ok(None);
-        };
-        require_finite("loss", gradient.loss)?;
-        require_finite("gradient", gradient.norm.into())?;
-        let lr = schedule.lr(step);
-        let mut next = state.clone();
-        next.update(model, &gradient, lr, settings.weight_decay, settings.clip_norm);
-        require_finite("adapter's norm", model.engine().global_norm(next.adapters.tensors()).into())?;
-
-        let mut metrics = Metrics {
-            step,
-            loss: gradient.loss,
-            lr,
-            grad_norm: gradient.norm,
-            tokens: examples.iter().map(|example| example.ids.len()).sum(),
-            seconds: start.elapsed().as_secs_f64(),
-            eval_loss: None,
-        };
-        drop(gradient);
-        let is_due = step.is_multiple_of(settings.eval_every) || step == schedule.steps();
-        if is_due && data.holdout.iter().any(|example| example.labelled_tokens() > 0) {
-            let Some(loss) = self.batch(&Vec::from_iter(&data.holdout)).loss(&next.adapters, stop) else {
-                return Ok(None);
+            let done = state.step;
+            let result = self.result(state, &mut records)?;
+            let checkpoints = &records.checkpoints;
+            let pairs = checkpoints.guard(|| Ok(preferences.map(|stage| (stage.gather)(&result))))?;
+            if pairs.is_some() && stop.load(Ordering::Relaxed) {
+                return Ok(Ending::Stopped { done });
+            }
+            let Some(pairs) = pairs.filter(|pairs| !pairs.is_empty()) else {
+                return checkpoints.finish(&result).map(|()| Ending::Finished);
             };
-            require_finite("held-out loss", loss)?;
-            metrics.eval_loss = Some(loss);
+            handover = Some(Handover::save(output, checkpoints, data, done, result, pairs)?);
+            state = checkpoints.guard(|| self.first_state(None, handover.as_ref()))?;
         }
-        Ok(Some((next, metrics)))
+        if let Some((Handover { reference, data, .. }, stage)) = handover.as_ref().zip(preferences) {
+            let objective = &Preference { reference, beta: stage.beta, likelihood: stage.likelihood };
+            let preference =
+                Stage { objective, data, settings: &stage.settings, is_preference: true, ..supervised };
+            if !preference.run(&mut state, &mut records)? {
+                return Ok(Ending::Stopped { done: state.step });
+            }
+        }
+        let result = self.result(state, &mut records)?;
+        records.checkpoints.finish(&result).map(|()| Ending::Finished)
     }
 
-    fn batch<'a>(&'a self, examples: &'a [&'a Sequence]) -> Batch<'a> {
-        Batch { model: self.model, objective: self.objective, examples, rows: self.settings.rows }
+    fn first_state(&self, resumed: Option<State>, handover: Option<&Handover>) -> Result<State> {
+        Ok(match (resumed, handover) {
+            (Some(state), None) => state,
+            (None, None) => State::new(first_adapters(self.model, self.settings)?),
+            (resumed, Some(Handover { supervised_steps, reference, .. })) => {
+                // AdamW starts afresh, since the moments of one objective's gradient do not fit another's.
+                let fresh = || State { step: *supervised_steps, ..State::new(reference.clone()) };
+                let state = resumed.filter(|state| state.step > *supervised_steps).unwrap_or_else(fresh);
+                State { earlier_steps: *supervised_steps, ..state }
+            }
+        })
+    }
+
+    /// The best checkpoint's adapters, or else the last step's.
+    fn result(&self, last: State, records: &mut Records) -> Result<Adapters> {
+        let best = records.log.standings.best.filter(|&best| self.settings.keep_best && best < last.step);
+        let checkpoints = &records.checkpoints;
+        match best.map(|step| checkpoints.guard(|| checkpoints.adapters(step))) {
+            None => Ok(last.adapters),
+            Some(Err(error)) if error.is_damage() => {
+                (records.on_event)(Event::Skipped(&error));
+                Ok(last.adapters)
+            }
+            Some(loaded) => loaded,
+        }
     }
 }
 
-/// The adapter that the settings start from, if they name one. Its rank must be theirs.
+/// The adapter that the settings start from, if they name one. It must have their rank, and adapt only their targets.
 pub fn initial_adapter(architecture: &Architecture, settings: &Settings) -> Result<Option<Adapter>> {
     let Some(dir) = &settings.init else { return Ok(None) };
-    match Adapter::load(dir, architecture)? {
-        adapter if adapter.r == settings.lora.r => Ok(Some(adapter)),
-        adapter => Err(TrainError::OtherRank { path: dir.clone(), rank: adapter.r }),
+    let adapter = Adapter::load(dir, architecture)?;
+    let is_adapted = |projection: &Projection| {
+        adapter.layers.iter().flat_map(|pairs| &pairs[*projection as usize].b).any(|&value| value != 0.0)
+    };
+    match Projection::ALL
+        .into_iter()
+        .filter(|projection| !settings.targets.contains(projection))
+        .find(is_adapted)
+    {
+        _ if adapter.r != settings.lora.r => {
+            Err(TrainError::OtherRank { path: dir.clone(), rank: adapter.r })
+        }
+        Some(_) => Err(TrainError::OtherTargets { path: dir.clone() }),
+        None => Ok(Some(adapter)),
     }
 }
 
-fn first_state(model: &Model, settings: &Settings) -> Result<State> {
-    Ok(State::new(match initial_adapter(model.architecture(), settings)? {
-        Some(earlier) => Adapters::continuing(earlier, settings.lora, settings.seed, model),
-        None => Adapters::new(settings.lora, settings.seed, model),
-    }))
+fn first_adapters(model: &Model, settings: &Settings) -> Result<Adapters> {
+    let earlier = initial_adapter(model.architecture(), settings)?;
+    Ok(Adapters::starting(earlier, &settings.targets, settings.lora, settings.seed, model))
 }

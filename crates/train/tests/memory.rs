@@ -69,10 +69,10 @@ fn strategies(backend: Backend, tokens: usize) -> Vec<Strategy> {
 /// The peak of a second step, and its gradient: after the first, B is no longer zero.
 fn measure(engine: &Engine, workload: &Workload, strategy: Strategy) -> (u64, Vec<Vec<f32>>) {
     let RowSize { tokens, labels } = workload.row;
-    let example = Sequence {
-        ids: (0..=tokens as u32).map(|at| mix(at) % 1024).collect(),
-        loss_mask: (0..=tokens).map(|at| at > tokens - labels).collect(),
-    };
+    let example = Sequence::new(
+        (0..=tokens as u32).map(|at| mix(at) % 1024).collect(),
+        (0..=tokens).map(|at| at > tokens - labels).collect(),
+    );
     let rows = Rows { max_len: tokens, max_shared_len: tokens, share_prefixes: false };
     let (checkpoint, before) = (Checkpoint::random(workload.architecture.clone(), 0), HEAP.load(Relaxed));
     let model = Model::load_planned(&checkpoint, &workload.plan_exactly(strategy), engine.clone(), |_, _| ())
@@ -101,7 +101,15 @@ fn hold_to_the_plan(engine: Engine, backend: Backend, width: usize, tokens: usiz
     let (precision, row) = (engine.precision(), RowSize { tokens, labels: tokens / 4 });
     let mut misses = Vec::new();
     for architecture in small_models(width) {
-        let workload = Workload { architecture, base: Base::Nf4, rank: LORA.r, backend, precision, row };
+        let workload = Workload {
+            architecture,
+            base: Base::Nf4,
+            rank: LORA.r,
+            has_reference: false,
+            backend,
+            precision,
+            row,
+        };
         let mut first = None;
         for strategy in strategies(backend, tokens) {
             let (measured, gradient) = measure(&engine, &workload, strategy);

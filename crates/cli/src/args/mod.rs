@@ -51,6 +51,8 @@ pub enum Command {
     Export(ExportArgs),
     /// Score tool calling, the base model beside the tuned one, and write report.html
     Eval(Box<EvalArgs>),
+    /// Show runs side by side: the settings that differ, curves, scores and a paired test
+    Compare(CompareArgs),
     /// Bring in your own tools
     #[command(subcommand)]
     Tools(ToolsCommand),
@@ -144,6 +146,16 @@ pub struct PlanArgs {
     /// Plan one row of data.max_len for this model's sizes, with no network
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(shapes()))]
     pub shape: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct CompareArgs {
+    /// The runs' folders; the others are tested against the first
+    #[arg(value_name = "RUN", num_args = 2.., required = true)]
+    pub runs: Vec<PathBuf>,
+    /// Also write a page with the runs' curves
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tooltune_data::{Overlap, Summary};
+use tooltune_data::{Augmentation, Overlap, Summary};
 use tooltune_run::reports::{DataReport, Sharing};
 use tooltune_run::text::{count, counted};
 
@@ -47,7 +47,7 @@ fn sources(report: &DataReport) -> Vec<String> {
 }
 
 fn changes(report: &DataReport) -> Vec<String> {
-    let Summary { dropped, samples, repaired, augmented, unseen_tools, .. } = &report.summary;
+    let Summary { dropped, samples, repaired, augmented, added, pairs, unseen_tools, .. } = &report.summary;
     let mut lines = Vec::new();
     for (reason, &rows) in dropped {
         let sample = samples.iter().find(|row| row.reason == *reason);
@@ -55,6 +55,15 @@ fn changes(report: &DataReport) -> Vec<String> {
     }
     lines.extend((!repaired.is_empty()).then(|| format!("repaired {}", listed(repaired))));
     lines.extend((!augmented.is_empty()).then(|| format!("augmented {}", listed(augmented))));
+    lines.extend(added.iter().map(|kind| {
+        let replies = match kind {
+            Augmentation::ToolRemoved => "refusals",
+            Augmentation::ValueWithheld => "questions back",
+            _ => "plain answers",
+        };
+        format!("the data has few {replies}, so the {kind} examples were added; augment.{kind} = 0 leaves them out")
+    }));
+    lines.extend((*pairs > 0).then(|| format!("{} with a rejected answer", counted(*pairs, "example"))));
     lines.extend(
         (!unseen_tools.is_empty())
             .then(|| format!("kept {} out of training", counted(unseen_tools.len(), "tool"))),

@@ -27,7 +27,7 @@ pub fn to_json(example: &Example) -> Value {
     let Example { source, row, split, augmented, text, ids, loss_mask, .. } = example;
     let label = |(&id, &is_label): (&u32, &bool)| if is_label { id.into() } else { IGNORE_INDEX };
     let labels: Vec<i64> = ids.iter().zip(loss_mask).map(label).collect();
-    json!({ "source": source, "row": row, "split": split, "augmented": augmented, "text": text, "ids": ids, "labels": labels })
+    json!({ "source": source, "row": row, "split": split, "augmented": augmented, "text": text, "ids": ids, "labels": labels, "rejected": rejected_messages(example) })
 }
 
 pub fn highlighted(example: &Example) -> String {
@@ -43,5 +43,11 @@ pub fn highlighted(example: &Example) -> String {
         shown.extend([before, marked(&inside)]);
         done = span.end;
     }
-    shown + &printable(&text[done..]) + "\n"
+    let rejected = rejected_messages(example)
+        .map(|messages| format!("rejected: {}\n", printable(&messages.to_string())));
+    shown + &printable(&text[done..]) + "\n" + &rejected.unwrap_or_default()
+}
+
+fn rejected_messages(example: &Example) -> Option<Value> {
+    Some(example.rejected.as_ref()?.parse::<Value>().ok()?["messages"].take())
 }

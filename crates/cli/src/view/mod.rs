@@ -1,5 +1,6 @@
 //! What the user sees. Results go to stdout, and everything else to stderr.
 
+pub mod compare;
 pub mod data;
 pub mod examples;
 pub mod export;

@@ -1,8 +1,11 @@
 //! A run's memory, disk and work, as tables.
 
+use std::time::Duration;
+
+use indicatif::HumanDuration;
 use tooltune_model::Backend;
 use tooltune_run::reports::{PlanReport, PlannedData};
-use tooltune_run::text::{bytes, count};
+use tooltune_run::text::{bytes, count, counted};
 
 use super::data;
 
@@ -38,8 +41,11 @@ pub fn text(report: &PlanReport) -> String {
         flops / 1e9,
         100.0 * again / flops
     ));
-    if let Some(PlannedData { sharing, advice, chosen }) = &report.data {
+    if let Some(PlannedData { sharing, advice, steps, seconds, chosen }) = &report.data {
         lines.push(format!("  {}", data::sharing(sharing)));
+        let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let time = time.map(|time| format!(", in about {} on this machine", HumanDuration(time)));
+        lines.push(format!("  {}{}", counted(*steps, "step"), time.unwrap_or_default()));
         lines.extend((!chosen.is_empty()).then(|| format!("Chosen: {chosen}")));
         lines.extend(advice.iter().map(|advice| format!("Advice: {advice}")));
     }

@@ -1,6 +1,6 @@
 //! An evaluation's results, as a table.
 
-use tooltune_eval::{Line, Results, Role, Scores, Tally};
+use tooltune_eval::{Comparison, Decisions, Line, Results, Role, Scores, Tally};
 use tooltune_run::reports::EvalReport;
 use tooltune_run::text::counted;
 
@@ -31,6 +31,7 @@ pub fn text(EvalReport { results, report }: &EvalReport) -> String {
             counted(clusters, "cluster")
         ));
     }
+    lines.extend(asked.iter().flat_map(|(role, scores)| decisions(role, &scores.decisions)));
     lines.join("\n")
 }
 
@@ -48,15 +49,35 @@ fn table<'a>(results: &Results, roles: impl Iterator<Item = &'a str>) -> Vec<Str
     let rows = results.lines.iter().map(|line| {
         let scores: String =
             [line.base, line.tuned].iter().flatten().map(|tally| format!("  {:16}", cell(tally))).collect();
-        let change = line.comparison.map(|change| {
-            format!("  {}: +{} -{}, {}", change.verdict(), change.gained, change.lost, change.shown_p())
-        });
+        let change = line.comparison.map(|comparison| format!("  {}", self::change(&comparison)));
         format!("  {:width$}  {:9}{scores}{}", name(line), line.total, change.unwrap_or_default())
     });
     [header].into_iter().chain(rows).map(|row| row.trim_end().to_owned()).collect()
 }
 
-fn cell(tally: &Tally) -> String {
+pub fn change(change: &Comparison) -> String {
+    format!("{}: +{} -{}, {}", change.verdict(), change.gained, change.lost, change.shown_p())
+}
+
+/// The confusion between the kinds of reply.
+fn decisions(role: &str, Decisions { confusion, call_auc }: &Decisions) -> Vec<String> {
+    let line = |name: &str, cells: [String; 5]| {
+        format!("  {name:22}{}", cells.map(|cell| format!("{cell:>11}")).concat())
+    };
+    let rows = Decisions::EXPECTED.into_iter().filter_map(|expected| {
+        let given = confusion.get(expected)?;
+        let counts = Decisions::GIVEN.map(|kind| given.get(kind).map_or("-".into(), usize::to_string));
+        Some(line(&format!("  {expected} expected"), counts))
+    });
+    let area = call_auc.map(|area| format!("    its probability of calling has an AUC of {area:.3}"));
+    [String::new(), line(&format!("{role} gave"), Decisions::GIVEN.map(String::from))]
+        .into_iter()
+        .chain(rows)
+        .chain(area)
+        .collect()
+}
+
+pub fn cell(tally: &Tally) -> String {
     let [accuracy, low, high] =
         [tally.accuracy, tally.interval[0], tally.interval[1]].map(|share| 100.0 * share);
     format!("{accuracy:5.1}% ({low:.0}-{high:.0})")

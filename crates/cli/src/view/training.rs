@@ -18,6 +18,13 @@ pub fn text(report: &TrainReport) -> String {
         report.steps.zip(report.loss).map(|(steps, loss)| format!(" at step {steps}, with loss {loss:.4}")),
     );
     text.extend(report.eval_loss.map(|loss| format!(" and held-out loss {loss:.4}")));
+    let earlier = report.adapter_step.filter(|_| report.adapter_step != report.steps);
+    text.extend(report.eval_accuracy.map(|share| match earlier {
+        Some(step) => {
+            format!(". Step {step} did best on the holdout, with {:.1}% right, and is kept", 100.0 * share)
+        }
+        None => format!("; {:.1}% of the held-out questions are right", 100.0 * share),
+    }));
     format!("{text}. The adapter is in {}", report.adapter.display())
 }
 
@@ -39,7 +46,7 @@ impl Meter {
         Self { bar, steps, resumed_after: done, started: Instant::now(), last_line: None }
     }
 
-    pub fn show(&mut self, &Metrics { step, loss, tokens, seconds, eval_loss, .. }: &Metrics) {
+    pub fn show(&mut self, &Metrics { step, loss, tokens, seconds, eval_loss, eval_accuracy, .. }: &Metrics) {
         // The time left goes by the clock, so that saving and the held-out loss count too.
         let left =
             self.started.elapsed().mul_f64((self.steps - step) as f64 / (step - self.resumed_after) as f64);
@@ -54,7 +61,11 @@ impl Meter {
             self.last_line = Some(Instant::now());
         }
         if let Some(loss) = eval_loss {
-            terminal::note(format_args!("step {step}/{steps}  held-out loss {loss:.4}"));
+            let accuracy = eval_accuracy.map(|share| format!(", accuracy {:.1}%", 100.0 * share));
+            terminal::note(format_args!(
+                "step {step}/{steps}  held-out loss {loss:.4}{}",
+                accuracy.unwrap_or_default()
+            ));
         }
         self.bar.set_message(line);
         self.bar.set_position(step as u64);

@@ -15,11 +15,11 @@ fn with_rows(count: usize) -> Sandbox {
 
 #[test]
 fn less_data_gets_smaller_steps_and_then_more_epochs() {
-    for (rows, size, epochs) in [(10_000, 32, 1), (2000, 20, 1), (400, 4, 1), (150, 4, 3), (10, 1, 5)] {
+    for (rows, size, epochs) in [(10_000, 32, 1), (3000, 10, 1), (400, 4, 3), (150, 4, 5), (10, 1, 5)] {
         let chosen = [format!("train.examples_per_step = {size},"), format!("train.epochs = {epochs},")];
         assert_says(
             &with_rows(rows).ok("plan").stdout,
-            &[&chosen[0], &chosen[1], "model.base = \"bf16\"", "train.lr = 0.001"],
+            &[&chosen[0], &chosen[1], "model.base = \"bf16\"", "train.lr = 0.002"],
         );
     }
     let printed =
@@ -45,26 +45,26 @@ fn what_was_chosen_is_printed_and_recorded_and_the_run_keeps_it() {
     let record = format!("{RUN}/config.toml");
     assert_says(
         &sandbox.text(&record),
-        &["base = \"bf16\"", "lr = 0.001", "examples_per_step = 4", "epochs = 1", "eval_every = 10"],
+        &["base = \"bf16\"", "lr = 0.002", "examples_per_step = 4", "epochs = 3", "eval_every = 30"],
     );
     let measured = sandbox.metrics(RUN).into_iter().filter(|line| line["eval_loss"].is_f64());
     assert_eq!(
         Value::from_iter(measured.map(|line| line["step"].clone())),
-        Value::from_iter((10..98).step_by(10).chain([98]))
+        Value::from_iter((30..294).step_by(30).chain([294]))
     );
 
     // As if the run were of a release that chose otherwise, had another default and lacked a key.
     let older =
-        sandbox.text(&record).replace("lr = 0.001", "lr = 0.002").replace("warmup = 0.03", "warmup = 0.1");
+        sandbox.text(&record).replace("lr = 0.002", "lr = 0.004").replace("warmup = 0.03", "warmup = 0.1");
     sandbox.write(&record, older.replace("clip_norm = 1.0\n", ""));
     assert_says(&sandbox.ok("train").stdout, &["already finished"]);
-    assert_says(&sandbox.fails("train --set train.lr=0.001"), &["train.lr: was 0.002, now 0.001"]);
+    assert_says(&sandbox.fails("train --set train.lr=0.002"), &["train.lr: was 0.004, now 0.002"]);
 }
 
 #[test]
 fn a_key_that_was_set_and_no_longer_is_has_changed() {
     let sandbox = with_rows(4);
     sandbox.ok("train --set train.lr=0.01 --set lora.r=2");
-    assert_says(&sandbox.fails("train --set lora.r=2"), &["train.lr: was 0.01, now 0.001"]);
+    assert_says(&sandbox.fails("train --set lora.r=2"), &["train.lr: was 0.01, now 0.002"]);
     assert_says(&sandbox.fails("train --set train.lr=0.01"), &["lora.r: was 2, now 16"]);
 }

@@ -60,6 +60,7 @@ fn assert_generates_as_transformers(kind: Tiny) {
                 seed: 0,
                 batch_tokens,
                 batch_bytes: u64::MAX,
+                watched: Some(stop),
             };
             let ours = model.generate(
                 &prompts,
@@ -68,6 +69,15 @@ fn assert_generates_as_transformers(kind: Tiny) {
                 |ids| ids.last() == Some(&stop),
                 |_| {},
             );
+            for (prompt, generation) in prompts.iter().zip(&ours) {
+                let logits = model.logits(prompt, adapters(model).as_ref());
+                let odds = Vec::from_iter(
+                    logits[logits.len() - logits.len() / prompt.len()..].iter().map(|logit| logit.exp()),
+                );
+                let expected = odds[stop as usize] / odds.iter().sum::<f32>();
+                assert!((generation.watched_probability.unwrap() / expected - 1.0).abs() < 1e-4);
+            }
+            let ours = Vec::from_iter(ours.into_iter().map(|generation| generation.ids));
             assert_eq!(ours, theirs, "{kind:?} with {adapter:?}, in batches of {batch_tokens} tokens");
         }
         let uncached = prompts
@@ -97,8 +107,14 @@ fn a_prompts_draws_depend_on_the_seed_and_not_on_its_batch() {
     let model = load(&tiny_model(Tiny::Gemma), Base::Nf4, Engine::cpu(Precision::F32));
     let prompts = prompts(model.architecture().vocab_size);
     let answers = |seed, batch_bytes| {
-        let sampling =
-            Sampling { max_tokens: NEW_TOKENS, temperature: 1.0, seed, batch_tokens: 1 << 12, batch_bytes };
+        let sampling = Sampling {
+            max_tokens: NEW_TOKENS,
+            temperature: 1.0,
+            seed,
+            batch_tokens: 1 << 12,
+            batch_bytes,
+            watched: None,
+        };
         model.generate(&prompts, None, sampling, |_| false, |_| {})
     };
     let together = answers(0, u64::MAX);

@@ -8,6 +8,7 @@ mod commands;
 mod cuda;
 #[cfg(target_os = "linux")]
 mod cuda_setup;
+mod decisions;
 mod defaults;
 mod eval;
 mod export;

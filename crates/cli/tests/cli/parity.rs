@@ -12,8 +12,10 @@ use tempfile::TempDir;
 use tokenizers::Tokenizer;
 use tooltune_model::{Adapters, Engine, LoraSettings, Precision, Rows, Sequence};
 use tooltune_testkit::{Tiny, python, smollm2, tiny_model};
-use tooltune_train::{Batch, Batching, Dataset, Event, Length, Schedule, Settings, Supervised, Trainer};
-use tooltune_weights::{Adapter, Architecture, Base};
+use tooltune_train::{
+    Batch, Batching, Dataset, Decay, Event, Length, Preference, Schedule, Settings, Supervised, Trainer,
+};
+use tooltune_weights::{Adapter, Architecture, Base, Projection};
 
 use crate::sandbox::RUN;
 use crate::trained::{self, load};
@@ -97,7 +99,7 @@ fn examples(lengths: &[usize], config: &Architecture) -> Vec<Sequence> {
             ids[..shared].copy_from_slice(&earlier[..shared]);
         }
         let loss_mask = (0..length).map(|at| at + 1 == length || (at > 0 && random.random())).collect();
-        examples.push(Sequence { ids, loss_mask });
+        examples.push(Sequence::new(ids, loss_mask));
     }
     examples
 }
@@ -161,7 +163,7 @@ fn llama_on_the_nf4_weights_of_bitsandbytes() {
     assert_gradients_agree(Tiny::Llama, Base::Nf4);
 }
 
-fn assert_twenty_steps_agree(kind: Tiny) {
+fn assert_twenty_steps_agree(kind: Tiny, decay: Decay) {
     // Among the run's gradient norms, so that some steps are clipped and some are not.
     let clip_norm = 2.4;
     let (folder, config) = tiny(kind);
@@ -169,9 +171,15 @@ fn assert_twenty_steps_agree(kind: Tiny) {
     let data = Dataset {
         examples: examples(&[31, 17, 43, 11, 23, 29, 5, 37, 19, 13], &config),
         packs: vec![vec![0, 1], vec![2], vec![3, 4, 6], vec![5, 8], vec![7, 9]],
+        kinship: Default::default(),
         holdout: Vec::new(),
     };
     let settings = Settings {
+        targets: Projection::ALL.to_vec(),
+        examples_per_prefix: 1,
+        decay: decay,
+        keep_best: true,
+        patience: None,
         init: None,
         base_model: "tiny".to_owned(),
         lora: LoraSettings { r: 4, alpha: 12.0, dropout: 0.0 },
@@ -196,6 +204,7 @@ fn assert_twenty_steps_agree(kind: Tiny) {
     let job = json!({
         "task": "train", "adapter": scratch.path(), "steps": Value::from_iter((1..=20).map(|n| schedule.examples(n))),
         "lr": settings.lr, "warmup": settings.warmup, "weight_decay": settings.weight_decay, "clip_norm": clip_norm,
+        "schedule": format!("{decay:?}").to_lowercase(),
     });
     let peft = Peft::run(job, &folder, Base::Bf16, &data.examples);
     let theirs = |key: &str| serde_json::from_value::<Vec<f32>>(peft.figures[key].clone()).unwrap();
@@ -213,7 +222,7 @@ fn assert_twenty_steps_agree(kind: Tiny) {
             }
         };
         let model = load(&folder, Base::Bf16, engine);
-        let trainer = Trainer { model: &model, objective: &Supervised, data: &data, settings: &settings };
+        let trainer = Trainer::new(&model, &Supervised, &data, &settings);
         trainer.train(&run, &AtomicBool::new(false), record).unwrap();
 
         let case = format!("{kind:?}, twenty steps, {name}");
@@ -228,13 +237,60 @@ fn assert_twenty_steps_agree(kind: Tiny) {
 #[test]
 #[ignore = "needs peers"]
 fn twenty_steps_on_gemma_follow_pytorch() {
-    assert_twenty_steps_agree(Tiny::Gemma);
+    assert_twenty_steps_agree(Tiny::Gemma, Decay::Cosine);
 }
 
 #[test]
 #[ignore = "needs peers"]
 fn twenty_steps_on_llama_follow_pytorch() {
-    assert_twenty_steps_agree(Tiny::Llama);
+    assert_twenty_steps_agree(Tiny::Llama, Decay::Cosine);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn the_other_schedules_follow_pytorch() {
+    assert_twenty_steps_agree(Tiny::Llama, Decay::Linear);
+    assert_twenty_steps_agree(Tiny::Llama, Decay::Constant);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn the_preference_loss_and_gradients_are_those_of_trl() {
+    let (folder, config) = tiny(Tiny::Llama);
+    let (beta, likelihood) = (0.2, 0.7);
+    let texts = examples(&[40, 44, 23, 61, 9, 30], &config);
+    // Each odd example begins as the one before it for half of the shorter's length. That part is the prompt.
+    let pairs = texts
+        .chunks(2)
+        .map(|pair| (pair[0].ids.len().min(pair[1].ids.len()) / 2, [&pair[0].ids, &pair[1].ids]));
+    let out = TempDir::new().unwrap();
+    let job = json!({
+        "task": "gradients", "model": folder, "r": 5, "alpha": 8, "beta": beta, "likelihood": likelihood, "out": out.path(),
+        "pairs": Value::from_iter(pairs.clone().map(|(prompt, [chosen, rejected])| {
+            json!({"prompt_ids": chosen[..prompt], "chosen_ids": chosen[prompt..], "rejected_ids": rejected[prompt..]})
+        })),
+    });
+    fs::write(out.path().join("job.json"), job.to_string()).unwrap();
+    let trl =
+        Peft { figures: python("trl_preference.py", [out.path().join("job.json")]).parse().unwrap(), out };
+    let step = Vec::from_iter(pairs.flat_map(|(prompt, sides)| {
+        sides.map(|ids| Sequence::new(ids.clone(), (0..ids.len()).map(|at| at >= prompt).collect()))
+    }));
+
+    for (name, engine) in engines() {
+        let model = load(&folder, Base::Bf16, engine);
+        let [adapters, reference] =
+            ["adapter", "reference"].map(|name| Adapters::from_stored(&trl.adapter(name, &config), &model));
+        let rows = Rows { max_len: 100, max_shared_len: 100, share_prefixes: true };
+        let objective = &Preference { reference: &reference, beta, likelihood };
+        let batch = Batch { model: &model, objective, examples: &Vec::from_iter(&step), rows };
+        let ours = batch.gradient(&adapters, None, &AtomicBool::new(false)).unwrap();
+        let errors = [
+            ("loss", scalar_error(ours.loss, &trl.figures["loss"])),
+            ("gradients", adapter_error(&ours.values.to_stored(&config), &trl.adapter("gradients", &config))),
+        ];
+        assert_within(TOLERANCE, &format!("DPO, {name}"), &errors);
+    }
 }
 
 fn assert_peft_gets_the_logged_loss(kind: Tiny) {
@@ -271,7 +327,7 @@ fn real_smollm2_logits() {
                 <|im_start|>assistant\nThe Volga (3,530), the Danube (2,850) and the Rhine (1,230).<|im_end|>";
     let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json")).unwrap();
     let ids = tokenizer.encode(text, true).unwrap().get_ids().to_vec();
-    let example = Sequence { loss_mask: vec![false; ids.len()], ids: ids.clone() };
+    let example = Sequence::new(ids.clone(), vec![false; ids.len()]);
     let theirs = Peft::run(json!({ "task": "logits" }), &folder, Base::Bf16, &[example]).logits();
 
     for (name, engine) in engines() {

@@ -1,10 +1,11 @@
 //! The tools, and the requests that get no call, which augmentation draws from.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tooltune_chat::{Conversation, Tool};
 
-use super::abstain::Exchanges;
+use super::negatives::{Request, RequestSample};
+use super::shares::Census;
 use super::topic::{Purpose, Topic};
 use crate::build::record::Record;
 use crate::build::spill::Spill;
@@ -13,6 +14,7 @@ use crate::types::example::parse_stored;
 use crate::util::seeded::{self, SeededRng};
 use crate::{DataError, Split};
 
+const NO_TOOL: &str = include_str!("../../../../datasets/no-tool.jsonl");
 /// The most tools to keep, so that memory does not grow with the data.
 const MOST_KEPT: usize = 4096;
 
@@ -20,8 +22,10 @@ const MOST_KEPT: usize = 4096;
 pub(super) struct Pool {
     /// The training rows' tools, and then built-in tools for when those run out.
     tools: [Vec<(Tool, Purpose)>; 2],
-    pub needing_no_tool: Exchanges,
-    pub refusals: Exchanges,
+    /// The training rows' requests, and then built-in ones for rows whose tools answer all of those.
+    pub needing_a_tool: [Vec<Request>; 2],
+    pub needing_no_tool: Vec<Request>,
+    pub census: Census,
 }
 
 impl Pool {
@@ -44,15 +48,26 @@ impl Pool {
                 }
             }
         };
-        let mut refusals = Exchanges::default();
-        for record in records.iter().filter(|record| record.split == Split::Train) {
-            if let Some(stats) = record.kept() {
-                let conversation = parse_stored(&spill.get_body(record.slot)?.json);
-                refusals.add_refusal(&conversation, stats.content_hash());
-                add_tools(&mut own, conversation, stats.content_hash());
+        let [mut own_requests, mut built_in_requests, mut needing_no_tool] = <[RequestSample; 3]>::default();
+        let mut census = Census::default();
+        let mut held_out = HashSet::new();
+        for (record, stats) in records.iter().filter_map(|record| Some((record, record.kept()?))) {
+            let conversation = parse_stored(&spill.get_body(record.slot)?.json);
+            if record.split == Split::Holdout {
+                held_out.extend(conversation.requests().map(|request| seeded::hash(request.bytes())));
+                continue;
             }
+            census.count(&conversation);
+            own_requests.add(Request::needing_a_tool(&conversation), stats.content_hash());
+            add_tools(&mut own, conversation, stats.content_hash());
         }
-        QUICKSTART.lines().for_each(|row| add_tools(&mut built_in, parse_stored(row), 0));
+        for conversation in QUICKSTART.lines().map(parse_stored) {
+            built_in_requests.add(Request::needing_a_tool(&conversation), 0);
+            add_tools(&mut built_in, conversation, 0);
+        }
+        for conversation in NO_TOOL.lines().map(parse_stored) {
+            needing_no_tool.add(Request::needing_no_tool(&conversation), 0);
+        }
         let with_purposes = |offered: ToolsByName| {
             offered
                 .into_values()
@@ -61,8 +76,9 @@ impl Pool {
         };
         Ok(Self {
             tools: [own, built_in].map(with_purposes),
-            needing_no_tool: Exchanges::needing_no_tool(),
-            refusals,
+            needing_a_tool: [own_requests, built_in_requests].map(|requests| requests.without(&held_out)),
+            needing_no_tool: needing_no_tool.without(&held_out),
+            census,
         })
     }
 

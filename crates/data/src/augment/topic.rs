@@ -60,10 +60,14 @@ impl Purpose {
         let name = keywords(tool.name());
         (!is_general && !name.is_empty()).then(|| Self { name, description: keywords(tool.description()) })
     }
+
+    /// The purposes of a tool list. `None` if it is empty, or might answer any request.
+    pub fn of_all(tools: &[Tool]) -> Option<Vec<Self>> {
+        tools.iter().map(Self::of).collect::<Option<_>>().filter(|_| !tools.is_empty())
+    }
 }
 
 /// The keywords of a conversation.
-#[derive(Clone)]
 pub(super) struct Topic {
     /// The keywords of the requests, and of the names and descriptions of the tools that are called.
     words: Words,
@@ -83,26 +87,24 @@ impl Topic {
         }
     }
 
+    pub fn of_request(text: &str) -> Self {
+        Self { words: keywords(text), called_names: Words::new() }
+    }
+
     pub fn overlaps(&self, Purpose { name, description }: &Purpose) -> bool {
         !name.is_disjoint(&self.words)
             || !description.is_disjoint(&self.called_names)
             || description.intersection(&self.words).count() >= 2
     }
 
-    /// Whether there are tools, and none of them could answer.
-    pub fn is_unanswerable_by(&self, tools: &[Tool]) -> bool {
-        !tools.is_empty()
-            && tools.iter().all(|tool| Purpose::of(tool).is_some_and(|purpose| !self.overlaps(&purpose)))
-    }
-
-    pub fn include(&mut self, other: &Self) {
-        self.words.extend(&other.words);
-        self.called_names.extend(&other.called_names);
+    /// Whether no tool with one of these purposes could answer.
+    pub fn is_outside(&self, purposes: &[Purpose]) -> bool {
+        purposes.iter().all(|purpose| !self.overlaps(purpose))
     }
 }
 
 /// Splits text into lower-case words, inside `snake_case` and `camelCase` names too.
-fn split(text: &str) -> impl Iterator<Item = String> {
+pub(super) fn split(text: &str) -> impl Iterator<Item = String> {
     text.split(|c: char| !c.is_alphabetic()).flat_map(|run| {
         let letters: Vec<_> = run.chars().collect();
         let words = letters.chunk_by(|a, b| !(a.is_lowercase() && b.is_uppercase()));

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tooltune_chat::{Conversation, Dialect, Message};
+use tooltune_chat::{Conversation, Dialect, Message, Rendered};
 
 use crate::Encoder;
 use crate::types::fault::Fault;
+use crate::util::seeded;
 
 /// The text and tokens of an example, which wait in the spill file.
 #[derive(Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub(crate) struct ExampleBody {
     pub ids: Vec<u32>,
     /// For each of `label_spans`, its range in `ids`.
     pub label_ids: Vec<Range<usize>>,
+    /// See [`crate::Example::rejected`].
+    pub rejected: Option<String>,
 }
 
 /// The counts of an example that the summary and the packing need.
@@ -29,6 +32,10 @@ pub(crate) struct ExampleStats {
     /// The number of labelled replies to a user while tools are on offer.
     pub turns: usize,
     pub turns_without_call: usize,
+    /// A hash of the system prompt and the tools.
+    pub prefix: u64,
+    /// Whether the example has a rejected side.
+    pub is_pair: bool,
 }
 
 impl ExampleBody {
@@ -51,8 +58,16 @@ impl ExampleBody {
             offers_tools: !conversation.tools.is_empty(),
             turns: turns().count(),
             turns_without_call: turns().filter(|(_, reply)| reply.calls.is_empty()).count(),
+            prefix: prefix_hash(conversation),
+            is_pair: false,
         };
         let json = Value::from(conversation.to_json(Dialect::OpenAi)).to_string();
-        Ok((Self { json, text: rendered.text, label_spans: rendered.label_spans, ids, label_ids }, size))
+        let Rendered { text, label_spans } = rendered;
+        Ok((Self { json, text, label_spans, ids, label_ids, rejected: None }, size))
     }
+}
+
+fn prefix_hash(conversation: &Conversation) -> u64 {
+    let tools = conversation.tools.iter().flat_map(|tool| tool.definition().to_string().into_bytes());
+    seeded::hash(conversation.system_prompt().unwrap_or_default().bytes().chain(tools))
 }

@@ -8,11 +8,13 @@ use crate::build::body::{ExampleBody, ExampleStats};
 use crate::build::record::{Record, RowStats};
 use crate::build::spill::Spill;
 use crate::read::rows::{self, RawRow};
-use crate::read::shapes;
+use crate::read::shapes::{self, Rejected};
 use crate::types::fault::{Fault, Repairs};
 use crate::types::source_file::SourceFile;
 use crate::util::similarity::MinHash;
-use crate::{DataError, Encoder, OnProgress, Options, Progress, Reading, Split, check, serving_problem};
+use crate::{
+    DataError, Encoder, OnProgress, Options, Progress, Reading, Repair, Split, check, serving_problem,
+};
 
 /// The bytes of rows that are buffered and then converted in parallel.
 const BATCH_BYTES: usize = 2 << 20;
@@ -73,26 +75,36 @@ impl ExampleBuilder<'_> {
         let split = if is_held_out { Split::Holdout } else { file.split };
         let phrasing = value.as_ref().ok().and_then(shapes::template_phrasing);
         let reading = Reading { tools: &file.tools, ignore_keys: &self.options.ignore_keys };
+        let rejected = value.as_ref().ok().and_then(|value| shapes::rejected_side(value, reading));
         let conversation = value.and_then(|value| shapes::read(&value, reading, &mut repairs));
         let has_call = match &conversation {
             Ok(conversation) => conversation.calls().next().is_some(),
             Err(fault) => suggests_call(&row.text, fault),
         };
-        let (slot, stats, fault) =
-            match conversation.and_then(|conversation| self.convert(conversation, repairs)) {
-                Ok((body, stats)) => (self.spill.put_body(&body)?, Some(stats), None),
-                Err(fault) => (self.spill.put(row.text.as_bytes())?, None, Some(fault)),
-            };
+        let (slot, stats, fault) = match conversation
+            .and_then(|conversation| self.convert(conversation, rejected, reading, repairs))
+        {
+            Ok((body, stats)) => (self.spill.put_body(&body)?, Some(stats), None),
+            Err(fault) => (self.spill.put(row.text.as_bytes())?, None, Some(fault)),
+        };
         Ok(Record { file, row: index, line: row.line, split, phrasing, slot, stats, fault, has_call })
     }
 
     fn convert(
         self,
         mut conversation: Conversation,
+        rejected: Option<Rejected>,
+        reading: Reading,
         mut repairs: Repairs,
     ) -> Result<(ExampleBody, RowStats), Fault> {
         let unchecked = check::check(&mut conversation, &self.encoder.control_tokens, &mut repairs)?;
-        let (body, size) = ExampleBody::new(&conversation, self.encoder, self.options.longest_example())?;
+        let (mut body, mut size) =
+            ExampleBody::new(&conversation, self.encoder, self.options.longest_example())?;
+        if let Some(side) = rejected {
+            body.rejected = self.rejected(&side, &conversation, reading);
+            size.is_pair = body.rejected.is_some();
+            repairs.extend((!size.is_pair).then_some(Repair::UnusableRejected));
+        }
         let mut called: Vec<_> = conversation.calls().map(|call| call.name.clone()).collect();
         called.sort();
         called.dedup();
@@ -157,6 +169,10 @@ fn prefix_hashes(body: &ExampleBody) -> Vec<u128> {
     let through = |span: &std::ops::Range<usize>| {
         hash.update(&body.text[std::mem::replace(&mut done, span.end)..span.end]);
         hash.update((span.start as u64).to_le_bytes());
+        // Pairs that differ only in their rejected sides are no duplicates.
+        if let Some(rejected) = body.rejected.as_ref().filter(|_| Some(span) == body.label_spans.last()) {
+            hash.update(rejected);
+        }
         u128::from_le_bytes(*hash.clone().finalize().first_chunk().expect("a digest has 32 bytes"))
     };
     body.label_spans.iter().map(through).collect()

@@ -3,5 +3,6 @@
 pub(crate) mod body;
 pub(crate) mod builder;
 pub(crate) mod record;
+mod rejected;
 pub(crate) mod spill;
 pub(crate) mod tokenize;

@@ -78,4 +78,13 @@ pub(crate) struct PlannedExample {
     pub slot: Slot,
     pub size: ExampleStats,
     pub augmented: Vec<Augmentation>,
+    /// For a branch, the tokens that it shares with its row's example, which is the last before it that is no branch.
+    pub shared: Option<usize>,
+}
+
+impl PlannedExample {
+    /// The room that the example takes in a pack.
+    pub fn packed_tokens(&self) -> usize {
+        self.size.tokens - self.shared.unwrap_or(0)
+    }
 }

@@ -27,7 +27,7 @@ pub(crate) fn of(
                 without_call < 0.1,
                 format!(
                     "{:.0}% of the requests get no call. That is too few: the model may learn to call a tool for everything. \
-                     augment.tool_removed and augment.no_tool add some.",
+                     Add some, or set augment.tool_removed, which adds them in English.",
                     100.0 * without_call
                 ),
             ),

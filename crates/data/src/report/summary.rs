@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::build::body::ExampleStats;
 use crate::build::record::{PlannedExample, Record};
 use crate::types::fault::count;
-use crate::{Augmentation, DroppedRow, Options, Reason, Repair, Split};
+use crate::{Augmentation, DroppedRow, Options, Reason, Repair, Share, Split};
 
 const SAMPLES_A_REASON: usize = 3;
 const SHORTEST_BUCKET: usize = 64;
@@ -32,10 +32,16 @@ pub struct Summary {
     pub examples: usize,
     /// Examples, by augmentation. An example may count under several.
     pub augmented: BTreeMap<Augmentation, usize>,
+    /// The negatives that were added because the data lacks their kind of reply.
+    #[serde(default)]
+    pub added: BTreeSet<Augmentation>,
+    /// The training examples that have a rejected side.
+    #[serde(default)]
+    pub pairs: usize,
     /// The tokens of all examples, held-out ones included, as for `labelled_tokens`.
     pub tokens: usize,
     pub labelled_tokens: usize,
-    /// The tokens in the packs.
+    /// The tokens in the packs, as if no branch shared any.
     pub train_tokens: usize,
     pub packs: usize,
     /// The share of the room in the packs that tokens take.
@@ -83,8 +89,12 @@ impl Summary {
             pack.iter().map(|&index| figure(&examples[index].size)).sum()
         };
         let of_packs = |figure| packs.iter().map(|pack| of_pack(pack, figure)).sum();
-        let room: usize =
-            packs.iter().map(|pack| of_pack(pack, |size| size.tokens).max(options.max_len)).sum();
+        let packed = || {
+            packs.iter().map(|pack| pack.iter().map(|&index| examples[index].packed_tokens()).sum::<usize>())
+        };
+        let room: usize = packed().map(|tokens| tokens.max(options.max_len)).sum();
+        let augmented = count(examples.iter().flat_map(|example| &example.augmented).copied());
+        let is_unasked = |kind: &Augmentation| options.augment.share_of(*kind) == Share::Auto;
         let train_tokens = of_packs(|size| size.tokens);
         let held_out = records.iter().filter(|record| record.split == Split::Holdout);
         let faults_in_holdout = held_out.filter_map(|record| Some(record.fault.as_ref()?.reason));
@@ -103,12 +113,14 @@ impl Summary {
                 .filter(|stats| stats.unserved.is_some())
                 .count(),
             examples: examples.len(),
-            augmented: count(examples.iter().flat_map(|example| &example.augmented).copied()),
+            added: augmented.keys().copied().filter(is_unasked).collect(),
+            augmented,
+            pairs: of_packs(|size| size.is_pair.into()),
             tokens: of_all(|size| size.tokens),
             labelled_tokens: of_all(|size| size.labelled_tokens),
             train_tokens,
             packs: packs.len(),
-            fill: train_tokens as f64 / room as f64,
+            fill: packed().sum::<usize>() as f64 / room as f64,
             turns: of_packs(|size| size.turns),
             turns_without_call: of_packs(|size| size.turns_without_call),
             lengths: histogram(examples),

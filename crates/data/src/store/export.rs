@@ -6,12 +6,13 @@ use crate::{DataError, Prepared, Split};
 
 impl Prepared {
     /// Writes OpenAI's JSONL, and returns its number of rows. With both splits in one file, the held-out rows
-    /// are marked, and stay held out when the file is a source.
+    /// are marked, and stay held out when the file is a source. Negatives that no setting asked for are left out.
     pub fn export(&self, file: &mut PendingFile, only: Option<Split>) -> Result<usize, DataError> {
         let mut rows = 0;
         for example in self.examples()? {
             let example = example?;
-            if only.is_some_and(|split| split != example.split) {
+            let is_unasked = example.augmented.iter().any(|kind| self.summary.added.contains(kind));
+            if is_unasked || only.is_some_and(|split| split != example.split) {
                 continue;
             }
             let mark =

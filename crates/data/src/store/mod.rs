@@ -43,6 +43,10 @@ const ROWS_PER_READ: usize = 64;
 pub(crate) struct StoreIndex {
     pub summary: Summary,
     pub packs: Vec<Vec<usize>>,
+    #[serde(default)]
+    pub branches: BTreeSet<usize>,
+    #[serde(default)]
+    pub prefixes: Vec<u64>,
 }
 
 pub(crate) fn is_store(dir: &Path) -> bool {
@@ -139,10 +143,11 @@ fn write_table(
     Ok(())
 }
 
-/// The bytes that a body takes in its five Arrow columns, with one 32-bit offset in each.
+/// The bytes that a body takes in its six Arrow columns, with one 32-bit offset in each.
 fn column_bytes(body: &ExampleBody) -> usize {
     let bounds = 2 * (body.label_spans.len() + body.label_ids.len());
-    body.json.len() + body.text.len() + size_of::<u32>() * (body.ids.len() + bounds + 5)
+    let texts = body.json.len() + body.text.len() + body.rejected.as_ref().map_or(0, String::len);
+    texts + size_of::<u32>() * (body.ids.len() + bounds + 6)
 }
 
 type Parts<'a> = (&'a Record<'a>, &'a PlannedExample, ExampleBody);
@@ -177,8 +182,11 @@ fn to_batch(examples: &[Parts]) -> arrow::error::Result<RecordBatch> {
         ("learned_spans", lists(|body| bounds(&body.label_spans))),
         ("ids", lists(|body| body.ids.clone())),
         ("learned_ids", lists(|body| bounds(&body.label_ids))),
+        ("rejected", Arc::new(StringArray::from_iter(each().map(|(.., body)| body.rejected.as_ref())))),
     ];
-    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, name == "phrasing")))
+    RecordBatch::try_from_iter_with_nullable(
+        columns.map(|(name, values)| (name, values, ["phrasing", "rejected"].contains(&name))),
+    )
 }
 
 fn unreadable(path: &Path, problem: impl ToString) -> DataError {
@@ -259,9 +267,10 @@ fn example(batch: &RecordBatch, index: usize) -> Option<Example> {
     let string = |name| Some(batch.column_by_name(name)?.as_string_opt::<i32>()?.value(index));
     let Tokens { ids, loss_mask } = tokens(batch, index)?;
     let split = string("split")?;
-    // Stores of version 0.1 have no `phrasing` column.
+    // Stores of version 0.1 have no `phrasing` or `rejected` column.
     let phrasings =
         batch.column_by_name("phrasing").and_then(|column| column.as_primitive_opt::<UInt64Type>());
+    let rejected = batch.column_by_name("rejected").and_then(|column| column.as_string_opt::<i32>());
     Some(Example {
         source: string("source")?.to_owned(),
         row: batch.column_by_name("row")?.as_primitive_opt::<UInt64Type>()?.value(index) as usize,
@@ -273,5 +282,8 @@ fn example(batch: &RecordBatch, index: usize) -> Option<Example> {
         label_spans: ranges(batch, "learned_spans", index)?,
         ids,
         loss_mask,
+        rejected: rejected
+            .filter(|column| column.is_valid(index))
+            .map(|column| column.value(index).to_owned()),
     })
 }

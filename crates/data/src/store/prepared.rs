@@ -19,6 +19,10 @@ pub struct Prepared {
     pub summary: Summary,
     /// The packs of training examples, as indices into [`Self::examples`].
     pub packs: Vec<Vec<usize>>,
+    /// The examples that belong in one step with the example before them: a row's negatives.
+    pub branches: BTreeSet<usize>,
+    /// For each example, a hash of its system prompt and tools. Empty in a store of version 0.1.
+    pub prefixes: Vec<u64>,
 }
 
 impl Prepared {
@@ -27,13 +31,15 @@ impl Prepared {
         let dir = root.join(fingerprint);
         let fingerprint = fingerprint.to_owned();
         let index = store::open(&dir)?;
-        Ok(index.map(|StoreIndex { summary, packs }| Self {
+        Ok(index.map(|StoreIndex { summary, packs, branches, prefixes }| Self {
             fingerprint,
             dir,
             reused: true,
             revisions: BTreeMap::new(),
             summary,
             packs,
+            branches,
+            prefixes,
         }))
     }
 

@@ -27,6 +27,8 @@ pub struct Example {
     pub ids: Vec<u32>,
     /// For each id, whether it is a label. The mask is not shifted.
     pub loss_mask: Vec<bool>,
+    /// For a preference row, the JSON of the messages that were rejected in favour of the labelled ones.
+    pub rejected: Option<String>,
 }
 
 /// The part of an [`Example`] that training needs.
@@ -39,6 +41,29 @@ impl Example {
     pub fn conversation(&self) -> Conversation {
         parse_stored(&self.json)
     }
+
+    /// The conversation with its rejected completion, if it has one.
+    pub fn rejected_conversation(&self) -> Option<Conversation> {
+        let completion = parse_stored(self.rejected.as_ref()?).messages;
+        let mut conversation = self.conversation();
+        conversation.messages.splice(prompt_len(&conversation).., completion);
+        Some(conversation)
+    }
+
+    /// The range of `ids` of each labelled reply.
+    pub fn reply_ranges(&self) -> Vec<Range<usize>> {
+        let mut end = 0;
+        let runs = self.loss_mask.chunk_by(|a, b| a == b).filter_map(|run| {
+            end += run.len();
+            run[0].then_some(end - run.len()..end)
+        });
+        runs.collect()
+    }
+}
+
+/// The number of messages before the first labelled reply.
+pub(crate) fn prompt_len(conversation: &Conversation) -> usize {
+    conversation.labelled_replies().next().map_or(conversation.messages.len(), |(at, _)| at)
 }
 
 /// Parses a stored conversation. It bypasses the row parsers, since those change and a store's meaning must not.
@@ -93,6 +118,7 @@ pub enum Augmentation {
     UnseenToolsRemoved,
     NoTool,
     ToolRemoved,
+    ValueWithheld,
     Distractors,
     Renamed,
     Prompt,

@@ -51,6 +51,7 @@ pub enum Repair {
     BuiltInTool,
     CallInText,
     ResultsReordered,
+    UnusableRejected,
 }
 
 pub(crate) type Repairs = BTreeSet<Repair>;

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use tooltune_chat::{Format, Server};
 
-use crate::DataError;
+use crate::{Augmentation, DataError};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -134,22 +134,24 @@ impl Options {
 }
 
 /// The settings of augmentation. Each share is of the training rows that it can apply to. The default changes nothing.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Augment {
     /// The share of rows that get distractor tools, up to `max_tools` in all.
     pub distractors: f64,
     pub max_tools: usize,
     /// The share of rows that also get a request that needs no tool.
-    pub no_tool: f64,
-    /// The share of rows that also get another row's request, without the tool for it.
-    pub tool_removed: f64,
+    pub no_tool: Share,
+    /// The share of rows that also get a request without the tool for it.
+    pub tool_removed: Share,
+    /// The share of rows that are also asked without a required value. Earlier fingerprints lack it.
+    #[serde(skip_serializing_if = "Share::is_zero")]
+    pub value_withheld: Share,
     /// The share of rows whose tools and parameters get meaningless names.
     pub rename: f64,
     /// A file with the system prompt and the tools that go before the rows of `prompt_sources`, or of all sources.
     #[serde(skip_serializing)]
     pub prompt: Option<String>,
-    #[serde(default, skip_serializing)]
+    #[serde(skip_serializing)]
     pub prompt_sources: Vec<String>,
 }
 
@@ -159,6 +161,47 @@ impl Augment {
     }
 
     pub(crate) fn draws(&self) -> bool {
-        [self.distractors, self.no_tool, self.tool_removed, self.rename].iter().any(|&share| share > 0.0)
+        self.distractors > 0.0
+            || self.rename > 0.0
+            || ![self.no_tool, self.tool_removed, self.value_withheld].iter().all(Share::is_zero)
+    }
+
+    /// The setting of a negative. Zero for any other augmentation.
+    pub(crate) fn share_of(&self, kind: Augmentation) -> Share {
+        match kind {
+            Augmentation::NoTool => self.no_tool,
+            Augmentation::ToolRemoved => self.tool_removed,
+            Augmentation::ValueWithheld => self.value_withheld,
+            _ => Share::default(),
+        }
+    }
+}
+
+/// The share of the rows that gets a negative.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Share {
+    /// As many as make up for a kind of reply that the data lacks.
+    Auto,
+    Given(f64),
+}
+
+impl Share {
+    fn is_zero(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self::Given(0.0)
+    }
+}
+
+impl Serialize for Share {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Auto => serializer.serialize_str("auto"),
+            Self::Given(share) => serializer.serialize_f64(*share),
+        }
     }
 }

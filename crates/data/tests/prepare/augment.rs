@@ -4,22 +4,22 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use tooltune_chat::{Conversation, Tool};
-use tooltune_data::{Augment, Augmentation, Example, Split};
+use tooltune_data::{Augment, Augmentation, Example, Share, Split};
 
 use crate::{Bench, Loaded, jsonl, say};
 
-fn tool(name: &str, description: &str) -> Value {
+pub fn tool(name: &str, description: &str) -> Value {
     json!({"name": name, "description": description, "parameters": {"type": "object", "required": ["place"],
         "properties": {"place": {"type": "string", "description": "Where"}}}})
 }
 
-fn row(request: &str, name: &str, description: &str) -> Value {
+pub fn row(request: &str, name: &str, description: &str) -> Value {
     let call = json!({"role": "assistant", "tool_calls": [{"name": name, "arguments": {"place": "Oslo"}}]});
     json!({"tools": [tool(name, description)], "messages": [say("user", request), call]})
 }
 
 /// Rows of which the first asks about the weather, and each other has a tool that could answer that too.
-fn rivals() -> Vec<Value> {
+pub fn rivals() -> Vec<Value> {
     vec![
         row("Is it cold in Oslo?", "get_weather", "Get the weather."),
         row("One.", "fetchForecast", "Says what the days ahead will bring."),
@@ -28,7 +28,7 @@ fn rivals() -> Vec<Value> {
     ]
 }
 
-fn with(augment: Augment) -> Bench {
+pub fn with(augment: Augment) -> Bench {
     let mut bench = Bench::new();
     bench.options.augment = augment;
     bench
@@ -38,7 +38,7 @@ fn names(conversation: &Conversation) -> Vec<&str> {
     conversation.tools.iter().map(Tool::name).collect()
 }
 
-fn of_kind(loaded: &Loaded, kind: Augmentation) -> Vec<&Example> {
+pub fn of_kind(loaded: &Loaded, kind: Augmentation) -> Vec<&Example> {
     loaded.examples.iter().filter(|example| example.augmented.contains(&kind)).collect()
 }
 
@@ -76,44 +76,6 @@ fn distractors_come_in_any_number_and_order_and_none_could_answer() {
 }
 
 #[test]
-fn a_request_whose_tool_was_taken_away_or_that_needs_none_is_answered_in_text() {
-    let mut bench =
-        with(Augment { tool_removed: 1.0, distractors: 1.0, max_tools: 40, ..Augment::default() });
-    let rows =
-        [rivals(), vec![row("Pay the bank.", "pay_bank", "Pays."), row("Play it.", "play_song", "Plays.")]]
-            .concat();
-    let mut seen = BTreeSet::new();
-    for seed in 0..12 {
-        bench.options.seed = seed;
-        let conversation = bench.rows(&rows).unwrap().examples[0].conversation();
-        let [added, "Is it cold in Oslo?"] = Vec::from_iter(conversation.requests())[..] else {
-            panic!("{conversation:?}")
-        };
-        let its_tool =
-            &rows.iter().find(|row| row["messages"][0]["content"] == added).unwrap()["tools"][0]["name"];
-        assert!(
-            conversation.calls().count() == 1 && names(&conversation).iter().all(|name| its_tool != name)
-        );
-        seen.insert(added.to_owned());
-    }
-    assert!(seen.len() > 1 && !seen.contains("One.") && !seen.contains("Two."), "{seen:?}");
-
-    let [plain, loaded] = [0.0, 1.0]
-        .map(|no_tool| with(Augment { no_tool, ..Augment::default() }).source("builtin:smoke").unwrap());
-    assert!(
-        of_kind(&loaded, Augmentation::NoTool).len() > 10 && loaded.examples.len() == plain.examples.len()
-    );
-    for (plain, loaded) in plain.examples.iter().zip(&loaded.examples) {
-        let before = plain.conversation();
-        let after = loaded.conversation();
-        assert!(
-            before.calls().eq(after.calls())
-                && after.messages.len() == before.messages.len() + 2 * loaded.augmented.len()
-        );
-    }
-}
-
-#[test]
 fn renaming_reaches_the_calls_and_spares_a_name_that_the_user_says() {
     let rows = [
         row("Is it cold?", "get_weather", "Says how warm it is."),
@@ -145,8 +107,9 @@ fn augmentation_follows_the_seed_and_never_touches_the_holdout() {
     let all = Augment {
         distractors: 0.5,
         max_tools: 9,
-        no_tool: 0.5,
-        tool_removed: 0.5,
+        no_tool: Share::Given(0.5),
+        tool_removed: Share::Given(0.5),
+        value_withheld: Share::Given(0.5),
         rename: 0.5,
         ..Augment::default()
     };

@@ -64,8 +64,9 @@ fn a_damaged_row_is_dropped_or_reads_back_as_it_was_kept() {
     }
 
     let augment = &mut bench.options.augment;
-    (augment.distractors, augment.max_tools, augment.rename, augment.tool_removed, augment.no_tool) =
-        (0.5, 4, 0.5, 0.2, 0.2);
+    (augment.distractors, augment.max_tools, augment.rename) = (0.5, 4, 0.5);
+    [augment.tool_removed, augment.no_tool, augment.value_withheld] =
+        [0.2, 0.2, 1.0].map(tooltune_data::Share::Given);
     assert_eq!(bench.rows(&rows).unwrap().summary.dropped, loaded.summary.dropped);
 }
 

@@ -9,13 +9,13 @@ const TOP: f64 = 10.0;
 const BOTTOM: f64 = 160.0;
 
 /// A step and its value.
-pub(super) type Point = (f64, f64);
+pub type Point = (f64, f64);
 
 #[derive(Serialize)]
 pub(super) struct Chart {
     title: &'static str,
-    /// The line's points, as an SVG polyline takes them.
-    line: String,
+    /// Each line's points, as an SVG polyline takes them.
+    lines: Vec<String>,
     dots: Vec<[f64; 2]>,
     /// Each tick's position and label.
     x_ticks: Vec<(f64, String)>,
@@ -23,18 +23,28 @@ pub(super) struct Chart {
 }
 
 impl Chart {
-    /// A chart with both axes from zero, or `None` if the line has no points.
+    /// `None` if the line has no points.
     pub fn new(title: &'static str, line: &[Point], dots: &[Point]) -> Option<Self> {
-        let last_step = dots.iter().map(|dot| dot.0).fold(line.last()?.0.max(1.0), f64::max);
-        let highest = line.iter().chain(dots).map(|point| point.1).fold(1e-12, f64::max);
+        Self::of_lines(title, &[line], dots)
+    }
+
+    /// A chart with both axes from zero, or `None` if no line has a point.
+    pub fn of_lines(title: &'static str, lines: &[&[Point]], dots: &[Point]) -> Option<Self> {
+        let on_lines = || lines.iter().copied().flatten();
+        on_lines().next()?;
+        let last_step = on_lines().chain(dots).map(|point| point.0).fold(1.0, f64::max);
+        let highest = on_lines().chain(dots).map(|point| point.1).fold(1e-12, f64::max);
         let (x_unit, y_unit) = (round_unit(last_step).max(1.0), round_unit(highest));
         let y_units = (highest / y_unit - 1e-9).ceil();
         let x = |step: f64| (LEFT + (RIGHT - LEFT) * step / last_step).round();
         let y = |value: f64| (10.0 * (BOTTOM - (BOTTOM - TOP) * value / (y_units * y_unit))).round() / 10.0;
         let ticks = |unit: f64, count: f64| (0..=count as usize).map(move |tick| tick as f64 * unit);
+        let polyline = |line: &&[Point]| {
+            line.iter().map(|&(step, value)| format!("{},{} ", x(step), y(value))).collect()
+        };
         Some(Self {
             title,
-            line: line.iter().map(|&(step, value)| format!("{},{} ", x(step), y(value))).collect(),
+            lines: lines.iter().map(polyline).collect(),
             dots: dots.iter().map(|&(step, value)| [x(step), y(value)]).collect(),
             x_ticks: ticks(x_unit, last_step / x_unit).map(|step| (x(step), label(step))).collect(),
             y_ticks: ticks(y_unit, y_units).map(|value| (y(value), label(value))).collect(),

@@ -16,13 +16,18 @@ pub struct Step {
     tokens: usize,
     seconds: f64,
     eval_loss: Option<f64>,
+    eval_accuracy: Option<f64>,
+    #[serde(default)]
+    preference: bool,
 }
 
 #[derive(Default)]
 pub struct Curves {
     steps: usize,
     loss: Curve,
+    preference_loss: Curve,
     held_out_loss: Curve,
+    held_out_accuracy: Curve,
     lr: Curve,
     speed: Curve,
 }
@@ -32,9 +37,22 @@ impl Curves {
         self.steps
     }
 
+    /// The curves that runs are compared by, with their titles.
+    pub fn compared(&self) -> [(&'static str, Vec<Point>); 3] {
+        [
+            ("Loss", &self.loss),
+            ("Held-out loss", &self.held_out_loss),
+            ("Held-out accuracy, %", &self.held_out_accuracy),
+        ]
+        .map(|(title, curve)| (title, curve.means()))
+    }
+
     pub(super) fn charts(&self) -> Vec<Chart> {
+        let accuracy = self.held_out_accuracy.means();
         let charts = [
             Chart::new("Loss", &self.loss.means(), &self.held_out_loss.means()),
+            Chart::new("Preference loss", &self.preference_loss.means(), &[]),
+            Chart::new("Accuracy, %", &accuracy, &accuracy),
             Chart::new("Learning rate", &self.lr.means(), &[]),
             Chart::new("Tokens a second", &self.speed.means(), &[]),
         ];
@@ -45,9 +63,10 @@ impl Curves {
 impl FromIterator<Step> for Curves {
     fn from_iter<Steps: IntoIterator<Item = Step>>(steps: Steps) -> Self {
         let mut curves = Self::default();
-        for Step { step, loss, lr, tokens, seconds, eval_loss } in steps {
+        for Step { step, loss, lr, tokens, seconds, eval_loss, eval_accuracy, preference } in steps {
             curves.steps += 1;
-            curves.loss.add(step, loss);
+            if preference { &mut curves.preference_loss } else { &mut curves.loss }.add(step, loss);
+            eval_accuracy.into_iter().for_each(|share| curves.held_out_accuracy.add(step, 100.0 * share));
             eval_loss.into_iter().for_each(|loss| curves.held_out_loss.add(step, loss));
             curves.lr.add(step, lr);
             curves.speed.add(step, tokens as f64 / seconds);

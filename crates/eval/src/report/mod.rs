@@ -3,6 +3,7 @@
 mod chart;
 mod curves;
 mod misses;
+mod side_by_side;
 
 use minijinja::value::ViaDeserialize;
 use minijinja::{AutoEscape, Environment, context};
@@ -11,6 +12,7 @@ use tooltune_data::Summary;
 use crate::{Comparison, Evaluation};
 pub use curves::{Curves, Step};
 pub(crate) use misses::Misses;
+pub use side_by_side::{ComparedCurve, ComparedScore, ComparedSuite, RunRecord, SideBySide};
 
 /// The content of `report.html`. An empty section is left out.
 #[derive(Default)]
@@ -26,17 +28,26 @@ pub struct Report {
 
 impl Report {
     pub fn to_html(&self) -> String {
-        let mut pages = Environment::new();
-        pages.set_auto_escape_callback(|_| AutoEscape::Html);
-        pages.add_filter("percent", |share: f64| format!("{:.1}", 100.0 * share));
-        pages.add_filter("grouped", grouped);
-        pages.add_filter("words", |name: String| name.replace('_', " "));
-        pages.add_filter("verdict", |change: ViaDeserialize<Comparison>| change.verdict());
-        pages.add_filter("shown_p", |change: ViaDeserialize<Comparison>| change.shown_p());
         let Self { title, facts, curves, data, evaluations } = self;
-        let values = context!(title, facts, data, evaluations, charts => curves.charts(), style => include_str!("style.css"));
-        pages.render_str(include_str!("page.html"), values).expect("the page fits its values")
+        render(
+            include_str!("page.html"),
+            context!(title, facts, data, evaluations, charts => curves.charts()),
+        )
     }
+}
+
+/// Fills in the body `page`, after the macros and the head of `frame.html`.
+fn render(page: &str, values: minijinja::Value) -> String {
+    let mut pages = Environment::new();
+    pages.set_auto_escape_callback(|_| AutoEscape::Html);
+    pages.add_filter("percent", |share: f64| format!("{:.1}", 100.0 * share));
+    pages.add_filter("grouped", grouped);
+    pages.add_filter("words", |name: String| name.replace('_', " "));
+    pages.add_filter("verdict", |change: ViaDeserialize<Comparison>| change.verdict());
+    pages.add_filter("shown_p", |change: ViaDeserialize<Comparison>| change.shown_p());
+    pages.add_global("style", include_str!("style.css"));
+    let whole = format!("{}{page}</body>\n</html>", include_str!("frame.html"));
+    pages.render_str(&whole, values).expect("the page fits its values")
 }
 
 /// Formats a number with thousands separators.

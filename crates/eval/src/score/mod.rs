@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tooltune_chat::{Answer, Call, Tool};
+use tooltune_chat::{Answer, Call, ReplyKind, Tool};
 use tooltune_data::call_problem;
 
 use crate::Question;
@@ -26,6 +26,7 @@ pub enum Miss {
     MissingArgument,
     InventedArgument,
     WrongArgument,
+    WrongReply,
 }
 
 /// Why an answer is wrong.
@@ -53,12 +54,31 @@ pub fn judge(question: &Question, answer: &Answer) -> Result<(), Verdict> {
         return Miss::Malformed.because(flaw);
     }
     match (&question.expected.0, answer.calls.first()) {
-        (Expectation::Calls(expected), Some(call)) if expected.is_empty() => {
+        (Expectation::Text(_), Some(call)) => {
             Miss::NeedlessCall.because(format_args!("it calls `{}`", call.name))
         }
+        (Expectation::Text(None), None) => Ok(()),
+        (Expectation::Text(Some(expected)), None) => match_text(*expected, ReplyKind::of_text(&answer.text)),
         (Expectation::Calls(expected), _) => match_calls(expected, &answer.calls, &question.prompt.tools),
         (Expectation::AnyCall, Some(_)) => Ok(()),
         (Expectation::AnyCall, None) => Miss::MissingCall.because("it makes no call"),
+    }
+}
+
+fn match_text(expected: ReplyKind, given: ReplyKind) -> Result<(), Verdict> {
+    // An answer may well end in a question.
+    if given == expected || (expected, given) == (ReplyKind::Answer, ReplyKind::Question) {
+        return Ok(());
+    }
+    Miss::WrongReply.because(format_args!("it is {}, not {}", described(given), described(expected)))
+}
+
+pub(crate) fn described(kind: ReplyKind) -> &'static str {
+    match kind {
+        ReplyKind::Call => "a call",
+        ReplyKind::Question => "a question back",
+        ReplyKind::Refusal => "a refusal",
+        ReplyKind::Answer => "a plain answer",
     }
 }
 

@@ -42,11 +42,13 @@ fn question(row: &Value, answer: Option<&Value>, answers_path: &Path) -> Result<
         return Err("BFCL's Java and JavaScript questions cannot be scored".into());
     }
     let expected = match answer {
-        _ if category.ends_with("irrelevance") => Expectation::Calls(Vec::new()),
+        _ if category.ends_with("irrelevance") => Expectation::Text(None),
         _ if category.ends_with("relevance") => Expectation::AnyCall,
-        Some(answer) => Expectation::Calls(
-            calls(answer, functions).ok_or("its `ground_truth` is not a list of calls to its functions")?,
-        ),
+        Some(answer) => match calls(answer, functions) {
+            None => return Err("its `ground_truth` is not a list of calls to its functions".into()),
+            Some(calls) if calls.is_empty() => Expectation::Text(None),
+            Some(calls) => Expectation::Calls(calls),
+        },
         None => return Err(format!("{} has no answer to {id}", answers_path.display())),
     };
     let prompt = read_conversation(&json!({"messages": messages, "tools": functions}), Default::default())?;

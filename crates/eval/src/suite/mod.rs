@@ -8,14 +8,16 @@ use std::fmt;
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use tooltune_chat::{Call, Conversation, Message, Tool};
+use tooltune_chat::{Call, Conversation, Message, ReplyKind, Tool};
 use tooltune_data::{
-    JsonRow, Prepared, Reading, Split, call_problem, is_marked_for_evaluation, is_marked_for_training,
-    read_conversation, read_json_rows, read_tools_file, template_phrasing, tools_beside,
+    Example, JsonRow, Prepared, Reading, Split, call_problem, is_marked_for_evaluation,
+    is_marked_for_training, read_conversation, read_json_rows, read_tools_file, template_phrasing,
+    tools_beside,
 };
 
 use crate::EvalError;
 use crate::clusters::ClusterKeys;
+use crate::score::described;
 
 /// The name of the suite that [`holdout_questions`] makes.
 pub const HOLDOUT: &str = "holdout";
@@ -64,9 +66,31 @@ pub struct Expected(pub(crate) Expectation);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Expectation {
-    /// The expected calls, in any order. With none, the answer must be text.
+    /// The expected calls, at least one, in any order.
     Calls(Vec<(Call, Rule)>),
     AnyCall,
+    /// Text of this kind, or of any.
+    Text(Option<ReplyKind>),
+}
+
+impl Expectation {
+    /// `text` counts only if there are no calls.
+    fn of(calls: &[Call], rule: &Rule, text: Option<ReplyKind>) -> Self {
+        match calls {
+            [] => Self::Text(text),
+            calls => Self::Calls(calls.iter().map(|call| (call.clone(), rule.clone())).collect()),
+        }
+    }
+}
+
+impl Expected {
+    /// `None` if any text will do.
+    pub fn kind(&self) -> Option<ReplyKind> {
+        match self.0 {
+            Expectation::Calls(_) | Expectation::AnyCall => Some(ReplyKind::Call),
+            Expectation::Text(kind) => kind,
+        }
+    }
 }
 
 /// How a call's arguments are compared with the expected ones.
@@ -156,12 +180,16 @@ pub fn holdout_questions(prepared: &Prepared) -> Result<Suite, EvalError> {
     for example in prepared.examples()? {
         let example = example?;
         if example.split == Split::Holdout {
-            let place = format!("{}, row {}", example.source, example.row);
-            questions.extend(turns(&place, &example.conversation(), example.phrasing));
+            questions.extend(example_questions(&example));
         }
     }
     let dropped = prepared.summary.dropped_from_holdout.iter();
     Ok(Suite { questions, left_out: dropped.map(|(reason, &rows)| (reason.to_string(), rows)).collect() })
+}
+
+/// A question for each labelled turn of an example.
+pub fn example_questions(example: &Example) -> Vec<Question> {
+    turns(&format!("{}, row {}", example.source, example.row), &example.conversation(), example.phrasing)
 }
 
 fn turns_of_row(place: &str, row: &Value, reading: Reading) -> Result<Vec<Question>, String> {
@@ -187,13 +215,13 @@ fn turns(place: &str, conversation: &Conversation, template: Option<u64>) -> Vec
     let cluster_keys = ClusterKeys::of(conversation, conversation.calls(), template);
     let question = |(turn, (index, reply)): (usize, (usize, &tooltune_chat::Reply))| {
         let before = &conversation.messages[..index];
-        let category = match (reply.calls.len(), before.last()) {
-            (0, Some(Message::ToolResult { .. })) => "reply to a result",
-            (calls, _) => default_category(calls),
+        // After a result, the decision is only whether to call again.
+        let (category, text) = match (reply.calls.len(), before.last()) {
+            (0, Some(Message::ToolResult { .. })) => ("reply to a result", None),
+            (calls, _) => (default_category(calls), Some(reply.kind())),
         };
         let prompt = Conversation { tools: conversation.tools.clone(), messages: before.to_vec() };
-        let expected =
-            Expectation::Calls(reply.calls.iter().map(|call| (call.clone(), Rule::Exact)).collect());
+        let expected = Expectation::of(&reply.calls, &Rule::Exact, text);
         Question::new(format!("{place}, turn {turn}"), category, prompt, expected, cluster_keys)
     };
     (1..).zip(conversation.labelled_replies()).map(question).collect()
@@ -236,7 +264,8 @@ impl fmt::Display for Expected {
         };
         match &self.0 {
             Expectation::AnyCall => f.write_str("any call"),
-            Expectation::Calls(calls) if calls.is_empty() => f.write_str("text, with no call"),
+            Expectation::Text(None) => f.write_str("text, with no call"),
+            Expectation::Text(Some(kind)) => write!(f, "{}, with no call", described(*kind)),
             Expectation::Calls(calls) => f.write_str(&Vec::from_iter(calls.iter().map(call)).join("\n")),
         }
     }

@@ -1,15 +1,26 @@
 //! Requests with their expected calls: one to a row, or many in a row that gives them their tools.
 
 use serde_json::{Map, Value};
-use tooltune_chat::{Call, Conversation, Message, Tool};
+use tooltune_chat::{Call, Conversation, Message, ReplyKind, Tool};
 use tooltune_data::{JsonRow, Reading, argument_problem, is_parameter_column, read_conversation, read_tools};
 
 use super::{Expectation, Question, Rule, default_category, require_offered};
 use crate::clusters::ClusterKeys;
 use crate::score::pattern;
 
-const KEYS: [&str; 10] =
-    ["request", "calls", "tool", "arguments", "category", "system", "tools", "answer", "split", "id"];
+const KEYS: [&str; 11] = [
+    "request",
+    "calls",
+    "tool",
+    "arguments",
+    "category",
+    "system",
+    "tools",
+    "answer",
+    "expects",
+    "split",
+    "id",
+];
 /// The keys of a row that holds many requests.
 const LIST_KEYS: [&str; 4] = ["requests", "tools", "offers", "system"];
 
@@ -90,10 +101,18 @@ fn typed_question(place: String, row: &Value, reading: Reading) -> Result<Questi
 }
 
 fn question(place: String, row: &Value, reading: Reading) -> Result<Question, String> {
-    let Conversation { tools, mut messages } = read_conversation(row, reading)?;
-    let calls = match messages.pop() {
-        Some(Message::Assistant(reply)) => reply.calls,
-        _ => Vec::new(),
+    // A parameter may have the same name, and is then an argument.
+    let expects =
+        row.get("expects").filter(|value| !value.is_null() && !is_parameter_column("expects", reading.tools));
+    let ignore_keys = &[reading.ignore_keys, &Vec::from_iter(expects.map(|_| "expects".to_owned()))].concat();
+    let Conversation { tools, mut messages } = read_conversation(row, Reading { ignore_keys, ..reading })?;
+    let (text, calls) = match messages.pop() {
+        Some(Message::Assistant(reply)) => (reply.text, reply.calls),
+        _ => Default::default(),
+    };
+    let kind = match expects {
+        Some(expects) => Some(named_kind(expects, !calls.is_empty())?),
+        None => (!text.trim().is_empty()).then(|| ReplyKind::of_text(&text)),
     };
     for call @ Call { arguments, .. } in &calls {
         require_offered(call, &tools)?;
@@ -103,7 +122,7 @@ fn question(place: String, row: &Value, reading: Reading) -> Result<Question, St
     let prompt = Conversation { tools, messages };
     let cluster_keys = ClusterKeys::of(&prompt, &calls, None);
     let category = row["category"].as_str().unwrap_or(default_category(calls.len()));
-    let expected = Expectation::Calls(calls.into_iter().map(|call| (call, Rule::Patterns)).collect());
+    let expected = Expectation::of(&calls, &Rule::Patterns, kind);
     Ok(Question::new(
         row["id"].as_str().map_or(place, str::to_owned),
         category,
@@ -111,6 +130,17 @@ fn question(place: String, row: &Value, reading: Reading) -> Result<Question, St
         expected,
         cluster_keys,
     ))
+}
+
+fn named_kind(expects: &Value, has_calls: bool) -> Result<ReplyKind, String> {
+    let is_named =
+        |kind: &ReplyKind| expects.as_str().is_some_and(|name| name.trim().eq_ignore_ascii_case(kind.name()));
+    match ReplyKind::ALL.into_iter().find(is_named) {
+        Some(kind) if has_calls == (kind == ReplyKind::Call) => Ok(kind),
+        Some(_) if has_calls => Err(format!("`expects` is {expects}, but the row names a tool")),
+        Some(_) => Err("`expects` is a call, but the row names no tool".into()),
+        None => Err(format!("`expects` is {expects}; it may be call, question, refusal or answer")),
+    }
 }
 
 /// Fails if an expected argument breaks its schema, since no answer could then be right.

@@ -1,6 +1,7 @@
 //! From suites and answers to scores and the report.
 
 mod bfcl;
+mod decisions;
 mod report;
 mod scoring;
 mod suites;

@@ -21,6 +21,8 @@ pub struct Workload {
     pub base: Base,
     /// The rank of the adapters.
     pub rank: usize,
+    /// Whether frozen reference adapters are held beside the trained ones.
+    pub has_reference: bool,
     pub backend: Backend,
     pub precision: Precision,
     /// The largest row.
@@ -139,6 +141,7 @@ mod tests {
             architecture: Architecture::shape("gemma3-12b").unwrap(),
             base: Base::Nf4,
             rank: 16,
+            has_reference: false,
             backend: Backend::Cuda,
             precision: Precision::Bf16,
             row: RowSize::all_labelled(tokens),

@@ -17,7 +17,7 @@ pub struct Parts {
     pub weights: u64,
     /// The embedding table and the head.
     pub embedding: u64,
-    /// The adapters, their gradient and AdamW's moments.
+    /// The adapters, their gradient, AdamW's moments and any reference.
     pub adapters: u64,
     /// What waits for the backward pass: kept layers, and the inputs and kept products of checkpointed ones.
     pub activations: u64,
@@ -49,7 +49,7 @@ impl Workload {
         let table = self.table_bytes();
         let tables = if self.architecture.tie_word_embeddings { 1 } else { 2 };
         let on_host = u64::from(strategy.host_embedding && tables == 2);
-        let adapters = ADAPTER_COPIES * self.adapter_bytes();
+        let adapters = (ADAPTER_COPIES + u64::from(self.has_reference)) * self.adapter_bytes();
         let (activations, working) = self.worst_moment(row, strategy);
         let pooled = adapters + activations + working;
         let memory = self.memory();

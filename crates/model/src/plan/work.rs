@@ -4,6 +4,7 @@ use tooltune_ops::Layout;
 use tooltune_weights::Architecture;
 
 use super::{Plan, Strategy};
+use crate::Row;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
@@ -52,5 +53,11 @@ impl Plan {
         let (workload, row) = (&self.workload, self.workload.row);
         let layout = Layout::from_positions((0..row.tokens as u32).collect());
         Work::of(&workload.architecture, workload.rank, &layout, row.labels, self.strategy)
+    }
+
+    /// The work of `row`, under the strategy that it would take.
+    pub fn work_of(&self, row: &Row) -> Work {
+        let (workload, size) = (&self.workload, row.size());
+        Work::of(&workload.architecture, workload.rank, &row.layout, size.labels, self.strategy_for(size))
     }
 }

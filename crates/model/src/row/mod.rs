@@ -14,9 +14,25 @@ pub struct Sequence {
     pub ids: Vec<u32>,
     /// The loss mask: for each id, whether it is a label. The first never is, since nothing predicts it.
     pub loss_mask: Vec<bool>,
+    /// For each id, how much it counts as a label. Empty if all count once.
+    pub weights: Vec<f32>,
 }
 
 impl Sequence {
+    /// An example whose labels all count once.
+    pub fn new(ids: Vec<u32>, loss_mask: Vec<bool>) -> Self {
+        Self { ids, loss_mask, weights: Vec::new() }
+    }
+
+    pub fn weight(&self, position: usize) -> f32 {
+        self.weights.get(position).copied().unwrap_or(1.0)
+    }
+
+    /// The sum of the labels' weights.
+    pub fn total_weight(&self) -> f64 {
+        self.label_positions().map(|position| f64::from(self.weight(position))).sum()
+    }
+
     /// The positions of the labels.
     fn label_positions(&self) -> impl DoubleEndedIterator<Item = usize> {
         (1..self.ids.len()).filter(|&at| self.loss_mask[at])

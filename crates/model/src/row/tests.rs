@@ -1,7 +1,7 @@
 use super::*;
 
 fn example(ids: &[u32]) -> Sequence {
-    Sequence { ids: ids.to_vec(), loss_mask: (0..ids.len()).map(|at| at + 2 >= ids.len()).collect() }
+    Sequence::new(ids.to_vec(), (0..ids.len()).map(|at| at + 2 >= ids.len()).collect())
 }
 
 #[test]

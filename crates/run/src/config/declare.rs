@@ -15,6 +15,8 @@ pub struct Key {
     pub help: &'static str,
     /// As it would be typed after `--set NAME=`.
     pub default: Option<&'static str>,
+    /// The value that runs had before there was this key, where that is not the default.
+    pub(super) formerly: Option<&'static str>,
     /// Whether a missing value is chosen from the model and the data.
     pub is_chosen: bool,
     /// Whether the key affects the trained weights, so that a run cannot resume once it has changed.
@@ -71,7 +73,7 @@ pub(super) use sections;
 
 /// A key that affects the trained weights.
 pub(super) const fn fixed(rule: Rule) -> Key {
-    Key { name: "", help: "", default: None, is_chosen: false, is_fixed: true, rule }
+    Key { name: "", help: "", default: None, formerly: None, is_chosen: false, is_fixed: true, rule }
 }
 
 /// A key that a resumed run may change.
@@ -82,6 +84,10 @@ pub(super) const fn free(rule: Rule) -> Key {
 impl Key {
     pub(super) const fn or(self, default: &'static str) -> Self {
         Self { default: Some(default), ..self }
+    }
+
+    pub(super) const fn formerly(self, value: &'static str) -> Self {
+        Self { formerly: Some(value), ..self }
     }
 
     pub(super) const fn or_chosen(self) -> Self {
@@ -100,7 +106,7 @@ impl Key {
     /// Reads what follows `--set NAME=`: TOML, or else a bare string.
     pub(super) fn parse(&self, typed: &str) -> Result<Value> {
         let value = match (&self.rule, typed.parse::<Value>()) {
-            (Rule::Texts | Rule::Sources, Err(_)) if typed.starts_with(['[', '{']) => {
+            (Rule::Texts | Rule::Sources | Rule::Targets, Err(_)) if typed.starts_with(['[', '{']) => {
                 bail!("quote the list and each of its names: --set '{}=[\"a\", \"b\"]'", self.name)
             }
             (Rule::Prose, parsed) => parsed.ok().filter(Value::is_str).unwrap_or(typed.into()),

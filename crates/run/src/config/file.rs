@@ -102,6 +102,7 @@ impl ConfigFile {
         // The version comes first: a newer file may have keys that this version does not know.
         let resolved = table.remove("resolved").map(Resolved::parse).transpose().context(origin.clone())?;
         let values = Values::from_table(&table).context(origin.clone())?;
+        let values = if resolved.is_some() { Values::former().with(&values) } else { values };
         Ok(Self { origin, default_out: Path::new(RUNS).join(name), values, resolved })
     }
 }

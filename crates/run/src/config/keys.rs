@@ -4,14 +4,19 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer};
 use tooltune_chat::{Format, Server};
-use tooltune_data::{HoldoutBy, Source};
+use tooltune_data::{HoldoutBy, Share, Source};
 use tooltune_export::Quant;
-use tooltune_weights::Base;
+use tooltune_train::Decay;
+use tooltune_weights::{Base, Projection};
 
 use super::declare::{Key, Section, fixed, free, sections};
 use super::device::{Device, Precision};
-use super::rule::{COUNT, LENGTH, NOT_NEGATIVE, POSITIVE, Rule, SHARE, SHARE_OR_ALL, TOKENS};
+use super::rule::{
+    COUNT, COUNT_OR_NONE, LENGTH, NOT_NEGATIVE, POSITIVE, Rule, SHARE, SHARE_OR_ALL, TEMPERATURE, TOKENS,
+    WEIGHT,
+};
 use super::size::Size;
+use super::targets::projections;
 
 sections! {
     [model] ModelSection {
@@ -57,9 +62,14 @@ sections! {
         /// The most tools that a row with distractors has
         max_tools: usize = fixed(Rule::Whole { least: 2, most: 512 }).or("22"),
         /// The share that also gets a request that needs no tool
-        no_tool: f64 = fixed(SHARE_OR_ALL).or("0.0"),
-        /// The share that also gets another row's request, without the tool for it
-        tool_removed: f64 = fixed(SHARE_OR_ALL).or("0.0"),
+        #[serde(deserialize_with = "share")]
+        no_tool: Share = fixed(Rule::ShareOrAuto).or("auto"),
+        /// The share that also gets a request without the tool for it
+        #[serde(deserialize_with = "share")]
+        tool_removed: Share = fixed(Rule::ShareOrAuto).or("auto"),
+        /// The share that is also asked without a required value
+        #[serde(deserialize_with = "share")]
+        value_withheld: Share = fixed(Rule::ShareOrAuto).or("auto").formerly("0.0"),
         /// The share whose tools and parameters are renamed
         rename: f64 = fixed(SHARE_OR_ALL).or("0.0"),
         /// A system prompt and tools to put before the rows
@@ -76,6 +86,9 @@ sections! {
         alpha: f32 = fixed(POSITIVE).or("32"),
         /// Dropout on the adapters' input
         dropout: f32 = fixed(SHARE).or("0.05"),
+        /// The projections that get adapters
+        #[serde(deserialize_with = "projections")]
+        targets: Vec<Projection> = fixed(Rule::Targets).or("all-linear"),
         /// The folder of an adapter of rank `r` to start from
         init: Option<PathBuf> = fixed(Rule::Text),
     }
@@ -85,8 +98,10 @@ sections! {
         epochs: Option<usize> = fixed(Rule::Whole { least: 1, most: 100_000 }).or_chosen(),
         /// The number of steps, in place of `epochs`
         max_steps: Option<usize> = fixed(COUNT),
-        /// The peak learning rate, which falls to zero along a cosine
+        /// The peak learning rate
         lr: Option<f64> = fixed(POSITIVE).or_chosen(),
+        /// How the rate goes on after the warm-up
+        schedule: Decay = fixed(Rule::Choice(&["cosine", "linear", "constant"])).or("cosine"),
         /// The share of the steps over which the rate rises
         warmup: f64 = fixed(SHARE).or("0.03"),
         /// AdamW's weight decay
@@ -99,8 +114,18 @@ sections! {
         grad_accum: Option<usize> = fixed(COUNT).or_chosen(),
         /// Examples in a step, in place of `batch_size` and `grad_accum`
         examples_per_step: Option<usize> = fixed(COUNT).or_chosen(),
-        /// Steps between measurements of the held-out loss
+        /// The examples with one tool list that go into a step together
+        examples_per_tool_list: usize = fixed(COUNT).or("4").formerly("1"),
+        /// How many times a reply's first token, and each token of a call, counts in the loss
+        decision_weight: f32 = fixed(WEIGHT).or("16").formerly("1"),
+        /// Steps between measurements on the holdout
         eval_every: Option<usize> = free(COUNT).or_chosen(),
+        /// The most held-out questions that a measurement asks; 0 for the loss alone
+        eval_questions: usize = fixed(COUNT_OR_NONE).or("256").formerly("0"),
+        /// End with the checkpoint of the best held-out accuracy, rather than the last
+        keep_best: bool = free(Rule::Flag).or("true"),
+        /// Stop after this many measurements in a row without a higher accuracy
+        patience: Option<usize> = free(COUNT),
         /// Steps between checkpoints
         save_every: usize = free(COUNT).or("50"),
         /// Checkpoints to keep
@@ -120,6 +145,27 @@ sections! {
         out: PathBuf = free(Rule::Text),
     }
 
+    [preference] PreferenceSection {
+        /// Where the pairs of the preference stage come from
+        pairs: Pairs = fixed(Rule::Choice(&["rows", "mistakes", "none"])).or("rows").formerly("none"),
+        /// DPO's beta, which scales the margin between a chosen and a rejected answer
+        beta: f64 = fixed(POSITIVE).or("0.1"),
+        /// The weight of the chosen answers' cross entropy in the loss
+        likelihood: f64 = fixed(NOT_NEGATIVE).or("1.0"),
+        /// The stage's peak learning rate
+        lr: Option<f64> = fixed(POSITIVE),
+        /// Passes over the pairs
+        epochs: usize = fixed(Rule::Whole { least: 1, most: 100_000 }).or("1"),
+        /// Pairs in a step
+        pairs_per_step: usize = fixed(COUNT).or("8"),
+        /// The most training prompts on which mistakes are sampled
+        prompts: usize = fixed(COUNT).or("1024"),
+        /// The answers that are sampled for each
+        samples: usize = fixed(Rule::Whole { least: 1, most: 64 }).or("2"),
+        /// The temperature of those samples
+        temperature: f32 = fixed(TEMPERATURE).or("0.5"),
+    }
+
     [export] ExportSection {
         /// One or more of the types, as a list or between commas
         #[serde(deserialize_with = "quants")]
@@ -129,7 +175,7 @@ sections! {
         /// The system prompt of chats that bring none
         system: Option<String> = free(Rule::Prose),
         /// How the export is decoded and evaluated
-        temperature: f32 = free(Rule::Number(|x| (0.0..=100.0).contains(&x), "a number from 0 to 100")).or("0.0"),
+        temperature: f32 = free(TEMPERATURE).or("0.0"),
         /// Ollama's context, up to the model's own limit
         context: Option<usize> = free(LENGTH),
     }
@@ -175,6 +221,20 @@ pub enum MergeInto {
     /// The weights as training held them.
     Trained,
     Original,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pairs {
+    /// The data's preference rows, if it has any.
+    Rows,
+    /// Those, and the model's own mistakes on its training prompts.
+    Mistakes,
+    None,
+}
+
+fn share<'de, D: Deserializer<'de>>(value: D) -> Result<Share, D::Error> {
+    Ok(toml::Value::deserialize(value)?.as_float().map_or(Share::Auto, Share::Given))
 }
 
 /// A source is a name, or a table with its settings.

@@ -8,6 +8,7 @@ mod lookup;
 mod resolved;
 mod rule;
 mod size;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -26,7 +27,7 @@ pub use file::preset_names;
 pub(crate) use file::{CONFIG_FILE, ConfigFile, RUNS};
 pub use keys::{
     AugmentSection, ChatSection, DataSection, EvalSection, ExportSection, KEYS, LoraSection, MergeInto,
-    ModelSection, TrainSection, key,
+    ModelSection, Pairs, PreferenceSection, TrainSection, key,
 };
 pub(crate) use resolved::{Resolved, pinned};
 pub use size::Size;
@@ -42,6 +43,7 @@ pub struct Config {
     pub augment: AugmentSection,
     pub lora: LoraSection,
     pub train: TrainSection,
+    pub preference: PreferenceSection,
     pub export: ExportSection,
     pub eval: EvalSection,
     pub chat: ChatSection,
@@ -73,6 +75,7 @@ impl Config {
             augment: values.section()?,
             lora: values.section()?,
             train: TrainSection { out, ..values.section()? },
+            preference: values.section()?,
             export: values.section()?,
             eval: values.section()?,
             chat: values.section()?,
@@ -135,9 +138,17 @@ impl DataSection {
 
 impl From<&AugmentSection> for Augment {
     fn from(section: &AugmentSection) -> Self {
-        let AugmentSection { distractors, max_tools, no_tool, tool_removed, rename, prompt, prompt_sources } =
-            section.clone();
-        Self { distractors, max_tools, no_tool, tool_removed, rename, prompt, prompt_sources }
+        let AugmentSection {
+            distractors,
+            max_tools,
+            no_tool,
+            tool_removed,
+            value_withheld,
+            rename,
+            prompt,
+            prompt_sources,
+        } = section.clone();
+        Self { distractors, max_tools, no_tool, tool_removed, value_withheld, rename, prompt, prompt_sources }
     }
 }
 

@@ -9,6 +9,7 @@ use tooltune_export::Quant;
 
 use super::device::Device;
 use super::size::Size;
+use super::targets;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Rule {
@@ -23,6 +24,10 @@ pub(super) enum Rule {
     },
     /// The test that a finite number must pass, and the same in words.
     Number(fn(f64) -> bool, &'static str),
+    /// A share from 0 to 1, or `auto`.
+    ShareOrAuto,
+    /// Projections by their names, as a list or between commas.
+    Targets,
     Device,
     Size,
     /// The name of a prompt format.
@@ -35,12 +40,15 @@ pub(super) enum Rule {
 }
 
 pub(super) const COUNT: Rule = Rule::Whole { least: 1, most: 1_000_000_000 };
+pub(super) const COUNT_OR_NONE: Rule = Rule::Whole { least: 0, most: 1_000_000_000 };
 pub(super) const LENGTH: Rule = Rule::Whole { least: 2, most: 1 << 20 };
 pub(super) const POSITIVE: Rule = Rule::Number(|x| x as f32 > 0.0, "a number above 0");
 pub(super) const NOT_NEGATIVE: Rule = Rule::Number(|x| x >= 0.0, "a number that is 0 or more");
 pub(super) const SHARE: Rule =
     Rule::Number(|x| x >= 0.0 && (x as f32) < 1.0, "a share: at least 0 and below 1");
 pub(super) const SHARE_OR_ALL: Rule = Rule::Number(|x| (0.0..=1.0).contains(&x), "a share from 0 to 1");
+pub(super) const TEMPERATURE: Rule = Rule::Number(|x| (0.0..=100.0).contains(&x), "a number from 0 to 100");
+pub(super) const WEIGHT: Rule = Rule::Number(|x| (1.0..=1000.0).contains(&x), "a number from 1 to 1000");
 pub(super) const TOKENS: Rule = Rule::Whole { least: 1, most: 1 << 16 };
 
 impl Rule {
@@ -72,6 +80,13 @@ impl Rule {
             }
             (Rule::Number(..), &Value::Integer(n)) => self.admit(&Value::Float(n as f64)),
             (Rule::Number(fits, _), &Value::Float(x)) if (x as f32).is_finite() && fits(x) => Some(x.into()),
+            (Rule::ShareOrAuto, Value::String(_)) => Rule::Choice(&["auto"]).admit(value),
+            (Rule::ShareOrAuto, _) => SHARE_OR_ALL.admit(value),
+            (Rule::Targets, Value::String(names)) => self.admit(&Vec::from_iter(names.split(',')).into()),
+            (Rule::Targets, Value::Array(names)) => {
+                targets::canonical(&names.iter().map(Value::as_str).collect::<Option<Vec<_>>>()?)
+                    .map(Value::from)
+            }
             (Rule::Device, Value::String(text)) => {
                 let text = text.to_lowercase();
                 Device::try_from(text.clone()).is_ok().then(|| text.into())
@@ -96,6 +111,8 @@ impl Rule {
             Rule::Flag => "true or false".into(),
             Rule::Whole { least, most } => format!("a whole number from {least} to {most}"),
             Rule::Number(_, words) => (*words).into(),
+            Rule::ShareOrAuto => format!("{}, or \"auto\"", SHARE_OR_ALL.wanted()),
+            Rule::Targets => format!("one or more of {}", targets::listed()),
             Rule::Device => "one of auto, cpu, cuda, cuda:N, vulkan".into(),
             Rule::Size => "a size with its unit, such as \"22GiB\", \"20.5GB\" or \"900MiB\"".into(),
             Rule::Format => Rule::Choice(Format::names()).wanted(),

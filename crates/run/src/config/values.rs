@@ -55,6 +55,12 @@ impl Values {
         Self(KEYS.iter().filter_map(default).collect())
     }
 
+    /// What a run's record means by lacking a key that was added later.
+    pub(super) fn former() -> Self {
+        let former = |key: &Key| Some((*key, key.parse(key.formerly?).expect("former values are valid")));
+        Self(KEYS.iter().filter_map(former).collect())
+    }
+
     pub(super) fn from_table(table: &Table) -> Result<Self> {
         let mut values = Self::default();
         for (section, content) in table {
@@ -133,6 +139,11 @@ impl Values {
         self.0.keys().map(|key| key.name.to_owned()).collect()
     }
 
+    /// Each key's name, and its value as TOML.
+    pub(crate) fn spelled(&self) -> impl Iterator<Item = (&'static str, String)> {
+        self.0.iter().map(|(key, value)| (key.name, value.to_string()))
+    }
+
     pub(crate) fn changes_from(&self, before: &Values) -> Vec<Change> {
         let (before, after) = (before.in_effect(), self.in_effect());
         let change = |key: &Key| Change {
@@ -164,7 +175,7 @@ impl Change {
 
 impl fmt::Display for Values {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let assignments = self.0.iter().map(|(key, value)| format!("{} = {value}", key.name));
+        let assignments = self.spelled().map(|(name, value)| format!("{name} = {value}"));
         f.write_str(&Vec::from_iter(assignments).join(", "))
     }
 }

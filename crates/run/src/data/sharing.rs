@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use tooltune_data::{Prepared, Tokens};
-use tooltune_train::{Batching, Schedule, Sequence, Settings};
+use tooltune_model::Row;
+use tooltune_train::{Batching, Kinship, Schedule, Sequence, Settings};
 
 use crate::reports::Sharing;
 
@@ -15,9 +16,21 @@ const MOST_TOKENS: usize = 2 << 20;
 const LARGER_STEP: usize = 4;
 const WORTH_ADVISING: f64 = 1.5;
 
-impl Sharing {
-    pub(crate) fn of(prepared: &Prepared, settings: &Settings) -> Result<Self> {
-        let schedule = Schedule::of_packs(prepared.packs.iter().cloned(), settings)?;
+pub(crate) fn kinship(prepared: &Prepared) -> Kinship {
+    Kinship { branches: prepared.branches.clone(), prefixes: prepared.prefixes.clone() }
+}
+
+/// The rows of a run's first steps.
+pub(crate) struct FirstSteps {
+    pub sharing: Sharing,
+    pub rows: Vec<Row>,
+    /// The steps of the whole run.
+    pub all_steps: usize,
+}
+
+impl FirstSteps {
+    pub fn of(prepared: &Prepared, settings: &Settings) -> Result<Self> {
+        let schedule = Schedule::of_packs(prepared.packs.iter().cloned(), &kinship(prepared), settings)?;
         let epoch = schedule.steps_per_epoch();
         let affordable = (MOST_TOKENS * epoch / prepared.summary.train_tokens).clamp(1, MOST_STEPS);
         let steps = Vec::from_iter(
@@ -28,20 +41,32 @@ impl Sharing {
         let sequences = prepared
             .tokens_at(&places)?
             .into_iter()
-            .map(|Tokens { ids, loss_mask }| Sequence { ids, loss_mask });
+            .map(|Tokens { ids, loss_mask }| Sequence::new(ids, loss_mask));
         let examples = BTreeMap::from_iter(places.into_iter().zip(sequences));
-        let rows =
-            steps.iter().flat_map(|step| settings.rows.build(step.iter().map(|place| &examples[place])));
-        Ok(Self {
+        let rows = Vec::from_iter(
+            steps.iter().flat_map(|step| settings.rows.build(step.iter().map(|place| &examples[place]))),
+        );
+        let sharing = Sharing {
             steps: steps.len(),
             tokens_trained: examples.values().map(|example| example.ids.len()).sum(),
-            tokens_stored: rows.map(|row| row.size().tokens).sum(),
-        })
+            tokens_stored: rows.iter().map(|row| row.size().tokens).sum(),
+        };
+        Ok(Self { sharing, rows, all_steps: schedule.steps() })
+    }
+}
+
+impl Sharing {
+    pub(crate) fn of(prepared: &Prepared, settings: &Settings) -> Result<Self> {
+        Ok(FirstSteps::of(prepared, settings)?.sharing)
     }
 
     /// Advises larger steps where packs hold one example each, so that few examples share a prefix.
     pub(crate) fn advice(&self, prepared: &Prepared, settings: Settings) -> Result<Option<String>> {
-        let alone = prepared.packs.iter().filter(|pack| pack.len() == 1).count();
+        let alone = prepared
+            .packs
+            .iter()
+            .filter(|pack| pack[1..].iter().all(|example| prepared.branches.contains(example)))
+            .count();
         let Batching::Packs(packs) = settings.batching else { return Ok(None) };
         if 2 * alone <= prepared.packs.len() {
             return Ok(None);

@@ -2,14 +2,17 @@
 
 use std::fmt;
 use std::fs::{self, File, TryLockError};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use tooltune_eval::Curves;
 use tooltune_files::{Batch, Folder};
 use tooltune_train::Output;
 use tooltune_weights::ADAPTER_FILES;
 
 use super::adapter::{Origin, StoredAdapter};
+use super::report_page::{CONTENTS, PAGE};
 use crate::config::{CONFIG_FILE, Config, ConfigFile, RUNS, Values};
 use crate::text::shell_path;
 
@@ -175,10 +178,21 @@ impl RunDir {
         self.output().adapter(self.output().steps().pop().filter(|_| !self.is_finished()))
     }
 
-    /// The last line of the metrics, or null if they are gone.
-    pub fn last_metrics(&self) -> serde_json::Value {
-        let metrics = fs::read_to_string(self.output().metrics()).unwrap_or_default();
-        metrics.lines().last().and_then(|line| serde_json::from_str(line).ok()).unwrap_or_default()
+    /// Whether the final adapter is that of this step's checkpoint.
+    pub fn has_ended_with(&self, step: usize) -> bool {
+        matches!([None, Some(step)].map(|step| self.adapter(step)), [Ok(last), Ok(own)] if last.id == own.id)
+    }
+
+    /// The curves up to the last step on record.
+    pub fn curves(&self) -> Curves {
+        let metrics = File::open(self.output().metrics()).map(BufReader::new);
+        let lines = metrics.into_iter().flat_map(|file| file.lines().map_while(Result::ok));
+        lines.filter_map(|line| serde_json::from_str(&line).ok()).collect()
+    }
+
+    /// The files that tell of the run.
+    pub fn records(&self) -> [PathBuf; 4] {
+        [self.0.join(CONFIG_FILE), self.output().metrics(), self.0.join(CONTENTS), self.0.join(PAGE)]
     }
 
     pub fn export_dir(&self) -> PathBuf {

@@ -1,7 +1,5 @@
 //! A run's `report.html`, and `report.json`, which keeps what the page needs besides the metrics.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -9,9 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tooltune_data::Summary;
-use tooltune_eval::{Curves, Evaluation, Report, Results};
+use tooltune_eval::{Evaluation, Report};
 use tooltune_files::{Batch, Folder, write_file};
-use tooltune_train::Output;
 use tooltune_weights::read_json;
 
 use super::adapter::StoredAdapter;
@@ -46,13 +43,12 @@ impl ReportPage<'_> {
     }
 
     /// The evaluations that this very adapter has earned, in our engine or served.
-    pub fn results_of(&self, adapter: &StoredAdapter) -> Result<Vec<Results>> {
-        let all = self.load()?.evaluations.into_iter().map(|evaluation| evaluation.results);
-        Ok(all
-            .filter(|results| {
-                results.tuned.iter().any(|tuned| tuned.source.adapter.as_ref() == Some(&adapter.id))
-            })
-            .collect())
+    pub fn evaluations_of(&self, adapter: &StoredAdapter) -> Result<Vec<Evaluation>> {
+        let mut all = self.load()?.evaluations;
+        all.retain(|one| {
+            one.results.tuned.iter().any(|tuned| tuned.source.adapter.as_ref() == Some(&adapter.id))
+        });
+        Ok(all)
     }
 
     /// The summary of the data that the run began with.
@@ -119,9 +115,7 @@ impl ReportPage<'_> {
     ) -> Result<()> {
         let Config { model, lora, train, values, .. } = self.0;
         let out = &train.out;
-        let metrics = File::open(Output(out).metrics()).map(BufReader::new);
-        let lines = metrics.into_iter().flat_map(|file| file.lines().map_while(Result::ok));
-        let curves: Curves = lines.filter_map(|line| serde_json::from_str(&line).ok()).collect();
+        let curves = RunDir::of(self.0).curves();
         let facts = [
             (
                 "model",

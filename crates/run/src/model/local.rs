@@ -2,15 +2,17 @@
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, ensure};
-use tooltune_chat::{Answer, AnswerError, Answerer, Conversation, Format};
+use tooltune_chat::{Answer, AnswerError, Answerer, Conversation};
 use tooltune_data::Encoder;
 use tooltune_model::{Adapters, Engine, Model, Plan, RowSize, Sampling, Strategy};
 use tooltune_weights::{Adapter, Architecture, Checkpoint};
 
 use super::base::BaseModel;
 use super::device;
+use super::generator::Generator;
 use super::load::load;
 use super::memory::Target;
 use crate::config::Config;
@@ -18,16 +20,10 @@ use crate::host::Host;
 use crate::hyperparameters::base_name;
 use crate::text::bytes;
 
-/// A larger batch would hardly be faster.
-const MOST_BATCH_TOKENS: usize = 1 << 17;
-/// No stop text is more tokens than this, even where each of its characters is one.
-const LONGEST_STOP: usize = 16;
-
 /// A base model on a device, ready to generate.
 pub struct LocalModel {
     model: Model,
-    encoder: Encoder,
-    format: Format,
+    generator: Generator,
     name: String,
     /// The system prompt of a chat that brings none, as in the export's templates.
     default_system: String,
@@ -67,27 +63,22 @@ impl LocalModel {
         base.fetch_weights()?;
         let model =
             load(&Checkpoint::open(base.dir())?, &base.name, &plan, device::checked(engine, host)?, host)?;
+        let encoder = Encoder::load(&base.tokenizer, base.format, config.model.server)?;
+        let watched = encoder.call_opening();
+        let generator = Generator::new(config, base, encoder, room);
         Ok(Self {
             model,
-            encoder: Encoder::load(&base.tokenizer, base.format, config.model.server)?,
-            format: base.format,
             name: format!("{} as {}", base.name, base_name(plan.workload.base)),
             default_system: config.default_system().to_owned(),
-            sampling: Sampling {
-                max_tokens,
-                temperature,
-                seed: config.train.seed,
-                batch_tokens: MOST_BATCH_TOKENS,
-                // A quarter is left for the slack of the device's pool.
-                batch_bytes: room / 4 * 3,
-            },
+            sampling: Sampling { max_tokens, temperature, watched, ..generator.sampling },
+            generator,
             room,
         })
     }
 
     /// The tokenizer's special tokens, which a tool's result must not bring into a prompt.
     pub fn control_tokens(&self) -> &[String] {
-        self.encoder.control_tokens()
+        self.generator.encoder.control_tokens()
     }
 
     /// The model with the adapter in this folder, or the base alone.
@@ -105,7 +96,7 @@ impl LocalModel {
             prompt.to_mut().prepend_system(&self.default_system);
         }
         let (ids, config, new) =
-            (self.encoder.prompt(&prompt)?, self.model.architecture(), self.sampling.max_tokens);
+            (self.generator.encoder.prompt(&prompt)?, self.model.architecture(), self.sampling.max_tokens);
         let (len, context) = (ids.len(), config.max_position_embeddings);
         let value_bytes = self.model.engine().activation_dtype().size();
         let fits = |tokens: &usize| Sampling::sequence_bytes(config, value_bytes, *tokens) <= self.room;
@@ -123,26 +114,6 @@ impl LocalModel {
         } else {
             Ok(ids)
         }
-    }
-
-    /// Whether a turn has ended with the last of `ids`: at the format's stop, or at the model's own.
-    fn has_ended(&self, ids: &[u32]) -> bool {
-        let tail = || self.encoder.decode(&ids[ids.len().saturating_sub(LONGEST_STOP)..]);
-        self.is_end_of_text(ids) || self.before_stop(&tail()).is_some()
-    }
-
-    fn is_end_of_text(&self, ids: &[u32]) -> bool {
-        ids.last().is_some_and(|id| self.model.architecture().eos_token_ids.contains(id))
-    }
-
-    fn before_stop<'a>(&self, text: &'a str) -> Option<&'a str> {
-        let mut stops = self.format.stop_tokens().iter().copied().chain(self.format.eos_token());
-        stops.find_map(|stop| Some(text.split_once(stop)?.0))
-    }
-
-    fn read(&self, ids: &[u32], prompt: &Conversation) -> Answer {
-        let text = self.encoder.decode(&ids[..ids.len() - usize::from(self.is_end_of_text(ids))]);
-        self.format.parse(self.before_stop(&text).unwrap_or(&text), !self.has_ended(ids), &prompt.tools)
     }
 }
 
@@ -167,20 +138,19 @@ impl Answerer for Adapted<'_> {
             local.encode(prompt).map_err(|cause| AnswerError { prompt: index, cause: cause.into() })
         };
         let ids = prompts.iter().enumerate().map(encode).collect::<Result<Vec<_>, _>>()?;
-        let generate = || {
-            local.model.generate(
-                &ids,
-                self.adapters.as_ref(),
-                local.sampling,
-                |ids| local.has_ended(ids),
-                progress,
-            )
-        };
+        let LocalModel { model, generator, sampling, .. } = local;
+        let never = AtomicBool::new(false);
+        let generate =
+            || generator.generate(model, self.adapters.as_ref(), &ids, *sampling, &never, progress);
         let generated = local
             .model
             .engine()
             .guard(generate)
             .map_err(|fault| AnswerError { prompt: 0, cause: fault.into() })?;
-        Ok(generated.iter().zip(prompts).map(|(ids, prompt)| local.read(ids, prompt)).collect())
+        Ok(generated
+            .iter()
+            .zip(prompts)
+            .map(|(generation, prompt)| generator.read(generation, &prompt.tools))
+            .collect())
     }
 }

@@ -23,6 +23,8 @@ const ROOM_ON_THE_HOST: u64 = 1024 * MIB;
 pub struct Target {
     pub backend: Backend,
     pub limits: Limits,
+    /// Whether the run has a preference stage, whose reference needs room too.
+    pub has_reference: bool,
 }
 
 impl Target {
@@ -50,7 +52,7 @@ impl Target {
     fn new(config: &Config, backend: Backend, free_on_device: Option<u64>, buffer: u64) -> Self {
         let host = usable_host_memory();
         let device = config.train.memory_limit.map(|limit| limit.0).or(free_on_device).unwrap_or(host);
-        Self { backend, limits: Limits { device, host, buffer } }
+        Self { backend, limits: Limits { device, host, buffer }, has_reference: false }
     }
 
     pub fn plan(&self, config: &Config, model: &Architecture, row: RowSize) -> Plan {
@@ -58,6 +60,7 @@ impl Target {
             architecture: model.clone(),
             base: hyperparameters::base(config, model),
             rank: config.lora.r,
+            has_reference: self.has_reference,
             backend: self.backend,
             precision: config.train.precision.into(),
             row,

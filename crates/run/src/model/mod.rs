@@ -2,6 +2,7 @@
 
 pub mod base;
 pub mod device;
+pub mod generator;
 pub mod load;
 pub mod local;
 pub mod memory;

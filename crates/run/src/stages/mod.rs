@@ -2,6 +2,7 @@
 
 mod bench;
 mod chat;
+pub mod compare;
 mod doctor;
 pub mod evaluate;
 pub mod export;

@@ -84,7 +84,7 @@ fn rows(config: &Config, prepared: &Prepared, host: &Host) -> Result<(Split, Vec
     for example in prepared.examples()? {
         let example = example?;
         if example.split == split {
-            let sequence = Sequence { ids: example.ids, loss_mask: example.loss_mask };
+            let sequence = Sequence::new(example.ids, example.loss_mask);
             (tokens, labels) = (tokens + sequence.ids.len(), labels + sequence.labelled_tokens());
             examples.push(sequence);
         }

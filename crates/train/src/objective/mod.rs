@@ -1,10 +1,12 @@
 //! What training minimizes. An objective turns the labels' log-probabilities into a loss, and into the weight
 //! that the backward pass gives each label. A new objective is one file here, which implements [`Objective`].
 
+mod preference;
 mod supervised;
 
 use tooltune_model::{Adapters, Label, LogProbs, Sequence};
 
+pub use preference::Preference;
 pub use supervised::Supervised;
 
 /// A loss that is a function of the labels' log-probabilities.
@@ -24,7 +26,7 @@ pub trait Objective {
         1
     }
 
-    /// Frozen adapters to compare the model with. They cost a forward pass, without dropout, before each row's own.
+    /// Frozen adapters to compare the model with. They cost a forward pass before each row's own, and turn dropout off.
     fn reference(&self) -> Option<&Adapters> {
         None
     }
@@ -34,8 +36,8 @@ pub trait Objective {
 pub struct ScoredRow<'a> {
     /// The examples of the whole batch, which [`Label::example`] indexes.
     pub examples: &'a [&'a Sequence],
-    /// The number of labels in the whole batch.
-    pub batch_labels: usize,
+    /// The sum of the weights of the whole batch's labels.
+    pub batch_weight: f64,
     /// The row's labels. Those of one example are consecutive, in the order of their positions.
     pub labels: &'a [Label],
     /// The log-probability of each of `labels`. Reading them in [`Objective::weights`] makes the backward pass

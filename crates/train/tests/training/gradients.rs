@@ -62,7 +62,7 @@ fn each_kind_of_forest_is_stored_once_and_gives_the_gradient_of_its_examples_apa
                 let ids = Vec::from_iter(path.iter().flat_map(|&piece| pieces[piece].iter().copied()));
                 let loss_mask =
                     (1..=ids.len()).map(|count| count == ids.len() || random.random_bool(0.4)).collect();
-                Sequence { ids, loss_mask }
+                Sequence::new(ids, loss_mask)
             };
             let (examples, shared) = (Vec::from_iter(paths.iter().map(example)), rows(max_len, true));
             assert_eq!(Vec::from_iter(shared.build(&examples).iter().map(|row| row.size().tokens)), stored);
@@ -92,10 +92,8 @@ fn changing_one_packed_example_leaves_the_others_losses_alone() {
 fn rows_of_one_token_and_of_prime_lengths_agree_with_the_reference() {
     let (cpu, reference) = (cpu_model(), model(Engine::reference()));
     for len in [1, 2, 7, 67, 131] {
-        let example = [Sequence {
-            ids: (0..=len).map(|at| at * at % VOCABULARY).collect(),
-            loss_mask: vec![true; len as usize + 1],
-        }];
+        let example =
+            [Sequence::new((0..=len).map(|at| at * at % VOCABULARY).collect(), vec![true; len as usize + 1])];
         let [actual, expected] =
             [&cpu, &reference].map(|model| gradient_of(model, &example, rows(4096, true), Some(1)));
         assert_same(&actual, &expected, 1e-4);

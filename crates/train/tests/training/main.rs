@@ -4,6 +4,7 @@ mod gradients;
 mod objective;
 mod resume;
 mod schedule;
+mod stages;
 
 use std::path::Path;
 
@@ -11,8 +12,8 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 use tooltune_model::{Adapters, Engine, Model, Precision};
-use tooltune_train::{Batching, Dataset, Gradient, Length, LoraSettings, Rows, Sequence, Settings};
-use tooltune_weights::{Architecture, Base, Checkpoint};
+use tooltune_train::{Batching, Dataset, Decay, Gradient, Length, LoraSettings, Rows, Sequence, Settings};
+use tooltune_weights::{Architecture, Base, Checkpoint, Projection};
 
 const VOCABULARY: u32 = 97;
 const LORA: LoraSettings = LoraSettings { r: 4, alpha: 8.0, dropout: 0.2 };
@@ -46,7 +47,7 @@ fn examples(seed: u64, count: usize) -> Vec<Sequence> {
         let added = if ids.len() > 1 && random.random_bool(0.3) { 0 } else { random.random_range(2..40) };
         ids.extend((0..added).map(|_| random.random_range(0..VOCABULARY)));
         let loss_mask = (0..ids.len()).map(|at| at == 1 || random.random_bool(0.4)).collect();
-        examples.push(Sequence { ids, loss_mask });
+        examples.push(Sequence::new(ids, loss_mask));
     }
     examples
 }
@@ -54,7 +55,7 @@ fn examples(seed: u64, count: usize) -> Vec<Sequence> {
 /// Seven packs: at three a step, each epoch ends on a partial step.
 fn dataset() -> Dataset {
     let packs = (0..7).map(|pack| vec![2 * pack, 2 * pack + 1]).collect();
-    Dataset { examples: examples(1, 14), packs, holdout: examples(2, 3) }
+    Dataset { examples: examples(1, 14), packs, kinship: Default::default(), holdout: examples(2, 3) }
 }
 
 fn rows(max_len: usize, share_prefixes: bool) -> Rows {
@@ -63,6 +64,11 @@ fn rows(max_len: usize, share_prefixes: bool) -> Rows {
 
 fn settings() -> Settings {
     Settings {
+        targets: Projection::ALL.to_vec(),
+        examples_per_prefix: 1,
+        decay: Decay::Cosine,
+        keep_best: true,
+        patience: None,
         init: None,
         base_model: "random".into(),
         lora: LORA,

@@ -1,69 +1,16 @@
-//! Objectives other than the supervised one, written against the public trait alone.
+//! Weights on labels, and the preference objective.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 
-use tooltune_train::{Batch, Event, Objective, Schedule, ScoredRow, Trainer};
+use tooltune_train::{Batch, Preference, Schedule, Supervised};
 
 use super::*;
 
 const BETA: f64 = 0.1;
 
-/// DPO on pairs of a chosen and a rejected answer, with later tokens counting for more. So a label's weight
-/// depends on its position, on both examples of its pair, and on a reference.
-struct Preference {
-    reference: Adapters,
-}
+const LIKELIHOOD: f64 = 0.3;
 
-fn emphasis(position: usize) -> f64 {
-    1.0 + position as f64 / 32.0
-}
-
-fn sign(example: usize) -> f64 {
-    if example.is_multiple_of(2) { 1.0 } else { -1.0 }
-}
-
-/// `-log sigmoid(margin)`.
-fn pair_loss(margin: f64) -> f64 {
-    (-margin).exp().ln_1p()
-}
-
-/// The margin of each pair that the row holds.
-fn margins(row: &ScoredRow) -> BTreeMap<usize, f64> {
-    let log_probs = row.log_probs.read().iter().zip(row.reference_log_probs.unwrap().read());
-    let mut margins = BTreeMap::new();
-    for (label, (ours, reference)) in row.labels.iter().zip(log_probs) {
-        *margins.entry(label.example / 2).or_default() +=
-            BETA * sign(label.example) * emphasis(label.position) * f64::from(ours - reference);
-    }
-    margins
-}
-
-impl Objective for Preference {
-    fn loss(&self, row: &ScoredRow) -> f64 {
-        margins(row).into_values().map(pair_loss).sum::<f64>() / (row.examples.len() / 2) as f64
-    }
-
-    fn weights(&self, row: &ScoredRow) -> Vec<f32> {
-        let margins = margins(row);
-        let pairs = (row.examples.len() / 2) as f64;
-        let weights = row.labels.iter().map(|label| {
-            let by_margin = -1.0 / (1.0 + margins[&(label.example / 2)].exp());
-            (by_margin * BETA * sign(label.example) * emphasis(label.position) / pairs) as f32
-        });
-        weights.collect()
-    }
-
-    fn group_size(&self) -> usize {
-        2
-    }
-
-    fn reference(&self) -> Option<&Adapters> {
-        Some(&self.reference)
-    }
-}
-
-/// The same loss from each example's full logits: no rows, no labels and no fused loss.
+/// The preference loss from each example's full logits: no rows, no labels and no fused loss.
 fn loss_from_logits(model: &Model, adapters: &Adapters, reference: &Adapters, examples: &[Sequence]) -> f64 {
     let score = |example: &Sequence, adapters| -> f64 {
         let logits = model.logits(&example.ids, Some(adapters));
@@ -73,11 +20,14 @@ fn loss_from_logits(model: &Model, adapters: &Adapters, reference: &Adapters, ex
             f64::from(logits[example.ids[position] as usize]) - sum.ln()
         };
         let labelled = (1..example.ids.len()).filter(|&position| example.loss_mask[position]);
-        labelled.map(|position| emphasis(position) * log_prob(position)).sum()
+        labelled.map(log_prob).sum()
     };
     let reward = |example| BETA * (score(example, adapters) - score(example, reference));
-    let losses = examples.chunks(2).map(|pair| pair_loss(reward(&pair[0]) - reward(&pair[1])));
-    losses.sum::<f64>() / (examples.len() / 2) as f64
+    let losses = examples.chunks(2).map(|pair| (reward(&pair[1]) - reward(&pair[0])).exp().ln_1p());
+    let chosen = || examples.iter().step_by(2);
+    let likelihood = chosen().map(|example| score(example, adapters)).sum::<f64>()
+        / chosen().map(Sequence::total_weight).sum::<f64>();
+    losses.sum::<f64>() / (examples.len() / 2) as f64 - LIKELIHOOD * likelihood
 }
 
 fn preference_gradient(
@@ -86,13 +36,13 @@ fn preference_gradient(
     rows: Rows,
     dropout_key: Option<u32>,
 ) -> Gradient {
-    let objective = Preference { reference: random_adapters(model, 1) };
+    let objective = Preference { reference: &random_adapters(model, 1), beta: BETA, likelihood: LIKELIHOOD };
     let batch = Batch { model, objective: &objective, examples: &Vec::from_iter(examples), rows };
     batch.gradient(&random_adapters(model, 0), dropout_key, &AtomicBool::new(false)).unwrap()
 }
 
 #[test]
-fn a_second_objective_has_the_loss_and_the_slopes_that_the_logits_give() {
+fn the_preference_objective_has_the_loss_and_the_slopes_that_the_logits_give() {
     let (model, examples) = (cpu_model(), examples(4, 6));
     let (adapters, reference) = (random_adapters(&model, 0), random_adapters(&model, 1));
     let loss = |adapters: &Adapters| loss_from_logits(&model, adapters, &reference, &examples);
@@ -147,20 +97,23 @@ fn a_schedule_never_splits_a_group() {
 }
 
 #[test]
-fn the_loop_minimizes_the_objective_that_it_is_given() {
-    let (model, dir) = (cpu_model(), tempfile::tempdir().unwrap());
-    let data = Dataset { holdout: dataset().examples, ..dataset() };
-    let settings = Settings { batching: Batching::Examples(3), eval_every: 1, ..settings() };
-    let objective = Preference { reference: Adapters::new(LORA, 0, &model) };
-    let mut held_out = Vec::new();
-    let record = |event: Event| {
-        if let Event::Step(metrics) = event {
-            held_out.extend(metrics.eval_loss);
-        }
+fn a_label_of_weight_three_counts_as_three_such_labels() {
+    let model = cpu_model();
+    let gradient = |examples: &[Sequence]| {
+        let batch = Batch {
+            model: &model,
+            objective: &Supervised,
+            examples: &Vec::from_iter(examples),
+            rows: rows(90, true),
+        };
+        batch.gradient(&random_adapters(&model, 0), Some(7), &AtomicBool::new(false)).unwrap()
     };
-    let trainer = Trainer { model: &model, objective: &objective, data: &data, settings: &settings };
-    trainer.train(dir.path(), &AtomicBool::new(false), record).unwrap();
-    // The warm-up's first step changes nothing, so the model is still its own reference.
-    assert!((held_out[0] - 2f64.ln()).abs() < 1e-6, "{held_out:?}");
-    assert!(held_out[held_out.len() - 1] < 0.8 * held_out[0], "{held_out:?}");
+    let (mut weighted, mut repeated) = (examples(3, 6), examples(3, 6));
+    for example in &mut weighted {
+        let is_heavy = |at: usize| at % 3 == 1;
+        example.weights = (0..example.ids.len()).map(|at| if is_heavy(at) { 3.0 } else { 1.0 }).collect();
+        let heavy = example.loss_mask.iter().enumerate().map(|(at, &is_label)| is_label && is_heavy(at));
+        repeated.extend(vec![Sequence::new(example.ids.clone(), heavy.collect()); 2]);
+    }
+    assert_same(&gradient(&weighted), &gradient(&repeated), 1e-5);
 }

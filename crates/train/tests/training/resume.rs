@@ -12,11 +12,12 @@ use super::*;
 /// Returns the outcome, and the steps that were done at the start.
 fn run(dir: &TempDir, settings: &Settings, stop_after: usize) -> Result<(Ending, usize)> {
     let (stop, mut resumed) = (AtomicBool::new(false), 0);
-    let trainer = Trainer { model: &cpu_model(), objective: &Supervised, data: &dataset(), settings };
+    let (model, data) = (cpu_model(), dataset());
+    let trainer = Trainer::new(&model, &Supervised, &data, settings);
     let outcome = trainer.train(dir.path(), &stop, |event| match event {
         Event::Started { done, .. } => resumed = done,
         Event::Step(metrics) => stop.store(metrics.step == stop_after, Ordering::Relaxed),
-        Event::Skipped(_) => {}
+        Event::Skipped(_) | Event::Stalled { .. } => {}
     })?;
     Ok((outcome, resumed))
 }
@@ -48,7 +49,7 @@ fn a_run_learns_logs_each_step_and_keeps_the_last_checkpoints() {
     let epoch_loss = |first: usize| metrics[first..first + 3].iter().map(|line| line.loss).sum::<f64>();
     assert!(epoch_loss(6) < epoch_loss(0));
     assert!(metrics[8].eval_loss.is_some());
-    assert_eq!(entries(&dir), ["adapter", "metrics.jsonl", "step-8", "step-9"]);
+    assert_eq!(entries(&dir), ["adapter", "events.out.tfevents.tune", "metrics.jsonl", "step-8", "step-9"]);
 }
 
 #[test]
@@ -90,7 +91,7 @@ fn a_checkpoint_of_a_newer_format_is_refused_and_left_alone() {
     run(&dir, &settings(), 4).unwrap();
     fs::write(dir.path().join("step-4/checkpoint.json"), r#"{"format_version": 2}"#).unwrap();
     assert!(matches!(run(&dir, &settings(), 0), Err(TrainError::NewerFormat { found: 2, .. })));
-    assert_eq!(entries(&dir), ["metrics.jsonl", "step-2", "step-4"]);
+    assert_eq!(entries(&dir), ["events.out.tfevents.tune", "metrics.jsonl", "step-2", "step-4"]);
 }
 
 #[test]
@@ -100,6 +101,6 @@ fn a_run_that_diverges_stops_and_keeps_its_last_good_checkpoint() {
         (tempdir().unwrap(), Settings { lr: 1e30, save_every: 1, keep_last: 1, ..settings() });
     let error = run(&dir, &settings, 0).unwrap_err();
     assert!(matches!(error, TrainError::NotFinite { step: 2, kept: Some(_), .. }), "{error}");
-    assert_eq!(entries(&dir), ["metrics.jsonl", "step-1"]);
+    assert_eq!(entries(&dir), ["events.out.tfevents.tune", "metrics.jsonl", "step-1"]);
     Adapter::load(&dir.path().join("step-1/adapter"), cpu_model().architecture()).unwrap();
 }

@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::path::Path;
 
 use tokenizers::{PostProcessorWrapper, Tokenizer};
-use tooltune_chat::{Conversation, Format, MissingMarker, Rendered, Server};
+use tooltune_chat::{Call, Conversation, Format, Message, MissingMarker, Rendered, Server};
 
 use crate::check::ControlTokens;
 use crate::types::fault::Fault;
-use crate::{DataError, Reason};
+use crate::{DataError, Reason, Tokens};
 use pieces::CachingTokenizer;
 
 /// Text with more bytes than this for each allowed token is rejected without tokenizing it. The average is about four.
@@ -65,6 +65,23 @@ impl Encoder {
             self.encode(&Rendered { label_spans: Vec::new(), ..self.render(conversation) }, usize::MAX)
         });
         encoded.map(|(ids, _)| ids).map_err(|fault| fault.detail)
+    }
+
+    /// The ids and the loss mask of a conversation that has passed the checks, or why there are none.
+    pub fn tokens(&self, conversation: &Conversation) -> Result<Tokens, String> {
+        let (ids, replies) =
+            self.encode(&self.render(conversation), usize::MAX).map_err(|fault| fault.detail)?;
+        let mut loss_mask = vec![false; ids.len()];
+        replies.into_iter().for_each(|reply| loss_mask[reply].fill(true));
+        Ok(Tokens { ids, loss_mask })
+    }
+
+    /// The first token of a reply that opens with a call.
+    pub fn call_opening(&self) -> Option<u32> {
+        let call = Call { name: "tool".into(), arguments: Default::default() };
+        let messages = vec![Message::User("Go.".into()), Message::assistant("", vec![call])];
+        let Tokens { ids, loss_mask } = self.tokens(&Conversation { tools: Vec::new(), messages }).ok()?;
+        Some(ids[loss_mask.iter().position(|&is_label| is_label)?])
     }
 
     pub(crate) fn render(&self, conversation: &Conversation) -> Rendered {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 use super::fields::{Fields, Place};
-use super::{Role, RowParser, Turn, list, tools, unreadable};
+use super::{Reading, Role, RowParser, Turn, list, tools, unreadable};
 use crate::types::fault::Fault;
 use crate::util::literal::{structure, unwrap_string};
 use crate::util::spelling::words;
@@ -17,6 +17,8 @@ const PROMPTS: [&str; 3] = ["input", "prompt", "query"];
 const REQUESTS: [&str; 5] = ["request", "request_body", "body", "inputs", "input"];
 /// Keys that hold a completion. In a row that has one, only the completion is labelled, and the prompt is context.
 const COMPLETIONS: [&str; 3] = ["chosen", "preferred_output", "completion"];
+/// The keys of a preference row's chosen and rejected completions.
+const PAIRS: [[&str; 2]; 2] = [["chosen", "rejected"], ["preferred_output", "non_preferred_output"]];
 const RESPONSES: [&str; 9] =
     ["response", "response_body", "output", "outputs", "message", "choices", "candidates", "content", "body"];
 const SYSTEM: [&str; 6] = [
@@ -51,6 +53,29 @@ pub(super) fn has_prompt_and_reply(row: &Value) -> bool {
         || row["chosen"].is_array()
 }
 
+/// The rejected side of a preference row.
+pub(crate) struct Rejected {
+    /// The row with the rejected completion in the chosen one's place.
+    pub row: Value,
+    /// The completion, if it ends in a message of text.
+    pub text: Option<String>,
+}
+
+pub(crate) fn rejected_side(row: &Value, reading: Reading) -> Option<Rejected> {
+    let has = |key: &str| {
+        !row[key].is_null()
+            && !row[key].is_boolean()
+            && reading.ignore_keys.iter().all(|ignored| ignored != key)
+    };
+    let [chosen, rejected] = PAIRS.into_iter().find(|keys| keys.iter().all(|key| has(key)))?;
+    let completion = &row[rejected];
+    let last = completion.as_array().and_then(|messages| messages.last()).unwrap_or(completion);
+    let text = [last, &last["content"], &last["value"]].into_iter().find_map(Value::as_str);
+    let mut swapped = row.clone();
+    swapped[chosen] = completion.clone();
+    Some(Rejected { row: swapped, text: text.map(str::to_owned) })
+}
+
 fn wraps_request(value: &Value) -> bool {
     structure(value).is_some_and(|inner| {
         let has = |key: &str| !inner[key].is_null();
@@ -83,7 +108,7 @@ impl RowParser<'_> {
         let completion = fields.take_if(&COMPLETIONS, |value| !value.is_boolean());
         if completion.is_some() {
             self.turns.iter_mut().for_each(|turn| turn.trainable = false);
-            // Ignore a preference pair's rejected reply, and the scores of both replies.
+            // A pair's rejected side is read apart, and the scores of both sides are ignored.
             let is_of_pair = |word: &String| ["chosen", "rejected", "preferred"].contains(&word.as_str());
             fields.take_all(|key, value| !value.is_boolean() && words(key).iter().any(is_of_pair));
         }

@@ -24,6 +24,7 @@ use crate::types::example::is_evaluation_split;
 use crate::types::fault::{Fault, Repairs};
 use crate::util::seeded;
 use crate::{Reason, Repair};
+pub(crate) use chat::{Rejected, rejected_side};
 pub use table::is_parameter_column;
 pub use tools::{read_tools, read_tools_file};
 

@@ -30,7 +30,9 @@ pub fn text(config: &Config, model: &BaseModel, adapter: &StoredAdapter, licence
     if adapter.origin == Origin::Elsewhere {
         card += "The adapters were not trained by `tune`, so their data and settings are not on record.\n";
     } else {
-        card += &(training(config) + &scores(&ReportPage(config).results_of(adapter)?));
+        let evaluations = ReportPage(config).evaluations_of(adapter)?;
+        card +=
+            &(training(config) + &scores(&Vec::from_iter(evaluations.into_iter().map(|one| one.results))));
     }
     Ok(format!("{}\n## Licence\n\n{}", LocalPaths::of(config).shorten(&card), block(licence)))
 }

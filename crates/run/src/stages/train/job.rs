@@ -3,12 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tooltune_data::{Prepared, Split};
-use tooltune_model::{Engine, Model, Plan, RowSize};
+use tooltune_data::{Encoder, Prepared};
+use tooltune_model::{Adapters, Engine, Model, Plan, RowSize, Sampling};
 use tooltune_train::{
-    Dataset, Ending, Event as LoopEvent, Objective, Schedule, Sequence, Settings, Supervised, Trainer,
+    Ending, Event as LoopEvent, Examiner, Objective, PreferenceStage, Schedule, Settings, Supervised, Trainer,
 };
 
+use super::material::Material;
+use super::quiz::Pupil;
 use crate::config::{Config, Device};
 use crate::event::Event;
 use crate::folder::report_page::ReportPage;
@@ -16,6 +18,7 @@ use crate::host::{Host, Stopped};
 use crate::hyperparameters;
 use crate::model::base::BaseModel;
 use crate::model::device;
+use crate::model::generator::Generator;
 use crate::model::memory::Target;
 use crate::text::counted;
 
@@ -34,24 +37,36 @@ pub struct Job {
     pub engine: Engine,
     pub plan: Plan,
     objective: Box<dyn Objective>,
-    data: Dataset,
+    material: Material,
+    generator: Generator,
     settings: Settings,
 }
 
 impl Job {
     pub fn new(config: &Config, model: &BaseModel, prepared: &Prepared, host: &Host) -> Result<Self> {
-        let (data, settings) = (dataset(prepared)?, hyperparameters::settings(config, model, prepared));
+        let encoder = Encoder::load(&model.tokenizer, model.format, config.model.server)?;
+        let material = Material::read(config, prepared, &encoder)?;
+        let settings = hyperparameters::settings(config, model, prepared);
         let objective: Box<dyn Objective> = Box::new(Supervised);
-        let schedule = Schedule::new(&data, &settings, objective.group_size())?;
+        let schedule = Schedule::new(&material.data, &settings, objective.group_size())?;
         let engine = device::open(config, host)?;
-        let row = RowSize::all_labelled(schedule.longest_row(&data, settings.rows));
-        let target = Target::of(config, &engine);
+        let longest_pair = material.longest_pair();
+        let row =
+            RowSize::all_labelled(schedule.longest_row(&material.data, settings.rows).max(longest_pair));
+        let target = Target { has_reference: longest_pair > 0, ..Target::of(config, &engine) };
         let plan = target.plan(config, &model.architecture, row);
         if config.train.device == Device::Auto && !engine.is_gpu() {
-            refuse_days_on_the_cpu(&plan, schedule.tokens(&data))?;
+            refuse_days_on_the_cpu(&plan, schedule.tokens(&material.data))?;
         }
         target.admit(&plan, host)?;
-        Ok(Self { engine: device::checked(engine, host)?, plan, objective, data, settings })
+        if config.train.patience.is_some() && material.holdout.is_empty() {
+            host.warn("train.patience has no effect, since no held-out question is asked");
+        }
+        // Answers are generated between steps, in the room that a step's activations take.
+        let working = Sampling::working_bytes(&model.architecture, engine.activation_dtype().size());
+        let room = (plan.parts.activations + plan.parts.working).saturating_sub(working);
+        let generator = Generator::new(config, model, encoder, room);
+        Ok(Self { engine: device::checked(engine, host)?, plan, objective, material, generator, settings })
     }
 
     /// Returns `Ok` only if training has finished and nobody asked to stop.
@@ -62,7 +77,10 @@ impl Job {
         let mut drawn = Instant::now();
         let on_event = |event: LoopEvent| match event {
             LoopEvent::Skipped(error) => host.warn(format_args!("a checkpoint cannot be used: {error}")),
-            LoopEvent::Started { done, steps } => announce(done, steps, host),
+            LoopEvent::Started { done, steps, earlier } => announce(done, steps, earlier, host),
+            LoopEvent::Stalled { step } => host.note(format_args!(
+                "Stopping early at step {step}: the held-out accuracy has stopped rising"
+            )),
             LoopEvent::Step(metrics) => {
                 host.emit(Event::Step(metrics));
                 if drawn.elapsed() >= DRAW_EVERY {
@@ -72,9 +90,7 @@ impl Job {
             }
         };
         host.emit(Event::Stoppable(true));
-        let trainer =
-            Trainer { model, objective: &*self.objective, data: &self.data, settings: &self.settings };
-        let ending = trainer.train(&config.train.out, &host.stop, on_event);
+        let ending = self.train(config, model, host, on_event);
         host.emit(Event::Stoppable(false));
         draw();
         match ending? {
@@ -86,12 +102,49 @@ impl Job {
         }
         Err(Stopped.into())
     }
+
+    fn train(
+        &self,
+        config: &Config,
+        model: &Model,
+        host: &Host,
+        on_event: impl FnMut(LoopEvent),
+    ) -> Result<Ending> {
+        let Material { data, holdout, practice, pairs } = &self.material;
+        let pupil = Pupil { model, generator: &self.generator, data, host };
+        let preference = &config.preference;
+        let gather = |adapters: &Adapters| {
+            let mistakes = practice.mistakes(pupil, adapters, preference.samples, preference.temperature);
+            if host.check_stop().is_ok() {
+                let [rows, mistakes] = [pairs.len(), mistakes.len()].map(|count| counted(count, "pair"));
+                host.note(format_args!(
+                    "Preference stage: {rows} from the data, and {mistakes} from the model's mistakes"
+                ));
+            }
+            [pairs.clone(), mistakes].concat()
+        };
+        let settings =
+            hyperparameters::preference_settings(config, &self.settings, self.plan.workload.row.tokens);
+        let stage = PreferenceStage {
+            settings,
+            beta: preference.beta,
+            likelihood: preference.likelihood,
+            gather: &gather,
+        };
+        let examiner: Examiner = &|adapters| holdout.verdicts(pupil, adapters);
+        let trainer = Trainer {
+            examiner: (!holdout.is_empty()).then_some(examiner),
+            preferences: self.plan.workload.has_reference.then_some(&stage),
+            ..Trainer::new(model, &*self.objective, data, &self.settings)
+        };
+        Ok(trainer.train(&config.train.out, &host.stop, on_event)?)
+    }
 }
 
-fn announce(done: usize, steps: usize, host: &Host) {
-    if done > 0 {
+fn announce(done: usize, steps: usize, earlier: usize, host: &Host) {
+    if done > earlier {
         host.note(format_args!("Resuming after step {done} of {steps}"));
-    } else if steps < FEW_STEPS {
+    } else if earlier == 0 && steps < FEW_STEPS {
         host.warn(format_args!(
             "this run has only {}, and under {FEW_STEPS} teach little; \
              set a low train.examples_per_step, or raise train.epochs or train.max_steps",
@@ -111,18 +164,4 @@ fn refuse_days_on_the_cpu(plan: &Plan, tokens: f64) -> Result<()> {
         seconds / (24.0 * 3600.0)
     );
     Ok(())
-}
-
-fn dataset(prepared: &Prepared) -> Result<Dataset> {
-    let mut data = Dataset { examples: Vec::new(), packs: prepared.packs.clone(), holdout: Vec::new() };
-    for example in prepared.examples()? {
-        let example = example?;
-        let sequence = Sequence { ids: example.ids, loss_mask: example.loss_mask };
-        if example.split == Split::Holdout {
-            data.holdout.push(sequence.clone());
-        }
-        // Held-out examples keep their places, which the packs count on, but are in no pack.
-        data.examples.push(sequence);
-    }
-    Ok(data)
 }

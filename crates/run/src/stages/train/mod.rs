@@ -2,11 +2,15 @@
 
 mod checks;
 mod job;
+mod label_weights;
+mod material;
+mod quiz;
 mod resume;
 
 use anyhow::Result;
 use tooltune_data::Prepared;
 use tooltune_export::Variant;
+use tooltune_train::{Metrics, Standings};
 use tooltune_weights::Checkpoint;
 
 use super::export::writer::ExportWriter;
@@ -51,15 +55,20 @@ impl Run {
         if !already_finished {
             self.train_to_the_end(&prepared, earlier.is_some(), options.restart)?;
         }
-        let last = dir.last_metrics();
+        let metrics = Metrics::read(dir.output());
+        let last = metrics.last();
+        let best = Standings::of(&metrics).best.filter(|&step| dir.has_ended_with(step));
+        let result = metrics.iter().find(|metrics| Some(metrics.step) == best).or(last);
         Ok(TrainReport {
             data,
             run: self.config.train.out.clone(),
             adapter: dir.newest_adapter(),
             already_finished,
-            steps: last["step"].as_u64(),
-            loss: last["loss"].as_f64(),
-            eval_loss: last["eval_loss"].as_f64(),
+            steps: last.map(|last| last.step),
+            loss: last.map(|last| last.loss),
+            eval_loss: last.and_then(|last| last.eval_loss),
+            adapter_step: result.map(|result| result.step),
+            eval_accuracy: result.and_then(|result| result.eval_accuracy),
         })
     }
 
