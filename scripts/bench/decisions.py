@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Trains on Schema-Guided dialogues, and counts right calls, questions back and refusals.
 
-`final` takes only the defaults, asks the set's dev split, and exits with 1 if a goal is missed. `ablation` takes one
-measure away at a time, for one epoch, and asks questions that are cut from the training file.
+`final` takes only the defaults, asks the set's dev split, and exits with 1 if a goal is missed.
+`ablation` takes one measure away at a time, for one epoch, and asks questions from the training file.
 """
 
 import json
@@ -11,7 +11,18 @@ import time
 from pathlib import Path
 
 import dialogues
-from measuring import Json, all_met, binary, json_lines, measure, parser, processor, real_data
+from measuring import (
+    NO_NEGATIVES,
+    Json,
+    all_met,
+    binary,
+    flags,
+    json_lines,
+    measure,
+    parser,
+    processor,
+    real_data,
+)
 
 # A model's training rows, and the percentages of each kind that it should get right.
 GOALS = {
@@ -19,7 +30,6 @@ GOALS = {
     "360M": (600, {"call": 50, "ask": 75, "no-tool": 85}),
 }
 MOST_MINUTES = 45
-NO_NEGATIVES = {"augment.tool_removed": 0, "augment.value_withheld": 0, "augment.no_tool": 0}
 ABLATIONS: dict[str, Json] = {
     "defaults": {},
     "no-negatives": NO_NEGATIVES,
@@ -31,7 +41,7 @@ ABLATIONS: dict[str, Json] = {
 
 
 def is_right(answer: Json) -> bool:
-    """Counts by a rule of its own, so that the figures do not rest on the wording that tune's scorer knows."""
+    """Counts by a rule of its own, so that no figure rests on the phrases that tune's scorer knows."""
     if answer["category"] == "call":
         return bool(answer["correct"])
     asks = "?" in answer["text"] or answer["text"].startswith("Please")
@@ -51,9 +61,8 @@ def score(tune: Path, folder: Path, name: str, keys: Json) -> Json:
     """Trains and asks a run, unless its figures are there, and prints them."""
     file = folder / f"{name}.json"
     if not file.exists():
-        settings = [f"--set={key}={value}" for key, value in (keys | {"train.out": name}).items()]
         started = time.perf_counter()
-        measure(tune, "train", "--json", *settings, cwd=folder)
+        measure(tune, "train", "--json", *flags(keys | {"train.out": name}), cwd=folder)
         minutes = (time.perf_counter() - started) / 60
         asking = ["--run", name, "--only=tuned", "--suite=questions.jsonl", "--max-tokens=96"]
         scores = measure(tune, "eval", "--json", *asking, f"--answers={name}.jsonl", cwd=folder)["tuned"]

@@ -25,7 +25,18 @@ from typing import Any
 
 import long_prompt
 from installed import peer
-from measuring import Json, all_met, binary, json_lines, measure, output, parser, processor
+from measuring import (
+    NO_NEGATIVES,
+    Json,
+    all_met,
+    binary,
+    flags,
+    json_lines,
+    measure,
+    output,
+    parser,
+    processor,
+)
 
 MAX_TOKENS = 160
 SLOTS = (4, 16, 1)
@@ -112,7 +123,7 @@ def compare(tune: Path, server: list[str], rows: list[Json], folder: Path, args:
     run = args.run.resolve()
     (folder / "rows.json").write_text(json.dumps(rows))
     keys = ["data.sources=rows.json", "data.dedupe=false", "data.holdout=0", "data.max_example_len=4096"]
-    inspect = ["inspect", "--json", *(f"--set={key}" for key in keys)]
+    inspect = ["inspect", "--json", *(f"--set={key}" for key in keys), *flags(NO_NEGATIVES)]
     lines = output(tune, *inspect, "--config", run / "config.toml", cwd=folder).splitlines()
     prompts = [example["ids"][: example["labels"].count(-100)] for example in map(json.loads, lines)]
     shared = len(os.path.commonprefix(prompts))

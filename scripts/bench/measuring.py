@@ -14,6 +14,18 @@ from installed import SCRIPTS
 
 Json = dict[str, Any]
 
+# With these keys, tune trains on the rows as they are, as its peers do.
+NO_NEGATIVES = {"augment.tool_removed": 0, "augment.value_withheld": 0, "augment.no_tool": 0}
+PLAIN = NO_NEGATIVES | {"train.decision_weight": 1, "train.examples_per_tool_list": 1}
+
+
+def toml(keys: Json) -> str:
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+
+
+def flags(keys: Json) -> list[str]:
+    return [f"--set={key}={value}" for key, value in keys.items()]
+
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)

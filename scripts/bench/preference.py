@@ -11,18 +11,24 @@ from pathlib import Path
 
 from dialogues import write
 from installed import SCRIPTS, peer
-from measuring import Json, all_met, binary, json_lines, measure, output, parser, processor, real_data
+from measuring import (
+    NO_NEGATIVES,
+    Json,
+    all_met,
+    binary,
+    json_lines,
+    measure,
+    output,
+    parser,
+    processor,
+    real_data,
+    toml,
+)
 
 PAIRS_PER_STEP = 4
 STEPS = 2
 REFUSAL = {"role": "assistant", "content": "I have no tool for that."}
-CONFIG = f"""
-model.id = {{model}}
-data = {{{{ sources = "rows.jsonl", holdout = 0 }}}}
-augment = {{{{ tool_removed = 0, no_tool = 0, value_withheld = 0 }}}}
-train.max_steps = 1
-preference.pairs_per_step = {PAIRS_PER_STEP}
-"""
+KEYS = {"data.sources": "rows.jsonl", "data.holdout": 0, "train.max_steps": 1}
 
 
 def split(example: Json) -> tuple[list[int], list[int]]:
@@ -39,7 +45,8 @@ def compare(tune: Path, folder: Path) -> float:
     ]
     write(folder / "rows.jsonl", [row | {"rejected": [REFUSAL]} for row in rows])
     write(folder / "rejected.jsonl", [row | {"chosen": [REFUSAL]} for row in rows])
-    (folder / "tune.toml").write_text(CONFIG.format(model=json.dumps(str(peer("smollm2")))))
+    own = {"model.id": str(peer("smollm2")), "preference.pairs_per_step": PAIRS_PER_STEP}
+    (folder / "tune.toml").write_text(toml(NO_NEGATIVES | KEYS | own))
     output(tune, "train", cwd=folder)
     steps = json_lines(folder / "checkpoints/tune/metrics.jsonl")
     ours: float = min(step["seconds"] for step in steps if step.get("preference"))

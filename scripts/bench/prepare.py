@@ -15,12 +15,12 @@ import time
 from pathlib import Path
 
 from installed import SCRIPTS, peer
-from measuring import Json, all_met, binary, json_lines, output, parser, processor, real_data
+from measuring import PLAIN, Json, all_met, binary, json_lines, output, parser, processor, real_data, toml
 
 # As many as the whole set has.
 ROWS = 11_578
 MAX_LEN = 4096
-CONFIG = f'[model]\nid = "model"\n[data]\nsources = ["rows.jsonl"]\nmax_len = {MAX_LEN}\n'
+CONFIG = toml(PLAIN) + f'[model]\nid = "model"\n[data]\nsources = ["rows.jsonl"]\nmax_len = {MAX_LEN}\n'
 
 
 def sound_rows(tune: Path, scratch: Path) -> list[Json]:

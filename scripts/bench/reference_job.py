@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from installed import SCRIPTS, peer
-from measuring import Json, all_met, binary, json_lines, measure, parser, processor, real_data
+from measuring import PLAIN, Json, all_met, binary, flags, json_lines, measure, parser, processor, real_data
 
 SOURCES = ("llamafactory/glaive_toolcall_en_demo.json", "xlam/flock_example_data.jsonl")
 SUITES = ("simple_python", "irrelevance")
@@ -28,23 +28,13 @@ epochs = 1
 suites = {suites}
 max_tokens = 160
 """
-# As PEFT would train it.
-PLAIN = {
-    "train.lr": 1e-3,
-    "train.examples_per_step": 8,
-    "train.examples_per_tool_list": 1,
-    "train.decision_weight": 1,
-    "augment.tool_removed": 0,
-    "augment.value_withheld": 0,
-    "augment.no_tool": 0,
-}
-RUNS: dict[str, Json] = {"plain": PLAIN, "nf4": PLAIN | {"model.base": "nf4"}, "defaults": {}}
+AS_PEFT = PLAIN | {"train.lr": 1e-3, "train.examples_per_step": 8}
+RUNS: dict[str, Json] = {"plain": AS_PEFT, "nf4": AS_PEFT | {"model.base": "nf4"}, "defaults": {}}
 
 
 def score(tune: Path, folder: Path, name: str, keys: Json) -> Json:
     """Trains a run unless it is finished, and prints its line of the table."""
-    settings = [f"--set={key}={value}" for key, value in (keys | {"train.out": name}).items()]
-    steps = measure(tune, "train", "--json", *settings, cwd=folder)["steps"]
+    steps = measure(tune, "train", "--json", *flags(keys | {"train.out": name}), cwd=folder)["steps"]
     file = folder / name / "answers.jsonl"
     if not file.exists():
         measure(tune, "eval", "--json", "--run", name, "--only", "tuned", "--answers", file, cwd=folder)

@@ -13,13 +13,23 @@ import time
 from pathlib import Path
 
 from installed import SCRIPTS, peer
-from measuring import Json, all_met, binary, json_lines, measure, output, parser, processor, real_data
+from measuring import (
+    PLAIN,
+    Json,
+    all_met,
+    binary,
+    json_lines,
+    measure,
+    output,
+    parser,
+    processor,
+    real_data,
+    toml,
+)
 
 EXAMPLES_PER_STEP = 32
 ROUNDS = 4
-# PEFT is given the same examples, and weighs all labels alike.
-PLAIN = ["augment = { tool_removed = 0, value_withheld = 0, no_tool = 0 }", "train.decision_weight = 1"]
-FIXED = ["data.holdout = 0", 'model.base = "nf4"', "train.epochs = 1", *PLAIN]
+FIXED = ["data.holdout = 0", 'model.base = "nf4"', "train.epochs = 1", toml(PLAIN)]
 
 
 def configure(folder: Path, model: str | Path, source: str | Path, more: str) -> None:

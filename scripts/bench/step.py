@@ -19,7 +19,7 @@ from pathlib import Path
 
 import long_prompt
 from installed import SCRIPTS, peer
-from measuring import Json, all_met, binary, json_lines, measure, output, parser, processor
+from measuring import PLAIN, Json, all_met, binary, flags, json_lines, measure, output, parser, processor
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,9 @@ def under_long_prompt(tune: Path, baseline: Path) -> bool:
             folder = Path(scratch)
             (folder / "tune.toml").write_text(config)
             (folder / "rows.json").write_text(rows)
-            output("env", f"RAYON_NUM_THREADS={threads}", program, "train", cwd=folder)
+            # The baseline is a release from before these keys.
+            keys = flags(PLAIN if program == tune else {})
+            output("env", f"RAYON_NUM_THREADS={threads}", program, "train", *keys, cwd=folder)
             return json_lines(folder / "run/metrics.jsonl")
 
     with ThreadPoolExecutor(2) as both:

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import DPOConfig, DPOTrainer
+
+from datasets import Dataset
 
 Json = dict[str, Any]
 
@@ -49,6 +50,8 @@ def trainer_of(job: Json, dtype: Any) -> Any:
         report_to="none",
     )
     tokenizer: Any = AutoTokenizer.from_pretrained(job["model"])
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.convert_ids_to_tokens(0)
+    tokenizer.eos_token = tokenizer.eos_token or tokenizer.pad_token
     # The pairs are ids already, and go straight to the trainer's collator.
     placeholder = Dataset.from_list([{"prompt": "a", "chosen": " b", "rejected": " c"}])
     return DPOTrainer(model, args=config, train_dataset=placeholder, processing_class=tokenizer)

@@ -16,7 +16,12 @@ fn the_smoke_preset_learns_and_exports_with_no_network() {
     let metrics = sandbox.metrics("checkpoints/smoke");
     let loss = |line: &Value| line["loss"].as_f64().unwrap();
     let (first, last) = (&metrics[0], &metrics[metrics.len() - 1]);
-    assert!(loss(last) < 0.8 * loss(first), "{first} {last}");
+    // A step has one or two examples, so one step's loss says little.
+    let late_loss = metrics.iter().rev().take(5).map(loss).sum::<f64>() / 5.0;
+    assert!(
+        late_loss < 0.8 * loss(first) && last["eval_loss"].as_f64().unwrap() < 0.5 * loss(first),
+        "{metrics:?}"
+    );
     for field in ["step", "lr", "grad_norm", "tokens", "eval_loss"] {
         assert!(last[field].is_number(), "{field} in {last}");
     }

@@ -8,7 +8,7 @@ use std::{env, fs};
 use serde_json::Value;
 use tooltune_testkit::{cuda_13_packages, cuda_packages, nvdisasm, peers_root, python, repository};
 
-use crate::sandbox::{Printed, RUN, Sandbox, TUNE, assert_says, finish, json_lines, rows};
+use crate::sandbox::{Printed, RUN, Sandbox, TUNE, assert_says, finish, json_lines, pairs, rows};
 
 const CUBLAS: &str = "TUNE_PRODUCTS=cublas";
 /// What a block may have on a GeForce card.
@@ -153,6 +153,35 @@ fn training_follows_the_cpu_reads_back_only_totals_and_compiles_each_kernel_once
         [second.log.find("launch expand_nf4").unwrap()..second.log.rfind("launch sum_squares").unwrap()];
     // Each step reads its loss and two norms, and the last of those comes after the last launch.
     assert_eq!(steps.lines().filter(|line| line.starts_with("read ")).count(), 2 * 3 - 1);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn a_preference_stage_and_the_holdouts_answers_follow_the_cpu_and_resume() {
+    let sandbox = Sandbox::with_small_run();
+    sandbox.write("rows.jsonl", pairs(3));
+    let line = "train --set train.max_steps=1 --set train.save_every=1 --set preference.pairs_per_step=1 \
+                --set eval.max_tokens=2 --set data.holdout=0.3";
+    sandbox.ok(&format!("{line} --set train.precision=f32 --set train.out=cpu"));
+    on_card(&sandbox, &[CUBLAS], line, 0);
+    let [ours, theirs] = [RUN, "cpu"].map(|run| sandbox.metrics(run));
+    assert!(
+        ours.len() == 3 && ours[2]["preference"] == true && ours[2]["eval_accuracy"].is_f64(),
+        "{ours:?}"
+    );
+    for (ours, theirs) in ours.iter().zip(&theirs) {
+        for field in ["loss", "grad_norm"] {
+            let ratio = ours[field].as_f64().unwrap() / theirs[field].as_f64().unwrap();
+            assert!((ratio - 1.0).abs() < 2e-2, "{ours} is not {theirs}");
+        }
+    }
+
+    let adapter = sandbox.adapter(RUN);
+    for gone in ["adapter", "step-3"] {
+        fs::remove_dir_all(sandbox.path(RUN).join(gone)).unwrap();
+    }
+    assert_says(&on_card(&sandbox, &[CUBLAS], line, 0).printed.stderr, &["Resuming after step 2 of 3"]);
+    assert!(sandbox.adapter(RUN) == adapter);
 }
 
 #[test]

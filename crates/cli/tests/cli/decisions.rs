@@ -7,7 +7,7 @@ use tooltune_weights::{Adapter, Architecture};
 use crate::sandbox::{RUN, Sandbox, assert_says, json_lines};
 
 /// The small run, on rows that each call one of two tools. Those of `pairs` also have a rejected answer.
-pub fn with_calls(pairs: std::ops::Range<usize>) -> Sandbox {
+fn with_calls(pairs: std::ops::Range<usize>) -> Sandbox {
     let row = |number: usize| {
         let (name, request) = [("tide", "Get the tide at"), ("bus", "Show the bus to")][number % 2];
         let parameters =

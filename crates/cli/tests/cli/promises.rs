@@ -9,7 +9,7 @@ use tooltune_testkit::ScriptedServer;
 use crate::sandbox::{RUN, Sandbox, assert_says, json_lines, kept};
 
 /// Their keys are data.
-const MAPS: [&str; 9] = [
+const MAPS: [&str; 10] = [
     "dropped",
     "dropped_from_holdout",
     "left_out",
@@ -17,6 +17,7 @@ const MAPS: [&str; 9] = [
     "categories",
     "by_tools",
     "misses",
+    "confusion",
     "rejected",
     "properties",
 ];
@@ -74,6 +75,7 @@ fn the_json_fields_are_as_recorded() {
         "train",
         "export --verify",
         "eval",
+        &format!("compare {RUN} {RUN}"),
         "bench --len 4 --steps 1 --set train.device=cpu",
         "tools import tools.json",
         "synth --templates t.toml",

@@ -205,3 +205,9 @@ pub fn row(question: &str, answer: &str) -> String {
 pub fn rows(count: usize) -> String {
     (1..=count).map(|n| row(&format!("Say la {n} times."), &vec!["la"; n].join(" "))).collect()
 }
+
+/// [`rows`] as preference rows, whose rejected answers have one word too many.
+pub fn pairs(count: usize) -> String {
+    let pair = |n| json!({"prompt": format!("Say la {n} times."), "chosen": vec!["la"; n].join(" "), "rejected": vec!["la"; n + 1].join(" ")});
+    (1..=count).map(|n| format!("{}\n", pair(n))).collect()
+}

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use crate::sandbox::{RUN, Sandbox, assert_says, finish};
+use crate::sandbox::{ROWS, RUN, Sandbox, assert_says, finish, pairs};
 
 /// Returns stderr.
 fn on_lavapipe(sandbox: &Sandbox, line: &str) -> String {
@@ -15,12 +15,14 @@ fn on_lavapipe(sandbox: &Sandbox, line: &str) -> String {
 #[ignore = "needs lavapipe"]
 fn a_tiny_gemma_trains_and_answers_as_on_the_cpu() {
     let sandbox = Sandbox::with_small_run();
+    sandbox.write("rows.jsonl", pairs(ROWS));
     let line = "train --set train.precision=f32 --set train.epochs=2";
     sandbox.ok(&format!("{line} --set train.device=cpu --set train.out=cpu"));
     assert_says(&on_lavapipe(&sandbox, line), &["Device: vulkan (llvmpipe", "Checking the kernels"]);
 
     let [ours, theirs] = [RUN, "cpu"].map(|run| sandbox.metrics(run));
     assert_eq!(ours.len(), theirs.len());
+    assert_eq!(ours.last().unwrap()["preference"], true);
     for (ours, theirs) in ours.iter().zip(&theirs) {
         for field in ["loss", "grad_norm", "eval_loss"].into_iter().filter(|&field| !theirs[field].is_null())
         {

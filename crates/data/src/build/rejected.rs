@@ -30,7 +30,9 @@ impl ExampleBuilder<'_> {
         if rejected.messages[..prompt_len(&rejected)] != *prompt || rejected.messages == chosen.messages {
             return None;
         }
-        self.encoder.control_tokens.refuse_in(&rejected).ok()?;
+        if rejected.messages.iter().any(|message| self.encoder.control_tokens.are_in(message)) {
+            return None;
+        }
         ExampleBody::new(&rejected, self.encoder, self.options.longest_example()).ok()?;
         let completion =
             Conversation { tools: Vec::new(), messages: rejected.messages.split_off(prompt.len()) };

@@ -30,6 +30,14 @@ impl ControlTokens {
         }
     }
 
+    /// Whether a message spells a token. Unlike [`Self::refuse_in`], it lets a reply spell a call's tag as text.
+    pub fn are_in(&self, message: &Message) -> bool {
+        match message {
+            Message::Assistant(reply) if reply.calls.is_empty() => self.in_text(&reply.text).is_some(),
+            _ => self.in_message(message).is_some(),
+        }
+    }
+
     fn in_message(&self, message: &Message) -> Option<&str> {
         match message {
             Message::System(text) | Message::User(text) | Message::ToolResult { content: text, .. } => {

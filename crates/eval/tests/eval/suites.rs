@@ -49,10 +49,13 @@ fn a_users_requests_may_be_json_a_table_or_conversations() {
         ("windows.jsonl", format!("\u{feff}{}", lines.replace('\n', "\r\n\r\n"))),
         ("rows.csv", table.into()),
         ("columns.csv", "request,tool,path,notes\nRead a.,read,a,new\nHi.,,,\n".into()),
-        ("chat.json", chat.to_string()),
     ] {
         assert_eq!(gist(&suite(name, content).unwrap()), gist(&clean), "{name}");
     }
+    // A conversation also shows which kind of text is expected.
+    let expected =
+        [(Some("Read a."), "read(path=\"a\")".into()), (Some("Hi."), "a plain answer, with no call".into())];
+    assert_eq!(gist(&suite("chat.json", chat.to_string()).unwrap()), expected);
 }
 
 #[test]

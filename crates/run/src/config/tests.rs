@@ -44,6 +44,10 @@ fn the_gemma_presets_are_the_defaults_with_a_model_and_from_4b_up_the_published_
         "train.epochs=1",
         "train.batch_size=1",
         "train.grad_accum=8",
+        "train.decision_weight=1",
+        "augment.tool_removed=0",
+        "augment.value_withheld=0",
+        "augment.no_tool=0",
         "export.quant=['Q4_K_M']",
     ];
     for size in ["270m", "1b", "4b", "12b", "27b"] {

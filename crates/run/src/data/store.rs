@@ -35,7 +35,8 @@ pub fn for_training(config: &Config, host: &Host) -> Result<(BaseModel, Prepared
     let run = RunDir::of(config);
     if let Ok(Some(earlier)) = run.earlier()
         && earlier.resolved.data_pipeline != PIPELINE_VERSION
-        && fingerprint(&model, config, &earlier.resolved, host)? == earlier.resolved.data_fingerprint
+        && fingerprint(&model, &config.continuing(&earlier)?, &earlier.resolved, host)?
+            == earlier.resolved.data_fingerprint
         && let Some(prepared) = stored(&earlier.resolved)?
     {
         host.note(format_args!(

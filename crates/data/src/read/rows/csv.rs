@@ -17,7 +17,7 @@ const MOST_LINES_ABOVE: usize = 20;
 const SENTINEL: &str = "\0end";
 
 /// Each column's name, and then its aliases.
-const COLUMNS: [&[&str]; 7] = [
+const COLUMNS: [&[&str]; 8] = [
     &["request", "query", "prompt", "question", "user"],
     &["tool", "function", "tool_name", "function_name"],
     &["arguments", "args", "parameters", "params", "tool_input", "tool_args", "tool_arguments"],
@@ -25,6 +25,7 @@ const COLUMNS: [&[&str]; 7] = [
     &["system", "system_prompt"],
     &["category"],
     &["split"],
+    &["expects"],
 ];
 
 pub(super) struct Header {
