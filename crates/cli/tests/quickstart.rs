@@ -34,9 +34,9 @@ fn suite() -> Value {
     fs::read_to_string(repository().join("datasets/quickstart-check.json")).unwrap().parse().unwrap()
 }
 
-/// The `quickstart` suite, with only the right tool on offer for each request that needs a call.
+/// Twenty plain requests, with only the right tool on offer for each.
 fn with_one_tool() -> String {
-    let suite = suite();
+    let suite: Value = include_str!("inputs/plain-requests.json").parse().unwrap();
     let alone = |request: &Value| {
         let tool = suite["tools"]
             .as_array()
@@ -45,13 +45,7 @@ fn with_one_tool() -> String {
             .find(|tool| tool["function"]["name"] == request["tool"]);
         format!("{}\n", json!({"tools": [tool], "requests": [request]}))
     };
-    suite["requests"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|request| request["tool"].is_string())
-        .map(alone)
-        .collect()
+    suite["requests"].as_array().unwrap().iter().map(alone).collect()
 }
 
 fn assert_ollama_answers_alike_by_every_route(folder: &Path, url: &str) {
@@ -105,6 +99,7 @@ fn the_quickstart_model_calls_tools_that_it_never_saw() {
     let folder = scratch.path();
     let run = tune(folder, "run --config quickstart.toml");
     assert_eq!(run["prepare"]["advice"], json!([]));
+    println!("{}", run["eval"]["lines"]);
     let change = &run["eval"]["comparison"];
     assert!(change["significant"] == true && change["gained"].as_u64() > change["lost"].as_u64(), "{change}");
     assert_bfcl_agrees_on_real_generations(folder);
