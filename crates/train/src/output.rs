@@ -37,6 +37,11 @@ impl Output<'_> {
         self.0.join("preference")
     }
 
+    /// Whether a preference stage has begun. Its reference is then trained weights, as a checkpoint is.
+    pub fn has_reference(self) -> bool {
+        self.preference().join(PAIRS).exists()
+    }
+
     /// A checkpoint's adapter, or else the result, which exists once the run has finished.
     pub fn adapter(self, step: Option<usize>) -> PathBuf {
         step.map_or(self.0.to_owned(), |step| self.checkpoint(step)).join(ADAPTER)

@@ -71,10 +71,10 @@ pub(crate) struct Handover {
 
 impl Handover {
     pub fn load(output: Output, checkpoints: &Checkpoints, data: &Dataset) -> Result<Option<Self>> {
-        let path = output.preference().join(PAIRS);
-        if !path.exists() {
+        if !output.has_reference() {
             return Ok(None);
         }
+        let path = output.preference().join(PAIRS);
         let PairsFile { supervised_steps, pairs, .. } = read_versioned(&path, FORMAT)?;
         let data = dataset(&pairs, data)
             .ok_or(TrainError::Damaged { path, reason: "its pairs are not of this data".into() })?;

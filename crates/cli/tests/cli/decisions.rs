@@ -56,7 +56,12 @@ fn preference_rows_and_the_models_own_mistakes_make_a_second_stage() {
     assert_says(&sandbox.ok("inspect --limit 1").stdout, &["rejected: ", "No idea."]);
     assert_says(&sandbox.ok("train").stderr, &["9 pairs from the data, and 0 pairs from"]);
     assert_eq!(preference_steps(&sandbox, RUN), 2);
-    sandbox.ok("train --restart --set preference.pairs=none");
+    // With only its reference left, the run is still one that other settings would spoil.
+    for folder in sandbox.list(RUN).iter().filter(|name| name.starts_with("step-") || *name == "adapter") {
+        std::fs::remove_dir_all(sandbox.path(RUN).join(folder)).unwrap();
+    }
+    assert_says(&sandbox.fails("train --set lora.r=2"), &["lora.r: was 4, now 2"]);
+    sandbox.ok("train --restart --force --set preference.pairs=none");
     assert!(preference_steps(&sandbox, RUN) == 0 && !sandbox.path(RUN).join("preference").exists());
 
     let sandbox = with_calls(0..0);

@@ -177,7 +177,7 @@ fn assert_twenty_steps_agree(kind: Tiny, decay: Decay) {
     let settings = Settings {
         targets: Projection::ALL.to_vec(),
         examples_per_prefix: 1,
-        decay: decay,
+        decay,
         keep_best: true,
         patience: None,
         init: None,

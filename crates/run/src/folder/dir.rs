@@ -151,9 +151,9 @@ impl RunDir {
         self.output().adapter(None).exists()
     }
 
-    /// Whether there is an adapter or a checkpoint, which a change of settings would spoil.
+    /// Whether there is an adapter, a checkpoint or a reference, which a change of settings would spoil.
     fn has_weights(&self) -> bool {
-        self.is_finished() || !self.output().steps().is_empty()
+        self.is_finished() || !self.output().steps().is_empty() || self.output().has_reference()
     }
 
     /// The final adapter, or a checkpoint's.
