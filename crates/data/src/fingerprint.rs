@@ -36,7 +36,7 @@ pub(crate) fn of(
     let files =
         files.iter().filter(|file| pipeline >= TEST_FILES_SINCE || !file.is_folders_test()).map(|file| {
             let tools: Vec<_> = file.tools.iter().map(|tool| tool.definition()).collect();
-            Ok(json!([file.name, file.source, file.split, file.sha256()?, tools]))
+            Ok(json!([file.name, file.source, file.split, file.sha256(pipeline)?, tools]))
         });
     let sources = || options.sources.iter().chain(&options.eval_sources);
     let holdout = (options.eval_sources.is_empty() && options.holdout > 0.0)

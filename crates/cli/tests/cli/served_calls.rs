@@ -19,6 +19,8 @@ dropout = 0
 [train]
 max_steps = 150
 lr = 4e-3
+# The wording of text must be learned by heart too.
+decision_weight = 1
 examples_per_step = 3
 [eval]
 max_tokens = 200

@@ -12,6 +12,11 @@ const CONFIG: &str = r#"
 [data]
 sources = ["builtin:smoke"]
 holdout = 0.2
+# An example for each row.
+[augment]
+tool_removed = 0
+value_withheld = 0
+no_tool = 0
 [train]
 max_steps = 6
 lr = 3e-3

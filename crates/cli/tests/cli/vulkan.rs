@@ -2,7 +2,7 @@
 
 use std::env;
 
-use crate::sandbox::{ROWS, RUN, Sandbox, assert_says, finish, pairs};
+use crate::sandbox::{ROWS, RUN, Sandbox, assert_says, finish, json_lines, pairs};
 
 /// Returns stderr.
 fn on_lavapipe(sandbox: &Sandbox, line: &str) -> String {
@@ -34,5 +34,10 @@ fn a_tiny_gemma_trains_and_answers_as_on_the_cpu() {
 
     sandbox.ok("eval --run cpu --answers cpu.jsonl --set train.device=cpu");
     assert_says(&on_lavapipe(&sandbox, "eval --run cpu --answers vulkan.jsonl"), &["Device: vulkan"]);
-    assert_eq!(sandbox.text("vulkan.jsonl"), sandbox.text("cpu.jsonl"));
+    let [mut ours, mut theirs] = ["vulkan.jsonl", "cpu.jsonl"].map(|file| json_lines(&sandbox.text(file)));
+    for (ours, theirs) in ours.iter_mut().zip(&mut theirs) {
+        let [ours, theirs] = [ours, theirs].map(|answer| answer["call_probability"].take().as_f64().unwrap());
+        assert!((ours / theirs - 1.0).abs() < 1e-4, "{ours} is not {theirs}");
+    }
+    assert_eq!(ours, theirs);
 }

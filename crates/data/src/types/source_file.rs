@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use tooltune_chat::Tool;
 
+use crate::source::builtin;
 use crate::util::checksum::sha256;
 use crate::{DataError, Split};
 
@@ -38,9 +39,10 @@ impl SourceFile {
         }
     }
 
-    pub fn sha256(&self) -> Result<String, DataError> {
+    /// The hash of the content, as version `pipeline` would find it.
+    pub fn sha256(&self, pipeline: u32) -> Result<String, DataError> {
         let hash = match &self.content {
-            Content::Builtin(bytes) => sha256(*bytes),
+            Content::Builtin(bytes) => sha256(builtin::as_of(pipeline, bytes)),
             Content::File(path) => File::open(path).and_then(sha256),
         };
         hash.map_err(DataError::io("read", self.name.as_ref()))

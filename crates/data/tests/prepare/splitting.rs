@@ -118,7 +118,7 @@ fn a_holdout_by_tool_calls_tools_that_training_never_shows() {
     (bench.options.augment.distractors, bench.options.augment.max_tools) = (1.0, 22);
     let prepared = bench.source("builtin:quickstart").unwrap();
     let unseen = &prepared.summary.unseen_tools;
-    assert_eq!(prepared.summary.rows_held_out, 15);
+    assert_eq!(prepared.summary.rows_held_out, 23);
     for example in &prepared.examples {
         let conversation = example.conversation();
         match example.split {
