@@ -191,13 +191,17 @@ impl Augmenter<'_> {
         let counts = self
             .shares
             .map(|(kind, share)| vec![kind; share as usize + usize::from(rng.chance(share.fract()))]);
-        for kind in counts.concat() {
+        let kinds = counts.concat();
+        if kinds.is_empty() {
+            return Ok(branches);
+        }
+        let trunk_ids = self.builder.spill.get_body(trunk.slot)?.ids;
+        for kind in kinds {
             let negative = self.negative(kind, row, rng);
             let Some(Ok((body, size))) = negative.map(|mut negative| self.builder.build(&mut negative))
             else {
                 continue;
             };
-            let trunk_ids = self.builder.spill.get_body(trunk.slot)?.ids;
             branches.push(PlannedExample {
                 record: trunk.record,
                 slot: self.builder.spill.put_body(&body)?,
