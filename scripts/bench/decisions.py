@@ -6,13 +6,13 @@
 """
 
 import json
+import re
 import sys
 import time
 from pathlib import Path
 
 import dialogues
 from measuring import (
-    NO_NEGATIVES,
     Json,
     all_met,
     binary,
@@ -32,11 +32,12 @@ GOALS = {
 MOST_MINUTES = 45
 ABLATIONS: dict[str, Json] = {
     "defaults": {},
-    "no-negatives": NO_NEGATIVES,
+    "no-tool-removed": {"augment.tool_removed": 0},
+    "no-plain-answers": {"augment.no_tool": 0},
     "no-weights": {"train.decision_weight": 1},
     "mixed-steps": {"train.examples_per_tool_list": 1},
-    "withheld": {"augment.value_withheld": 0.5},
-    "mistakes": {"preference.pairs": "mistakes", "preference.prompts": 512, "preference.samples": 1},
+    "calls": {"data.sources": "calls.jsonl"},
+    "calls-no-withheld": {"data.sources": "calls.jsonl", "augment.value_withheld": 0},
 }
 
 
@@ -45,12 +46,15 @@ def is_right(answer: Json) -> bool:
     if answer["category"] == "call":
         return bool(answer["correct"])
     asks = "?" in answer["text"] or answer["text"].startswith("Please")
+    if answer["category"] == "answer" and re.search("sorry|unfortunately", answer["text"], re.IGNORECASE):
+        return False
     return not answer["calls"] and not answer["flaw"] and asks == (answer["category"] == "ask")
 
 
 def lay_out(folder: Path, size: str, rows: list[Json], questions: dict[str, list[Json]]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     dialogues.write(folder / "train.jsonl", rows)
+    dialogues.write(folder / "calls.jsonl", dialogues.only_calls(real_data(), questions))
     asked = [row | {"category": kind} for kind, rows in questions.items() for row in rows]
     dialogues.write(folder / "questions.jsonl", asked)
     model = json.dumps(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
@@ -67,12 +71,13 @@ def score(tune: Path, folder: Path, name: str, keys: Json) -> Json:
         asking = ["--run", name, "--only=tuned", "--suite=questions.jsonl", "--max-tokens=96"]
         scores = measure(tune, "eval", "--json", *asking, f"--answers={name}.jsonl", cwd=folder)["tuned"]
         answers = json_lines(folder / f"{name}.jsonl")
-        right = {kind: [is_right(a) for a in answers if a["category"] == kind] for kind in dialogues.KINDS}
+        kinds = dict.fromkeys(answer["category"] for answer in answers)
+        right = {kind: [is_right(a) for a in answers if a["category"] == kind] for kind in kinds}
         shares: Json = {kind: round(100 * sum(marks) / len(marks)) for kind, marks in right.items()}
         others = {"AUC": round(scores["decisions"]["call_auc"], 3), "minutes": round(minutes, 1)}
         file.write_text(json.dumps(shares | others))
     figures: Json = json.loads(file.read_bytes())
-    print(f"{name:16}", "; ".join(f"{key}: {value}" for key, value in figures.items()), flush=True)
+    print(f"{name:20}", "; ".join(f"{key}: {value}" for key, value in figures.items()), flush=True)
     return figures
 
 

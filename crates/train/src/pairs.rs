@@ -19,8 +19,8 @@ pub struct PreferenceStage<'a> {
     pub settings: Settings,
     pub beta: f64,
     pub likelihood: f64,
-    /// Makes the pairs, given the adapters that the supervised steps ended with.
-    pub gather: &'a dyn Fn(&Adapters) -> Vec<Pair>,
+    /// At least one.
+    pub pairs: &'a [Pair],
 }
 
 /// Two answers to one prompt.

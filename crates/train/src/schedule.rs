@@ -193,12 +193,6 @@ impl Schedule {
         step.max(held_out).min(alone.fold(rows.max_len.max(stretched), usize::max))
     }
 
-    /// About how many tokens the whole run holds, as if nothing were shared.
-    pub fn tokens(&self, data: &Dataset) -> f64 {
-        let epoch: usize = self.units.iter().flatten().map(|&index| data.examples[index].ids.len()).sum();
-        epoch as f64 * self.steps as f64 / self.steps_per_epoch() as f64
-    }
-
     /// The learning rate: a linear warm-up from zero and then the decay, step for step as in transformers.
     pub(crate) fn lr(&self, step: usize) -> f64 {
         let (done, warmup) = ((step - 1) as f64, self.warmup_steps as f64);

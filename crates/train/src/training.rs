@@ -1,10 +1,6 @@
 //! A run from its newest checkpoint to its adapter: the supervised stage, and then any preference stage.
 
-use std::{
-    fs,
-    path::Path,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::{fs, path::Path, sync::atomic::AtomicBool};
 
 use tooltune_model::{Adapters, Model};
 use tooltune_weights::{Adapter, Architecture, Projection};
@@ -92,14 +88,10 @@ impl<'a> Trainer<'a> {
             let done = state.step;
             let result = self.result(state, &mut records)?;
             let checkpoints = &records.checkpoints;
-            let pairs = checkpoints.guard(|| Ok(preferences.map(|stage| (stage.gather)(&result))))?;
-            if pairs.is_some() && stop.load(Ordering::Relaxed) {
-                return Ok(Ending::Stopped { done });
-            }
-            let Some(pairs) = pairs.filter(|pairs| !pairs.is_empty()) else {
+            let Some(PreferenceStage { pairs, .. }) = preferences else {
                 return checkpoints.finish(&result).map(|()| Ending::Finished);
             };
-            handover = Some(Handover::save(output, checkpoints, data, done, result, pairs)?);
+            handover = Some(Handover::save(output, checkpoints, data, done, result, pairs.to_vec())?);
             state = checkpoints.guard(|| self.first_state(None, handover.as_ref()))?;
         }
         if let Some((Handover { reference, data, .. }, stage)) = handover.as_ref().zip(preferences) {

@@ -51,10 +51,10 @@ fn the_kinds_of_reply_that_the_data_lacks_are_added_and_named_but_not_exported()
 }
 
 #[test]
-fn preference_rows_and_the_models_own_mistakes_make_a_second_stage() {
+fn preference_rows_make_a_second_stage() {
     let sandbox = with_calls(0..11);
     assert_says(&sandbox.ok("inspect --limit 1").stdout, &["rejected: ", "No idea."]);
-    assert_says(&sandbox.ok("train").stderr, &["9 pairs from the data, and 0 pairs from"]);
+    assert_says(&sandbox.ok("train").stderr, &["A preference stage on 9 pairs"]);
     assert_eq!(preference_steps(&sandbox, RUN), 2);
     // With only its reference left, the run is still one that other settings would spoil.
     for folder in sandbox.list(RUN).iter().filter(|name| name.starts_with("step-") || *name == "adapter") {
@@ -64,12 +64,8 @@ fn preference_rows_and_the_models_own_mistakes_make_a_second_stage() {
     sandbox.ok("train --restart --force --set preference.pairs=none");
     assert!(preference_steps(&sandbox, RUN) == 0 && !sandbox.path(RUN).join("preference").exists());
 
-    let sandbox = with_calls(0..0);
-    let mistakes = "--set preference.pairs=mistakes --set preference.prompts=5 --set preference.samples=1";
-    assert_says(&sandbox.ok(&format!("train {mistakes}")).stderr, &["and 5 pairs from the model's mistakes"]);
-    assert_eq!(preference_steps(&sandbox, RUN), 1);
     let adapters = |line: &str| sandbox.json(line)["parts"]["adapters"].as_u64().unwrap();
-    assert_eq!(4 * adapters(&format!("plan {mistakes}")), 5 * adapters("plan --set train.out=plain"));
+    assert_eq!(4 * adapters("plan --set train.out=other"), 5 * adapters("plan --set preference.pairs=none"));
 }
 
 #[test]

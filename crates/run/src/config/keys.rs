@@ -147,7 +147,7 @@ sections! {
 
     [preference] PreferenceSection {
         /// Where the pairs of the preference stage come from
-        pairs: Pairs = fixed(Rule::Choice(&["rows", "mistakes", "none"])).or("rows").formerly("none"),
+        pairs: Pairs = fixed(Rule::Choice(&["rows", "none"])).or("rows").formerly("none"),
         /// DPO's beta, which scales the margin between a chosen and a rejected answer
         beta: f64 = fixed(POSITIVE).or("0.1"),
         /// The weight of the chosen answers' cross entropy in the loss
@@ -158,12 +158,6 @@ sections! {
         epochs: usize = fixed(Rule::Whole { least: 1, most: 100_000 }).or("1"),
         /// Pairs in a step
         pairs_per_step: usize = fixed(COUNT).or("8"),
-        /// The most training prompts on which mistakes are sampled
-        prompts: usize = fixed(COUNT).or("1024"),
-        /// The answers that are sampled for each
-        samples: usize = fixed(Rule::Whole { least: 1, most: 64 }).or("2"),
-        /// The temperature of those samples
-        temperature: f32 = fixed(TEMPERATURE).or("0.5"),
     }
 
     [export] ExportSection {
@@ -228,8 +222,6 @@ pub enum MergeInto {
 pub enum Pairs {
     /// The data's preference rows, if it has any.
     Rows,
-    /// Those, and the model's own mistakes on its training prompts.
-    Mistakes,
     None,
 }
 

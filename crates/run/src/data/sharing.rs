@@ -1,11 +1,11 @@
-//! Measures what prefix sharing saves.
+//! Measures a run's first steps: what prefix sharing saves, and how long they take.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use tooltune_data::{Prepared, Tokens};
-use tooltune_model::Row;
-use tooltune_train::{Batching, Kinship, Schedule, Sequence, Settings};
+use tooltune_model::{Engine, Plan, Row};
+use tooltune_train::{Batching, Kinship, Schedule, Sequence, Settings, matmul_rate};
 
 use crate::reports::Sharing;
 
@@ -15,6 +15,8 @@ const MOST_TOKENS: usize = 2 << 20;
 /// Advice is for steps this many times as large, if they do the same training in two thirds of the work.
 const LARGER_STEP: usize = 4;
 const WORTH_ADVISING: f64 = 1.5;
+/// A training step's FLOP/s, against those of a plain matrix product on the same device.
+const SHARE_OF_MATMUL_RATE: f64 = 0.6;
 
 pub(crate) fn kinship(prepared: &Prepared) -> Kinship {
     Kinship { branches: prepared.branches.clone(), prefixes: prepared.prefixes.clone() }
@@ -23,7 +25,7 @@ pub(crate) fn kinship(prepared: &Prepared) -> Kinship {
 /// The rows of a run's first steps.
 pub(crate) struct FirstSteps {
     pub sharing: Sharing,
-    pub rows: Vec<Row>,
+    rows: Vec<Row>,
     /// The steps of the whole run.
     pub all_steps: usize,
 }
@@ -52,6 +54,14 @@ impl FirstSteps {
             tokens_stored: rows.iter().map(|row| row.size().tokens).sum(),
         };
         Ok(Self { sharing, rows, all_steps: schedule.steps() })
+    }
+
+    /// An estimate of the time of all steps.
+    pub fn seconds_of_run(&self, plan: &Plan, engine: &Engine) -> Result<f64> {
+        let work = self.rows.iter().map(|row| plan.work_of(row));
+        let flops: f64 = work.map(|work| work.flops + work.recomputed_flops).sum();
+        let rate = SHARE_OF_MATMUL_RATE * engine.guard(|| matmul_rate(engine))?;
+        Ok(flops * self.all_steps as f64 / self.sharing.steps as f64 / rate)
     }
 }
 

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use tooltune_data::Prepared;
 use tooltune_model::{Engine, Plan, RowSize};
-use tooltune_train::matmul_rate;
 use tooltune_weights::Architecture;
 
 use crate::config::{Config, Device, Pairs, pinned};
@@ -21,8 +20,6 @@ use crate::run::Run;
 const MOST_WEIGHTS_FOR_A_CPU: u64 = 3_000_000_000;
 /// A checkpoint holds the adapter and AdamW's two moments.
 const ADAPTERS_A_CHECKPOINT: u64 = 3;
-/// A training step's FLOP/s, against those of a plain matrix product on the same device.
-const SHARE_OF_MATMUL_RATE: f64 = 0.6;
 
 impl Run {
     /// Plans the run as [`Self::train`] would do it. A run that does not fit is no error.
@@ -39,10 +36,7 @@ impl Run {
         let without_data = |error: &_| host.warn(format_args!("planning without the data: {error:#}"));
         let inputs = store::for_training(config, host).inspect_err(without_data).ok();
         let has_rows = inputs.as_ref().is_some_and(|(_, prepared)| prepared.summary.pairs > 0);
-        target.has_reference = match config.preference.pairs {
-            Pairs::Rows => has_rows,
-            pairs => pairs == Pairs::Mistakes,
-        };
+        target.has_reference = has_rows && config.preference.pairs == Pairs::Rows;
         let plan = target.plan(config, &model, RowSize::all_labelled(config.data.longest_example()));
         let data =
             inputs.map(|(base, prepared)| planned_data(config, &base, &prepared, &plan, engine.as_ref()));
@@ -53,8 +47,7 @@ impl Run {
     /// Plans one row of `data.max_len` for the sizes of a known model, with no network.
     pub fn plan_shape(&self, shape: &str) -> Result<PlanReport> {
         let (config, model) = (&self.config, Architecture::shape(shape)?);
-        let (mut target, _) = target(config, &model, &self.host)?;
-        target.has_reference = config.preference.pairs == Pairs::Mistakes;
+        let (target, _) = target(config, &model, &self.host)?;
         Ok(report(
             config,
             shape,
@@ -114,16 +107,12 @@ fn planned_data(
     engine: Option<&Engine>,
 ) -> Result<PlannedData> {
     let settings = hyperparameters::settings(config, model, prepared);
-    let FirstSteps { sharing, rows, all_steps } = FirstSteps::of(prepared, &settings)?;
-    let flops: f64 =
-        rows.iter().map(|row| plan.work_of(row)).map(|work| work.flops + work.recomputed_flops).sum();
-    let rate = engine.map(|engine| engine.guard(|| matmul_rate(engine))).transpose()?;
+    let first = FirstSteps::of(prepared, &settings)?;
     Ok(PlannedData {
-        advice: Vec::from_iter(sharing.advice(prepared, settings)?),
-        steps: all_steps,
-        seconds: rate
-            .map(|rate| flops * all_steps as f64 / sharing.steps as f64 / (SHARE_OF_MATMUL_RATE * rate)),
-        sharing,
+        advice: Vec::from_iter(first.sharing.advice(prepared, settings)?),
+        steps: first.all_steps,
+        seconds: engine.map(|engine| first.seconds_of_run(plan, engine)).transpose()?,
+        sharing: first.sharing,
         chosen: Hyperparameters::of(config, &model.architecture, prepared).chosen(config)?,
     })
 }

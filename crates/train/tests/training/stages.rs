@@ -83,19 +83,15 @@ fn a_run_stops_once_its_patience_is_spent() {
 
 #[test]
 fn stopped_after_any_step_a_preference_stage_ends_as_an_unbroken_one() {
-    let gathered = Cell::new(0);
-    let gather = |_: &Adapters| {
-        gathered.set(gathered.get() + 1);
-        let pair = |(example, sequence): (usize, &Sequence)| Pair {
-            example,
-            chosen: 1..sequence.ids.len(),
-            rejected: vec![example as u32, 3, 5],
-            rejected_mask: vec![true; 3],
-        };
-        dataset().examples.iter().enumerate().take(5).map(pair).collect()
+    let pair = |(example, sequence): (usize, &Sequence)| Pair {
+        example,
+        chosen: 1..sequence.ids.len(),
+        rejected: vec![example as u32, 3, 5],
+        rejected_mask: vec![true; 3],
     };
+    let pairs = Vec::from_iter(dataset().examples.iter().enumerate().take(5).map(pair));
     let own = Settings { batching: Batching::Examples(4), length: Length::Epochs(2), ..settings() };
-    let stage = PreferenceStage { settings: own, beta: 0.1, likelihood: 0.0, gather: &gather };
+    let stage = PreferenceStage { settings: own, beta: 0.1, likelihood: 0.0, pairs: &pairs };
     let unbroken = tempdir().unwrap();
     train(unbroken.path(), &settings(), Some(&stage), 0);
     let metrics = timeless(unbroken.path());
@@ -116,9 +112,7 @@ fn stopped_after_any_step_a_preference_stage_ends_as_an_unbroken_one() {
         if done == 9 {
             assert!(weights(unbroken.path(), "preference") == weights(run.path(), "step-4"));
         }
-        gathered.set(0);
         train(run.path(), &settings(), Some(&stage), 0);
-        assert_eq!(gathered.get(), usize::from(done <= 9), "the pairs are made once");
         assert_eq!(timeless(run.path()), metrics);
         assert!(weights(run.path(), "") == weights(unbroken.path(), ""), "stopped after step {done}");
     }

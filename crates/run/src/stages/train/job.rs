@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use tooltune_data::{Encoder, Prepared};
-use tooltune_model::{Adapters, Engine, Model, Plan, RowSize, Sampling};
+use tooltune_model::{Engine, Model, Plan, RowSize, Sampling};
 use tooltune_train::{
     Ending, Event as LoopEvent, Examiner, Objective, PreferenceStage, Schedule, Settings, Supervised, Trainer,
 };
@@ -12,6 +12,7 @@ use tooltune_train::{
 use super::material::Material;
 use super::quiz::Pupil;
 use crate::config::{Config, Device};
+use crate::data::sharing::FirstSteps;
 use crate::event::Event;
 use crate::folder::report_page::ReportPage;
 use crate::host::{Host, Stopped};
@@ -29,8 +30,6 @@ const DRAW_EVERY: Duration = Duration::from_secs(10);
 
 /// On a CPU that `auto` chose, a run that would take longer than this is refused.
 const LONGEST_UNASKED: Duration = Duration::from_secs(24 * 3600);
-/// The rough FLOP/s of one thread of the CPU engine in training.
-const FLOPS_A_THREAD: f64 = 50e9;
 
 /// A run that fits its device, and needs only its weights.
 pub struct Job {
@@ -51,12 +50,16 @@ impl Job {
         let schedule = Schedule::new(&material.data, &settings, objective.group_size())?;
         let engine = device::open(config, host)?;
         let longest_pair = material.longest_pair();
+        if longest_pair > 0 {
+            let pairs = counted(material.pairs.len(), "pair");
+            host.note(format_args!("A preference stage on {pairs} follows the supervised steps"));
+        }
         let row =
             RowSize::all_labelled(schedule.longest_row(&material.data, settings.rows).max(longest_pair));
         let target = Target { has_reference: longest_pair > 0, ..Target::of(config, &engine) };
         let plan = target.plan(config, &model.architecture, row);
         if config.train.device == Device::Auto && !engine.is_gpu() {
-            refuse_days_on_the_cpu(&plan, schedule.tokens(&material.data))?;
+            refuse_days_on_the_cpu(FirstSteps::of(prepared, &settings)?.seconds_of_run(&plan, &engine)?)?;
         }
         target.admit(&plan, host)?;
         if config.train.patience.is_some() && material.holdout.is_empty() {
@@ -110,27 +113,13 @@ impl Job {
         host: &Host,
         on_event: impl FnMut(LoopEvent),
     ) -> Result<Ending> {
-        let Material { data, holdout, practice, pairs } = &self.material;
+        let Material { data, holdout, pairs } = &self.material;
         let pupil = Pupil { model, generator: &self.generator, data, host };
         let preference = &config.preference;
-        let gather = |adapters: &Adapters| {
-            let mistakes = practice.mistakes(pupil, adapters, preference.samples, preference.temperature);
-            if host.check_stop().is_ok() {
-                let [rows, mistakes] = [pairs.len(), mistakes.len()].map(|count| counted(count, "pair"));
-                host.note(format_args!(
-                    "Preference stage: {rows} from the data, and {mistakes} from the model's mistakes"
-                ));
-            }
-            [pairs.clone(), mistakes].concat()
-        };
         let settings =
             hyperparameters::preference_settings(config, &self.settings, self.plan.workload.row.tokens);
-        let stage = PreferenceStage {
-            settings,
-            beta: preference.beta,
-            likelihood: preference.likelihood,
-            gather: &gather,
-        };
+        let stage =
+            PreferenceStage { settings, beta: preference.beta, likelihood: preference.likelihood, pairs };
         let examiner: Examiner = &|adapters| holdout.verdicts(pupil, adapters);
         let trainer = Trainer {
             examiner: (!holdout.is_empty()).then_some(examiner),
@@ -154,9 +143,7 @@ fn announce(done: usize, steps: usize, earlier: usize, host: &Host) {
     host.emit(Event::Started { done, steps });
 }
 
-fn refuse_days_on_the_cpu(plan: &Plan, tokens: f64) -> Result<()> {
-    let flops = plan.work().flops * tokens / plan.workload.row.tokens as f64;
-    let seconds = flops / (FLOPS_A_THREAD * rayon::current_num_threads() as f64);
+fn refuse_days_on_the_cpu(seconds: f64) -> Result<()> {
     ensure!(
         seconds <= LONGEST_UNASKED.as_secs_f64(),
         "there is no GPU to use, and on this CPU the run could take {:.1} days. \

@@ -9,14 +9,9 @@ use super::quiz::Quiz;
 use crate::config::{Config, Pairs};
 use crate::data::sharing::kinship;
 
-/// Longer replies take long to sample, and say little about the one token that went wrong.
-const LONGEST_SAMPLED_REPLY: usize = 256;
-
 pub struct Material {
     pub data: Dataset,
     pub holdout: Quiz,
-    /// The training turns on which mistakes are sampled.
-    pub practice: Quiz,
     /// The pairs of the data's preference rows.
     pub pairs: Vec<Pair>,
 }
@@ -24,9 +19,7 @@ pub struct Material {
 impl Material {
     pub fn read(config: &Config, prepared: &Prepared, encoder: &Encoder) -> Result<Self> {
         let Config { train, preference, .. } = config;
-        let prompts = if preference.pairs == Pairs::Mistakes { preference.prompts } else { 0 };
-        let [mut holdout, mut practice] =
-            [train.eval_questions, prompts].map(|most| Quiz::new(most, train.seed));
+        let mut holdout = Quiz::new(train.eval_questions, train.seed);
         let packs = prepared.packs.clone();
         let mut data =
             Dataset { examples: Vec::new(), packs, kinship: kinship(prepared), holdout: Vec::new() };
@@ -35,12 +28,11 @@ impl Material {
         for (index, example) in prepared.examples()?.enumerate() {
             let example = example?;
             if example.split == Split::Holdout {
-                holdout.add(index, &example, usize::MAX);
+                holdout.add(index, &example);
                 data.holdout.push(Sequence::new(example.ids.clone(), example.loss_mask.clone()));
             } else {
                 replies.add(index, &example);
-                practice.add(index, &example, LONGEST_SAMPLED_REPLY);
-                if preference.pairs != Pairs::None {
+                if preference.pairs == Pairs::Rows {
                     pairs.extend(pair(index, &example, encoder)?);
                 }
             }
@@ -48,12 +40,12 @@ impl Material {
             data.examples.push(Sequence::new(example.ids, example.loss_mask));
         }
         replies.weigh(&mut data.examples, train.decision_weight);
-        Ok(Self { data, holdout, practice, pairs })
+        Ok(Self { data, holdout, pairs })
     }
 
     /// No pair of the preference stage has more tokens. Zero if there is no such stage.
     pub fn longest_pair(&self) -> usize {
-        self.pairs.iter().map(Pair::tokens).fold(self.practice.longest_pair(), usize::max)
+        self.pairs.iter().map(Pair::tokens).max().unwrap_or(0)
     }
 }
 
