@@ -22,7 +22,7 @@ TOP = 5
 
 def load(job: dict[str, Any], extra_window: int) -> Any:
     config = AutoConfig.from_pretrained(job["model"])
-    if hasattr(config.get_text_config(), "sliding_window"):
+    if getattr(config.get_text_config(), "sliding_window", None):
         config.get_text_config().sliding_window += extra_window
     model = AutoModelForCausalLM.from_pretrained(job["model"], config=config, dtype=torch.float32)
     if job["adapter"] is None:

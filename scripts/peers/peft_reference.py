@@ -84,8 +84,11 @@ def logits(job: Json) -> Json:
 
 
 def gradients(job: Json) -> Json:
-    """Writes a random `adapter`, the logits with it, and its `gradients` in the form of an adapter."""
-    lora = LoraConfig(r=job["r"], lora_alpha=job["alpha"], target_modules="all-linear", task_type="CAUSAL_LM")
+    """Writes a random `adapter`, the logits with it, and its `gradients` in the form of an adapter.
+
+    With `new_tokens`, it also continues each example greedily by that many.
+    """
+    lora = LoraConfig(r=job["r"], lora_alpha=job["alpha"], target_modules=r".*_proj", task_type="CAUSAL_LM")
     model = get_peft_model(base_model(job), lora)
     for name, weight in model.named_parameters():
         # With B at its initial zero, the adapter would change nothing and A's gradient would be zero.
@@ -93,7 +96,14 @@ def gradients(job: Json) -> Json:
             weight.data.normal_(std=0.05)
     model.save_pretrained(Path(job["out"], "adapter"))
     write_logits(model, job)
-    figures = {"loss": mean_loss(model, job["examples"])}
+    figures: Json = {"loss": mean_loss(model, job["examples"])}
+    if count := job.get("new_tokens"):
+        greedy = {"do_sample": False, "max_new_tokens": count, "eos_token_id": None, "pad_token_id": 0}
+        prompts = (torch.tensor([example["ids"]]) for example in job["examples"])
+        answers = (
+            model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **greedy) for ids in prompts
+        )
+        figures["answers"] = [answer[0, -count:].tolist() for answer in answers]
     for weight in trainable_weights(model):
         weight.data.copy_(weight.grad)
     model.save_pretrained(Path(job["out"], "gradients"))

@@ -1,55 +1,40 @@
 """Saves the tests' tiny random models with transformers, each in a folder of its own under OUT.
 
-Usage: tiny_models.py GEMMA_TOKENIZER_JSON SMOLLM2_TOKENIZER_JSON OUT
+Usage: tiny_models.py GEMMA SMOLLM2 QWEN LLAMA3 OUT, where the first four are tokenizer.json files
 """
 
 import json
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
+from tiny_tokenizers import (
+    Json,
+    keep_tokens,
+    small_byte_level_tokenizer,
+    small_gemma_tokenizer,
+    tokens_of,
+    with_gemma4_markers,
+)
 from transformers import (
     Gemma3Config,
     Gemma3ForCausalLM,
     Gemma3ForConditionalGeneration,
     Gemma3TextConfig,
+    Gemma4Config,
+    Gemma4ForConditionalGeneration,
+    Gemma4TextConfig,
+    Gemma4UnifiedForCausalLM,
+    Gemma4UnifiedTextConfig,
     LlamaConfig,
     LlamaForCausalLM,
+    Qwen2Config,
+    Qwen2ForCausalLM,
+    Qwen3Config,
+    Qwen3ForCausalLM,
     SiglipVisionConfig,
 )
-
-Json = dict[str, Any]
-
-# Gemma's control tokens, runs of white space, HTML tags and the 256 bytes come first.
-GEMMA_FIXED_TOKENS = 494
-
-
-def keep_tokens(tokenizer: Json, tokens: Iterable[str]) -> Json:
-    """The tokenizer with these tokens alone, numbered in this order, and the merges among them."""
-    vocab = {token: index for index, token in enumerate(tokens)}
-    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in tokenizer["model"]["merges"])
-    merges = [[a, b] for a, b in pairs if a in vocab and b in vocab and a + b in vocab]
-    added = [t | {"id": vocab[t["content"]]} for t in tokenizer["added_tokens"] if t["content"] in vocab]
-    return tokenizer | {
-        "added_tokens": added,
-        "model": tokenizer["model"] | {"vocab": vocab, "merges": merges},
-    }
-
-
-def tokens_of(tokenizer: Json) -> list[str]:
-    vocab: dict[str, int] = tokenizer["model"]["vocab"]
-    return sorted(vocab, key=vocab.__getitem__)
-
-
-def small_gemma_tokenizer(real: Json, size: int) -> Json:
-    """Gemma's fixed tokens at their real ids, then its commonest ASCII pieces and all ASCII characters."""
-    tokens = tokens_of(real)
-    pieces = [token for token in tokens[GEMMA_FIXED_TOKENS:] if token.replace("▁", " ").isascii()]
-    characters = [piece for piece in pieces if len(piece) == 1]
-    words = [piece for piece in pieces if len(piece) > 1][: size - GEMMA_FIXED_TOKENS - len(characters)]
-    return keep_tokens(real, tokens[:GEMMA_FIXED_TOKENS] + words + characters)
 
 
 def gemma_config(**sizes: Any) -> Gemma3TextConfig:
@@ -74,10 +59,79 @@ def save(model: Any, tokenizer: Json, folder: Path, max_shard_size: str = "1GB")
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer, ensure_ascii=False), encoding="utf-8")
 
 
-def main(gemma_tokenizer: Path, smollm2_tokenizer: Path, out: Path) -> None:
+def save_qwens(real: Json, out: Path) -> None:
+    size = 1200
+    sizes: Json = {
+        # As in the real models, the embedding has more rows than the tokenizer has tokens.
+        "vocab_size": size + 32,
+        "num_hidden_layers": 3,
+        "hidden_size": 128,
+        "intermediate_size": 192,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
+        "bos_token_id": size,
+        "eos_token_id": size + 2,
+    }
+    qwen2 = Qwen2ForCausalLM(Qwen2Config(**sizes, tie_word_embeddings=False))
+    for name, weight in qwen2.named_parameters():
+        if name.endswith(".bias"):
+            weight.data.normal_(std=0.5)
+    save(qwen2, small_byte_level_tokenizer(real, size, added=22), out / "qwen2")
+    qwen3 = Qwen3ForCausalLM(Qwen3Config(**sizes, head_dim=64, tie_word_embeddings=True))
+    save(qwen3, small_byte_level_tokenizer(real, size, added=26), out / "qwen3")
+
+
+def save_gemma4s(gemma3: Json, out: Path) -> None:
+    size = 1531
+    sizes: Json = {
+        "vocab_size": size,
+        "hidden_size": 128,
+        "intermediate_size": 128,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 32,
+        "global_head_dim": 64,
+        "sliding_window": 8,
+        # Low enough to bend the tiny models' logits.
+        "final_logit_softcapping": 12.0,
+        "eos_token_id": [1, 106],
+    }
+    pair = ["sliding_attention", "full_attention"]
+    small: Json = {
+        "num_hidden_layers": 6,
+        "layer_types": [pair[0], *pair, pair[0], *pair],
+        "num_kv_shared_layers": 3,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": 32,
+        "vocab_size_per_layer_input": size,
+    }
+    large: Json = {
+        "num_hidden_layers": 4,
+        "layer_types": pair * 2,
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+    }
+    wrapped: Json = {"text_config": Gemma4TextConfig(**sizes, **small), "eos_token_id": [1, 106]}
+    models: dict[str, Any] = {
+        "gemma4-small": Gemma4ForConditionalGeneration(Gemma4Config(**wrapped)),
+        "gemma4-large": Gemma4UnifiedForCausalLM(Gemma4UnifiedTextConfig(**sizes, **large)),
+    }
+    for folder, model in models.items():
+        for name, tensor in model.state_dict().items():
+            if name.endswith("layer_scalar"):
+                tensor.uniform_(0.6, 1.1)
+            elif name.endswith(("q_norm.weight", "k_norm.weight")):
+                # Scores are not scaled, so these gains must do that.
+                tensor.fill_(len(tensor) ** -0.25)
+        save(model, with_gemma4_markers(small_gemma_tokenizer(gemma3, size)), out / folder)
+    whole = json.dumps(with_gemma4_markers(gemma3), ensure_ascii=False)
+    (out / "gemma4-tokenizer.json").write_text(whole, encoding="utf-8")
+
+
+def main(tokenizers: list[Path], out: Path) -> None:
     torch.manual_seed(0)
-    real = json.loads(gemma_tokenizer.read_bytes())
-    chatml = json.loads(smollm2_tokenizer.read_bytes())
+    real, chatml, qwen, llama3 = (json.loads(path.read_bytes()) for path in tokenizers)
 
     awkward = {
         "num_hidden_layers": 7,
@@ -146,6 +200,15 @@ def main(gemma_tokenizer: Path, smollm2_tokenizer: Path, out: Path) -> None:
 
     save(Gemma3ForCausalLM(gemma_config(vocab_size=262144, **narrow)), real, out / "gemma-real-tokenizer")
 
+    llama |= {"vocab_size": 1216, "hidden_size": 192, "bos_token_id": 1200, "eos_token_id": [1201, 1209]}
+    save(
+        LlamaForCausalLM(LlamaConfig(**llama)),
+        small_byte_level_tokenizer(llama3, 1200, added=16),
+        out / "llama3",
+    )
+    save_qwens(qwen, out)
+    save_gemma4s(real, out)
+
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main([Path(path) for path in sys.argv[1:-1]], Path(sys.argv[-1]))

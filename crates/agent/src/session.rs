@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use tooltune_chat::{Answer, AnswerError, Answerer, Call, Conversation, Format, Message};
+use tooltune_chat::{Answer, AnswerError, Answerer, Call, Conversation, Format, Message, Reply};
 use tooltune_client::ClientError;
 use tooltune_data::{call_problem, remove_null_arguments};
 
@@ -133,12 +133,15 @@ impl<'a> Session<'a> {
             let Some(answer) = chat_model.next_turn(&self.conversation, operator)? else {
                 return Ok(Err("it has no tools, and chat.tagged_models does not list it".into()));
             };
-            let Answer { text, mut calls, flaw, .. } = answer;
+            let Answer { reasoning, text, mut calls, flaw, .. } = answer;
+            let reply = |text: &str, calls| {
+                Message::Assistant(Reply { reasoning, text: text.to_owned(), calls, trainable: true })
+            };
             let tier = if is_fallback { Tier::Fallback } else { chat_model.tier() };
             if let Some(flaw) = flaw {
                 return Ok(Err(format!("its answer cannot be used: {flaw}")));
             } else if calls.is_empty() {
-                self.conversation.messages.push(Message::assistant(&text, calls));
+                self.conversation.messages.push(reply(&text, calls));
                 return Ok(Ok(Exchange {
                     answer: text,
                     tier,
@@ -150,7 +153,7 @@ impl<'a> Session<'a> {
             }
             calls.iter_mut().for_each(|call| _ = remove_null_arguments(call, &self.conversation.tools));
             let (turn, done) = (self.conversation.messages.len(), steps.len());
-            self.conversation.messages.push(Message::assistant(before_calls(&text), calls.clone()));
+            self.conversation.messages.push(reply(before_calls(&text), calls.clone()));
             for call in calls {
                 let (status, result, kept) = self.run_call(&call, &steps[..inherited], operator);
                 // Overwrite the last result even with `None`: an older result must not pass for this one.
@@ -244,6 +247,10 @@ impl ChatModel<'_> {
 
 /// The text before the first call marker: a raw generation also spells out its calls.
 fn before_calls(text: &str) -> &str {
+    // Llama 3's call has no marker.
+    if !Format::LLAMA3.parse(text, false, &[]).calls.is_empty() {
+        return "";
+    }
     let marks = Format::ALL.into_iter().flat_map(Format::call_markers).chain(&MARKERS[..1]);
     text[..marks.filter_map(|mark| text.find(mark)).min().unwrap_or(text.len())].trim()
 }

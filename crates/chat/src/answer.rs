@@ -31,7 +31,10 @@ pub trait Answerer {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
-    /// The whole generation or, from a server, what it did not take for calls.
+    /// What the model thought first, without its markers.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reasoning: String,
+    /// The rest of the generation or, from a server, what it did not take for calls.
     pub text: String,
     pub calls: Vec<Call>,
     pub flaw: Option<Flaw>,
@@ -40,6 +43,13 @@ pub struct Answer {
     /// The probability that the answer opens with a call's first token. Only our own engine knows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call_probability: Option<f32>,
+}
+
+impl Answer {
+    /// An answer with no reasoning.
+    pub fn new(text: String, calls: Vec<Call>, flaw: Option<Flaw>, cut_off: bool) -> Self {
+        Self { reasoning: String::new(), text, calls, flaw, cut_off, call_probability: None }
+    }
 }
 
 /// What makes an answer malformed: it is neither calls that a client could run, nor a reply.

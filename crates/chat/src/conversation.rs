@@ -23,9 +23,11 @@ pub enum Message {
     },
 }
 
-/// One message of the model: text, then calls.
+/// One message of the model: reasoning, text, then calls.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
+    /// What the model thought before it answered. It may be empty.
+    pub reasoning: String,
     pub text: String,
     pub calls: Vec<Call>,
     /// The loss mask: whether the reply's tokens are labels. False for a reply that is only context.
@@ -41,7 +43,7 @@ pub struct Call {
 impl Message {
     /// A labelled reply.
     pub fn assistant(text: impl Into<String>, calls: Vec<Call>) -> Self {
-        Self::Assistant(Reply { text: text.into(), calls, trainable: true })
+        Self::Assistant(Reply { reasoning: String::new(), text: text.into(), calls, trainable: true })
     }
 }
 
@@ -67,6 +69,17 @@ impl Conversation {
             Message::Assistant(reply) if reply.trainable => Some((index, reply)),
             _ => None,
         })
+    }
+
+    /// The conversation up to the last of `replies`, with labels on those alone. They are sorted places of messages.
+    pub fn with_labels_on(&self, replies: &[usize]) -> Option<Self> {
+        let mut messages = self.messages[..=*replies.last()?].to_vec();
+        for (index, message) in messages.iter_mut().enumerate() {
+            if let Message::Assistant(reply) = message {
+                reply.trainable = replies.binary_search(&index).is_ok();
+            }
+        }
+        Some(Self { tools: self.tools.clone(), messages })
     }
 
     /// The system message that the conversation opens with. A server adds its default only if there is none.
@@ -96,10 +109,12 @@ impl Conversation {
             let (Message::Assistant(later), Message::Assistant(earlier)) = (later, earlier) else {
                 return false;
             };
-            if !earlier.text.is_empty() && !later.text.is_empty() {
-                earlier.text.push_str("\n\n");
+            for (first, second) in
+                [(&mut earlier.reasoning, &later.reasoning), (&mut earlier.text, &later.text)]
+            {
+                let gap = if first.is_empty() || second.is_empty() { "" } else { "\n\n" };
+                first.extend([gap, second]);
             }
-            earlier.text.push_str(&later.text);
             earlier.calls.append(&mut later.calls);
             earlier.trainable &= later.trainable;
             true

@@ -6,6 +6,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::lookup::Detection;
+use crate::parse::split_reasoning;
 use crate::{Answer, Conversation, Tool};
 
 /// The server whose spelling of tools and order of arguments a model learns.
@@ -24,6 +26,18 @@ pub struct Rendered {
     pub text: String,
     /// The loss mask: the bytes of each labelled model turn, from after its header to the end of its closing marker.
     pub label_spans: Vec<Range<usize>>,
+    /// The places of the labelled replies that have no span, because the history shows them, or their prompts, otherwise
+    /// than the model wrote and saw them. [`Conversation::with_labels_on`] gives the example that teaches them.
+    pub rewritten: Vec<usize>,
+}
+
+/// What makes Ollama send a format's prompt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OllamaPrompt {
+    Template(String),
+    /// One of Ollama's built-in renderers. It writes BOS itself, and has no place for a default system prompt.
+    Renderer(&'static str),
 }
 
 /// Everything that differs between prompt formats. No method has a default, so a new format must answer each.
@@ -44,13 +58,21 @@ pub(crate) trait PromptFormat: Sync {
     /// Whether [`Server`] changes the text.
     fn varies_by_server(&self) -> bool;
 
+    /// The same format with thinking on, which may be itself. `None` if it has no place for reasoning.
+    fn with_thinking(&self) -> Option<Format>;
+
+    fn thinks(&self) -> bool;
+
+    /// What in a conversation the format cannot teach, if anything.
+    fn obstacle(&self, conversation: &Conversation) -> Option<&'static str>;
+
     fn render(&self, conversation: &Conversation, server: Server) -> Rendered;
 
-    /// Reads a generation, less its stop token.
+    /// Reads a generation, less its reasoning and its stop token.
     fn parse(&self, generation: &str, cut_off: bool, tools: &[Tool]) -> Answer;
 
-    /// The Go template that makes Ollama send what `render` gives.
-    fn ollama_template(&self, default_system: &str) -> String;
+    /// What makes Ollama send what `render` gives.
+    fn ollama_prompt(&self, default_system: &str) -> OllamaPrompt;
 
     /// The name of Ollama's built-in parser for the calls, where it cannot infer one from the template.
     fn ollama_parser(&self) -> Option<&'static str>;
@@ -59,23 +81,38 @@ pub(crate) trait PromptFormat: Sync {
     fn jinja_template(&self, server: Server, default_system: &str, bos: bool) -> String;
 }
 
-/// A model whose family defaults to `instead_of` has the detected format if its tokenizer has all of `tokens`.
-pub(crate) struct Detection {
-    pub instead_of: Format,
-    pub tokens: &'static [&'static str],
-}
-
 /// The strings that give a prompt its structure. [`Format`]'s methods of the same names describe them.
 #[derive(Clone, Copy)]
 pub(crate) struct Markers {
     pub turn_markers: [&'static str; 2],
     pub call_markers: &'static [&'static str],
     pub call_opener: Option<&'static str>,
+    pub reasoning_markers: Option<[&'static str; 2]>,
     pub stop_tokens: &'static [&'static str],
     pub bos_token: Option<&'static str>,
     pub eos_token: Option<&'static str>,
     /// Whether a model whose tokenizer lacks the markers may learn them as plain text.
     pub may_be_plain_text: bool,
+    pub hidden_parameters: &'static [&'static str],
+    pub allows_text_with_calls: bool,
+}
+
+impl Markers {
+    /// The markers of a format that has tokens for its turns, and for nothing else.
+    pub const fn of_turns(turn_markers: [&'static str; 2], stop_tokens: &'static [&'static str]) -> Self {
+        Self {
+            turn_markers,
+            call_markers: &[],
+            call_opener: None,
+            reasoning_markers: None,
+            stop_tokens,
+            bos_token: None,
+            eos_token: None,
+            may_be_plain_text: false,
+            hidden_parameters: &[],
+            allows_text_with_calls: true,
+        }
+    }
 }
 
 /// A prompt format. Ask it for a property, rather than comparing it with a named format.
@@ -98,6 +135,21 @@ impl Format {
         self.0.varies_by_server()
     }
 
+    /// The format of the same name with thinking on. `None` if it has no place for reasoning.
+    pub fn with_thinking(self) -> Option<Self> {
+        self.0.with_thinking()
+    }
+
+    /// Whether the prompt asks for reasoning, and the labels hold it.
+    pub fn thinks(self) -> bool {
+        self.0.thinks()
+    }
+
+    /// What in a conversation the format cannot teach, if anything.
+    pub fn obstacle(self, conversation: &Conversation) -> Option<&'static str> {
+        self.0.obstacle(conversation)
+    }
+
     /// The training text if the model speaks last, and otherwise the prompt for its next turn.
     pub fn render(self, conversation: &Conversation) -> Rendered {
         self.render_for(Server::Ollama, conversation)
@@ -110,13 +162,20 @@ impl Format {
 
     /// Reads what a model wrote, less its stop token. `cut_off` says that it had not written one yet.
     pub fn parse(self, generation: &str, cut_off: bool, tools: &[Tool]) -> Answer {
-        self.0.parse(generation, cut_off, tools)
+        let split = self.reasoning_markers().and_then(|markers| split_reasoning(generation, markers));
+        let (reasoning, answer) = split.unwrap_or(("", generation));
+        Answer { reasoning: reasoning.to_owned(), ..self.0.parse(answer, cut_off, tools) }
     }
 
-    /// A Modelfile's `TEMPLATE`, with which Ollama sends what [`Self::render`] gives. A chat that opens
-    /// with no system message gets `default_system`.
-    pub fn ollama_template(self, default_system: &str) -> String {
-        self.0.ollama_template(default_system)
+    /// A Modelfile's `TEMPLATE` or `RENDERER`, with which Ollama sends what [`Self::render`] gives. In a template, a
+    /// chat that opens with no system message gets `default_system`.
+    pub fn ollama_prompt(self, default_system: &str) -> OllamaPrompt {
+        self.0.ollama_prompt(default_system)
+    }
+
+    /// Whether Ollama prompts with a built-in renderer.
+    pub fn has_ollama_renderer(self) -> bool {
+        matches!(self.ollama_prompt(""), OllamaPrompt::Renderer(_))
     }
 
     /// A Modelfile's `PARSER`, where Ollama cannot work one out from the template.
@@ -145,6 +204,21 @@ impl Format {
         self.0.markers().call_opener
     }
 
+    /// The markers that open and close reasoning, which a model may write even with thinking off.
+    pub fn reasoning_markers(self) -> Option<[&'static str; 2]> {
+        self.0.markers().reasoning_markers
+    }
+
+    /// The names of the parameters that a tool's declaration leaves out.
+    pub fn hidden_parameters(self) -> &'static [&'static str] {
+        self.0.markers().hidden_parameters
+    }
+
+    /// Whether a reply that calls may have text too.
+    pub fn allows_text_with_calls(self) -> bool {
+        self.0.markers().allows_text_with_calls
+    }
+
     /// The tokens that end the model's turn.
     pub fn stop_tokens(self) -> &'static [&'static str] {
         self.0.markers().stop_tokens
@@ -170,7 +244,7 @@ impl Format {
 
 impl PartialEq for Format {
     fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
+        (self.name(), self.thinks()) == (other.name(), other.thinks())
     }
 }
 

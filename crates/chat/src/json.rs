@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Number, Value};
 
+use crate::{Call, Server, Tool};
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Style {
     /// Go's `json.Marshal`: compact, with HTML escapes and every number a float64. Keys stay in their order.
@@ -49,6 +51,37 @@ pub(crate) fn write_object(out: &mut String, object: &Map<String, Value>, style:
     out.push('}');
 }
 
+/// A call's arguments, in the order that `server` lets a model write them.
+pub(crate) fn write_arguments(out: &mut String, call: &Call, tools: &[Tool], server: Server) {
+    match tools.iter().find(|tool| server == Server::LlamaServer && tool.name() == call.name) {
+        Some(tool) => write(out, &tool.in_grammar_order(&call.arguments), Style::Declared),
+        None => write_object(out, &call.arguments, Style::Call),
+    }
+}
+
+/// [`Style::Declared`] with an entry on each line, as Python's `indent=4`. `margin` is a line break and the indentation.
+pub(crate) fn write_indented(out: &mut String, value: &Value, margin: &str) {
+    let (entries, [open, close]): (Vec<_>, _) = match value {
+        Value::Array(items) if !items.is_empty() => {
+            (items.iter().map(|item| (None, item)).collect(), ["[", "]"])
+        }
+        Value::Object(object) if !object.is_empty() => {
+            (object.iter().map(|(key, item)| (Some(key), item)).collect(), ["{", "}"])
+        }
+        _ => return write(out, value, Style::Declared),
+    };
+    let inner = format!("{margin}    ");
+    for (index, (key, item)) in entries.into_iter().enumerate() {
+        out.extend([if index == 0 { open } else { "," }, &inner]);
+        if let Some(key) = key {
+            write_string(out, key, Style::Declared);
+            out.push_str(": ");
+        }
+        write_indented(out, item, &inner);
+    }
+    out.extend([margin, close]);
+}
+
 pub(crate) fn write_string(out: &mut String, text: &str, style: Style) {
     const ESCAPED_BY_GO: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\<>&".contains(&byte)) {
@@ -78,7 +111,7 @@ fn write_number(out: &mut String, number: &Number, style: Style) {
 }
 
 /// A float as Go prints it. The digits come from serde_json, which breaks ties between shortest spellings as Go does.
-fn go_float(float: f64) -> String {
+pub(crate) fn go_float(float: f64) -> String {
     let shortest = Value::from(float).to_string();
     match shortest.split_once('e') {
         None => shortest.strip_suffix(".0").unwrap_or(&shortest).to_owned(),

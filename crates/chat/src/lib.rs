@@ -18,11 +18,12 @@ mod schema;
 mod served;
 mod tagged;
 mod template;
+mod text;
 
 pub use answer::{Answer, AnswerError, Answerer, Flaw};
 pub use conversation::{Call, Conversation, Message, Reply};
-pub use format::{Format, Rendered, Server};
-pub use lookup::{MissingMarker, UnknownFormat};
+pub use format::{Format, OllamaPrompt, Rendered, Server};
+pub use lookup::{MissingMarker, ModelFile, UnknownFormat};
 pub use openai::Dialect;
 pub use reply_kind::ReplyKind;
 pub use schema::{SchemaError, Tool};

@@ -1,4 +1,4 @@
-//! Finds a format in the registry: by its name, or by a model's tokenizer.
+//! Finds a format in the registry: by its name, or by a model's files.
 
 use std::fmt;
 use std::str::FromStr;
@@ -21,6 +21,21 @@ pub struct MissingMarker {
     pub instead: Format,
 }
 
+/// A file that tells the formats of one family apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ModelFile {
+    Tokenizer,
+    /// The model's own Jinja template, or nothing if it has none.
+    ChatTemplate,
+}
+
+/// A model whose family defaults to `instead_of` has the detected format if the text of its `file` `matches`.
+pub(crate) struct Detection {
+    pub instead_of: Format,
+    pub file: ModelFile,
+    pub matches: fn(&str) -> bool,
+}
+
 impl Format {
     /// The names of [`Self::ALL`].
     pub fn names() -> &'static [&'static str] {
@@ -28,38 +43,38 @@ impl Format {
         &NAMES
     }
 
-    /// A model's native format: its family's default, unless its tokenizer has the tokens of a more specific one.
+    /// A model's native format: its family's default, unless its files show a more specific one.
     ///
-    /// `tokenizer_json` reads that large file, so it is called only if the family has such a format.
+    /// A file may be large or on the hub, so `read` is called only if the family has such a format.
     pub fn detect<E>(
         family_default: Self,
-        tokenizer_json: impl FnOnce() -> Result<String, E>,
+        mut read: impl FnMut(ModelFile) -> Result<String, E>,
     ) -> Result<Self, E> {
-        let with_tokens = |format: Self| {
-            let detection = format.0.detection()?;
-            (detection.instead_of == family_default).then_some((format, detection.tokens))
-        };
-        let candidates = Vec::from_iter(Self::ALL.into_iter().filter_map(with_tokens));
-        if candidates.is_empty() {
-            return Ok(family_default);
+        for format in Self::ALL {
+            if let Some(Detection { instead_of, file, matches }) = format.0.detection()
+                && instead_of == family_default
+                && matches(&read(file)?)
+            {
+                return Ok(format);
+            }
         }
-        let json = tokenizer_json()?;
-        let found =
-            candidates.into_iter().find(|(_, tokens)| tokens.iter().all(|token| json.contains(token)));
-        Ok(found.map_or(family_default, |(format, _)| format))
+        Ok(family_default)
     }
 
     /// Why this format does not suit a tokenizer, if it does not. `is_token` says whether a string is one of its tokens.
     ///
-    /// A format whose markers may be plain text suits any tokenizer that has no other format's.
+    /// A format whose markers may be plain text suits any tokenizer that has no other family's.
     pub fn missing_marker(self, is_token: impl Fn(&str) -> bool) -> Option<MissingMarker> {
         let first_missing = |format: Self| {
             let of_turns = format.turn_markers().into_iter().chain(format.bos_token());
             of_turns.chain(format.call_markers().iter().copied()).find(|marker| !is_token(marker))
         };
         let may_be_plain_text = |format: &Self| format.0.markers().may_be_plain_text;
+        let refines_this =
+            |format: Self| format.0.detection().is_some_and(|detection| detection.instead_of == self);
         let marker = first_missing(self)?;
         let instead = match Self::ALL.into_iter().find(|&format| first_missing(format).is_none()) {
+            Some(native) if may_be_plain_text(&self) && refines_this(native) => return None,
             Some(native) => native,
             None if may_be_plain_text(&self) => return None,
             None => Self::ALL.into_iter().find(may_be_plain_text).expect("some format needs no tokens"),

@@ -69,7 +69,9 @@ impl Conversation {
                 "tool" => Message::ToolResult { name: None, content: text },
                 _ => {
                     let calls = items(&message["tool_calls"]).map(call).collect::<Option<_>>()?;
-                    Message::Assistant(Reply { text, calls, trainable: message["weight"] != 0 })
+                    let reasoning = message["reasoning_content"].as_str().or(message["thinking"].as_str());
+                    let reasoning = reasoning.unwrap_or_default().to_owned();
+                    Message::Assistant(Reply { reasoning, text, calls, trainable: message["weight"] != 0 })
                 }
             });
         }
@@ -88,6 +90,10 @@ fn reply_json(reply: &Reply, calls: &VecDeque<(String, &Call)>, dialect: Dialect
             json!({"name": name, "arguments": arguments}),
         )
     };
+    if !reply.reasoning.is_empty() {
+        let key = if dialect == Dialect::OpenAi { "reasoning_content" } else { "thinking" };
+        message[key] = reply.reasoning.as_str().into();
+    }
     if !calls.is_empty() {
         message["tool_calls"] = calls.iter().map(call_json).collect();
     }

@@ -16,8 +16,18 @@ impl Answer {
             Ok(()) if calls.is_empty() => flaw_in_text(generation, cut_off, tools),
             Ok(()) => None,
         };
-        Self { text: generation.to_owned(), calls, flaw, cut_off, call_probability: None }
+        Self::new(generation.to_owned(), calls, flaw, cut_off)
     }
+}
+
+/// The reasoning that a generation opens with, and the rest. Reasoning that is never closed runs to the end.
+pub(crate) fn split_reasoning<'a>(
+    generation: &'a str,
+    [open, close]: [&str; 2],
+) -> Option<(&'a str, &'a str)> {
+    let rest = generation.trim_start().strip_prefix(open)?;
+    let (reasoning, answer) = rest.split_once(close).unwrap_or((rest, ""));
+    Some((reasoning.trim(), answer.trim_start()))
 }
 
 fn flaw_in_text(text: &str, cut_off: bool, tools: &[Tool]) -> Option<Flaw> {

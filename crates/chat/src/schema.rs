@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
 
+use crate::Server;
 use crate::json::{self, Style};
 
 type Object = Map<String, Value>;
@@ -107,8 +108,18 @@ impl Tool {
 
     /// The paths of the schema's keys that Ollama does not pass on to the model.
     pub fn dropped_by_ollama(&self) -> Vec<String> {
-        let served: Value = self.ollama_json.parse().unwrap_or_default();
-        missing(self.parameters(), &served["parameters"], "")
+        missing(self.parameters(), &self.as_ollama_keeps()["parameters"], "")
+    }
+
+    /// The tool as Ollama hands it to a template.
+    pub(crate) fn as_ollama_keeps(&self) -> Value {
+        self.ollama_json.parse().unwrap_or_default()
+    }
+
+    /// The tool as `server` hands it to a template, under `function` as OpenAI writes it.
+    pub(crate) fn wrapped(&self, server: Server) -> Value {
+        let function = if server == Server::Ollama { self.as_ollama_keeps() } else { self.as_declared() };
+        json!({"type": "function", "function": function})
     }
 
     /// The tool as llama-server hands it to a template.

@@ -15,6 +15,6 @@ impl Answer {
             _ if calls.iter().any(|call| call.name.is_empty()) => Some(Flaw::BadCall),
             flaw => flaw.filter(|_| calls.is_empty()),
         };
-        Self { text, calls, flaw, cut_off, call_probability: None }
+        Self::new(text, calls, flaw, cut_off)
     }
 }

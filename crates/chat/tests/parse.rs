@@ -62,6 +62,48 @@ fn a_servers_answer_is_judged_by_what_reached_the_client() {
     assert_eq!(served(&format!("<tool_call>{CALL}</tool_call>"), vec![]), Some(Flaw::UnparsedCall));
 }
 
+#[test]
+fn reasoning_is_set_apart_whether_or_not_it_was_asked_for() {
+    let qwen = format!("<think>\nNot <tool_call> yet.\n</think>\n\n<tool_call>{CALL}</tool_call>");
+    let gemma = "<|channel>thought\nNot <tool_call> yet.\n<channel|><|tool_call>call:look{at:<|\"|>sky<|\"|>}<tool_call|>";
+    for (off, text) in [(Format::QWEN3, &*qwen), (Format::GEMMA4_SMALL, gemma)] {
+        for format in [off, off.with_thinking().unwrap()] {
+            let answer = format.parse(text, false, &tools());
+            assert_eq!((&*answer.reasoning, answer.flaw), ("Not <tool_call> yet.", None));
+            assert_eq!(answer.calls, [serde_json::from_str::<Call>(CALL).unwrap()]);
+            let cut_off = format.parse(&text[..text.find("yet").unwrap()], true, &tools());
+            assert_eq!((&*cut_off.reasoning, cut_off.flaw), ("Not <tool_call>", Some(Flaw::Empty)));
+        }
+    }
+}
+
+#[test]
+fn an_untuned_models_calls_are_read_as_leniently_as_by_ollama() {
+    for (format, text) in [
+        (
+            Format::LLAMA3,
+            r#"<|python_tag|>{"type": "function", "name": "look", "parameters": {"at": "sky"}}"#,
+        ),
+        (Format::LLAMA3, CALL),
+        (Format::GEMMA4_LARGE, r#"<|tool_call>call:look{ at: "sky" }<tool_call|>"#),
+    ] {
+        assert_eq!(
+            format.parse(text, false, &tools()).calls,
+            [serde_json::from_str::<Call>(CALL).unwrap()],
+            "{text}"
+        );
+    }
+    for (format, text, expected) in [
+        (Format::LLAMA3, r#"{"name": "Ada", "age": 36}"#, None),
+        (Format::LLAMA3, r#"{"name": "look", "parameters": {"#, Some(Flaw::UnclosedCall)),
+        (Format::LLAMA3, r#"{"name": "look", "parameters": []}"#, Some(Flaw::BadCall)),
+        (Format::GEMMA4_LARGE, "<|tool_call>call:look{at:sky}<tool_call|>", Some(Flaw::BadCall)),
+        (Format::GEMMA4_LARGE, "<|tool_call>call:look{at:<nil>}<tool_call|>", Some(Flaw::BadCall)),
+    ] {
+        assert_eq!(format.parse(text, false, &tools()).flaw, expected, "{text}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Default::default() })]
 
@@ -75,9 +117,10 @@ proptest! {
         let messages = vec![Message::User("Go.".into()), Message::assistant(text, calls.clone())];
         for format in Format::ALL {
             let rendered = format.render(&Conversation { tools: Vec::new(), messages: messages.clone() });
-            let turn = rendered.text[rendered.label_spans[0].clone()].strip_suffix(format.stop_tokens().last().unwrap()).unwrap();
-            let answer = format.parse(turn, false, &[]);
-            prop_assert_eq!((answer.flaw, &answer.calls), (None, &calls));
+            let turn = &rendered.text[rendered.label_spans[0].clone()];
+            let answer = format.parse(format.stop_tokens().iter().find_map(|stop| turn.strip_suffix(stop)).unwrap(), false, &[]);
+            let read = if format == Format::LLAMA3 { &calls[..1] } else { &calls };
+            prop_assert_eq!((answer.flaw, &answer.calls[..]), (None, read));
         }
     }
 

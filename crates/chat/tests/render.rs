@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use tooltune_chat::{Call, Conversation, Format, Message, Reply, Tool};
+use tooltune_chat::{Call, Conversation, Format, Message, OllamaPrompt, Reply, Tool};
 
 fn call(arguments: Value) -> Call {
     Call { name: "f".into(), arguments: arguments.as_object().unwrap().clone() }
@@ -116,9 +116,15 @@ fn merged_replies_keep_all_text_and_calls() {
 
 #[test]
 fn templates_fit_between_a_modelfiles_triple_quotes() {
-    for template in Format::ALL.map(|format| format.ollama_template("\"\"\"\né")) {
+    for format in formats() {
+        let OllamaPrompt::Template(template) = format.ollama_prompt("\"\"\"\né") else { continue };
         assert!(!template.contains("\"\"\"") && !template.contains('@') && template.is_ascii());
     }
+}
+
+/// Every format, with thinking off and on.
+fn formats() -> impl Iterator<Item = Format> {
+    Format::ALL.into_iter().flat_map(|format| [Some(format), format.with_thinking()]).flatten()
 }
 
 fn messages() -> impl Strategy<Value = Message> {
@@ -127,9 +133,12 @@ fn messages() -> impl Strategy<Value = Message> {
         text().prop_map(Message::System),
         text().prop_map(Message::User),
         text().prop_map(|content| result(&content)),
-        (text(), 0..3usize, any::<bool>()).prop_map(|(text, calls, trainable)| {
-            Message::Assistant(Reply { text, calls: vec![call(json!({"a": 1})); calls], trainable })
-        }),
+        ("r?", text(), 0..3usize, any::<[bool; 2]>()).prop_map(
+            |(reasoning, text, calls, [trainable, is_null])| {
+                let call = call(json!({"a": (!is_null).then_some(1)}));
+                Message::Assistant(Reply { reasoning, text, calls: vec![call; calls], trainable })
+            }
+        ),
     ]
 }
 
@@ -137,17 +146,27 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn each_learned_turn_starts_where_its_prompt_ends(messages in prop::collection::vec(messages(), 0..8)) {
+    fn each_turn_is_taught_once_and_under_its_true_prompt(messages in prop::collection::vec(messages(), 0..10)) {
         let mut conversation = Conversation { messages, ..two_calls_and_an_answer() };
         conversation.merge_replies();
-        for format in Format::ALL {
-            let prompt = |end: usize| {
+        for format in formats().filter(|format| format.obstacle(&conversation).is_none()) {
+            let up_to = |end: usize| {
                 format.render(&Conversation { messages: conversation.messages[..end].to_vec(), ..conversation.clone() }).text
             };
-            let is_labelled = |&index: &usize| matches!(&conversation.messages[index], Message::Assistant(reply) if reply.trainable);
-            let prompts: Vec<_> = (0..conversation.messages.len()).filter(is_labelled).map(prompt).collect();
-            let whole = format.render(&conversation);
-            prop_assert_eq!(prompts, whole.label_spans.iter().map(|span| &whole.text[..span.start]).collect::<Vec<_>>());
+            let mut taught = Vec::new();
+            let mut next = Some(conversation.clone());
+            while let Some(example) = next {
+                let whole = format.render(&example);
+                let own = example.labelled_replies().map(|(index, _)| index).filter(|index| !whole.rewritten.contains(index));
+                for (index, span) in own.zip(&whole.label_spans) {
+                    prop_assert_eq!(&whole.text[..span.start], up_to(index), "{:?}", format);
+                    prop_assert_eq!(&whole.text[..span.end], up_to(index + 1), "{:?}", format);
+                    taught.push(index);
+                }
+                next = example.with_labels_on(&whole.rewritten);
+            }
+            taught.sort();
+            prop_assert_eq!(taught, Vec::from_iter(conversation.labelled_replies().map(|(index, _)| index)));
         }
     }
 

@@ -42,10 +42,12 @@ pub(crate) fn chat(
 /// Parses an answer of one JSON chunk a line. An unstreamed answer is a single chunk.
 fn read(lines: &str, prompt: &Conversation, stream: bool) -> Result<Answer, String> {
     let (mut text, mut calls, mut is_loop) = (String::new(), Vec::new(), false);
+    let mut reasoning = String::new();
     for line in lines.lines().filter(|line| !line.trim().is_empty()) {
         let chunk = parse_chunk(line)?;
         // Ollama reports its own failures as errors, so only a loop leaves a whole answer that is not done.
         is_loop = !stream && chunk["done"] == false;
+        reasoning.extend(chunk["message"]["thinking"].as_str());
         text.extend(chunk["message"]["content"].as_str());
         for call in
             chunk["message"]["tool_calls"].as_array().into_iter().flatten().map(|call| &call["function"])
@@ -54,7 +56,8 @@ fn read(lines: &str, prompt: &Conversation, stream: bool) -> Result<Answer, Stri
             calls.push(Call { name, arguments: call["arguments"].as_object().cloned().unwrap_or_default() });
         }
         if chunk["done"] == true {
-            return Ok(Answer::served(text, calls, chunk["done_reason"] == "length", &prompt.tools));
+            let answer = Answer::served(text, calls, chunk["done_reason"] == "length", &prompt.tools);
+            return Ok(Answer { reasoning: reasoning.trim().to_owned(), ..answer });
         }
     }
     unfinished::read(text, calls, is_loop)

@@ -65,6 +65,7 @@ fn read(text: &str, prompt: &Conversation) -> Result<Answer, String> {
 
 #[derive(Default)]
 struct Reply {
+    reasoning: String,
     text: String,
     calls: Vec<PartialCall>,
     finish_reason: Option<String>,
@@ -81,6 +82,9 @@ impl Reply {
     fn add(&mut self, chunk: &Value, key: &str) {
         let choice = &chunk["choices"][0];
         self.came_whole = key == "message" && choice[key].is_object() && choice[key]["tool_calls"].is_null();
+        // The first key is llama-server's, and the second Ollama's.
+        self.reasoning
+            .extend(choice[key]["reasoning_content"].as_str().or(choice[key]["reasoning"].as_str()));
         self.text.extend(choice[key]["content"].as_str());
         for call in choice[key]["tool_calls"].as_array().into_iter().flatten() {
             let (index, function) = (call["index"].as_u64(), &call["function"]);
@@ -111,21 +115,19 @@ impl Reply {
             return Err(format!("its answer ended with `{reason}`"));
         }
         let (mut text, mut calls, cut_off) = (self.text, Vec::new(), reason == "length");
+        let reasoning = self.reasoning.trim().to_owned();
         for PartialCall { name, arguments, .. } in self.calls {
             match serde_json::from_str(if arguments.trim().is_empty() { "{}" } else { &arguments }) {
                 Ok(arguments) => calls.push(Call { name, arguments }),
                 Err(_) => {
                     text.push_str(&format!("{name}({arguments})"));
                     return Ok(Answer {
-                        text,
-                        calls,
-                        flaw: Some(Flaw::BadCall),
-                        cut_off,
-                        call_probability: None,
+                        reasoning,
+                        ..Answer::new(text, calls, Some(Flaw::BadCall), cut_off)
                     });
                 }
             }
         }
-        Ok(Answer::served(text, calls, cut_off, &prompt.tools))
+        Ok(Answer { reasoning, ..Answer::served(text, calls, cut_off, &prompt.tools) })
     }
 }

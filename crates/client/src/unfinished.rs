@@ -44,5 +44,5 @@ pub(crate) fn reported_loop(error: ClientError) -> Result<Answer, ClientError> {
 }
 
 fn looped(text: String, calls: Vec<Call>) -> Answer {
-    Answer { text, calls, flaw: Some(Flaw::Loop), cut_off: true, call_probability: None }
+    Answer::new(text, calls, Some(Flaw::Loop), true)
 }

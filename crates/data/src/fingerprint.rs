@@ -58,6 +58,9 @@ pub(crate) fn of(
     if !options.ignore_keys.is_empty() {
         inputs["ignore_keys"] = json!(options.ignore_keys);
     }
+    if options.format.thinks() {
+        inputs["thinking"] = true.into();
+    }
     let hash = sha256(inputs.to_string().as_bytes()).expect("bytes can be read");
     Ok(hash[..16].to_owned())
 }

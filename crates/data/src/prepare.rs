@@ -4,6 +4,7 @@ use crate::augment::{self, Prompt};
 use crate::build::builder::ExampleBuilder;
 use crate::build::record::{PlannedExample, Record};
 use crate::build::spill::Spill;
+use crate::build::turns;
 use crate::report::advice;
 use crate::source::Sources;
 use crate::split::{dedupe, holdout, sample};
@@ -55,6 +56,7 @@ fn run_stages<'a>(
     let unseen_tools = holdout::split(&mut records, options);
     let copies = sample::apply_weights(&mut records, options);
     let examples = augment::plan(&mut records, &copies, &unseen_tools, prompt, options, builder)?;
+    let examples = turns::with_earlier_turns(examples, builder.spill)?;
     require_labels(&records, Split::Train, "sources")?;
     if !options.eval_sources.is_empty() {
         require_labels(&records, Split::Holdout, "eval_sources")?;
@@ -63,7 +65,8 @@ fn run_stages<'a>(
     let packs = pack_with_branches(&records, &examples, options.max_len);
     let mut summary = Summary::new(&records, &examples, &packs, unseen_tools, options);
     summary.advice = advice::of(&summary, &records, &examples, options);
-    let branches = (0..examples.len()).filter(|&index| examples[index].shared.is_some()).collect();
+    let branches =
+        packs.iter().flatten().copied().filter(|&index| examples[index].shared.is_some()).collect();
     let prefixes = examples.iter().map(|example| example.size.prefix).collect();
     Ok((records, examples, StoreIndex { summary, packs, branches, prefixes }))
 }

@@ -76,12 +76,12 @@ impl Answers {
     /// A record of each answer, for other programs.
     pub fn records<'a>(&'a self, questions: &'a [Question]) -> impl Iterator<Item = Value> + 'a {
         questions.iter().zip(&self.answers).zip(&self.verdicts).map(|((question, answer), verdict)| {
-            let Answer { text, calls, flaw, cut_off, call_probability } = answer;
+            let Answer { reasoning, text, calls, flaw, cut_off, call_probability } = answer;
             let verdict = verdict.as_ref().err();
             json!({
                 "id": question.id, "category": question.category, "model": self.role, "correct": verdict.is_none(),
                 "miss": verdict.map(|verdict| verdict.miss), "detail": verdict.map(|verdict| &verdict.detail),
-                "text": text, "calls": calls, "flaw": flaw, "cut_off": cut_off,
+                "reasoning": reasoning, "text": text, "calls": calls, "flaw": flaw, "cut_off": cut_off,
                 "kind": answer.kind(), "expected_kind": question.expected.kind(), "call_probability": call_probability,
             })
         })

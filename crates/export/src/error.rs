@@ -31,6 +31,11 @@ pub enum ExportError {
     ControlToken(String),
 
     #[error(
+        "the system prompt has {0}, which a Modelfile cannot hold for this model; set export.system to a text without it"
+    )]
+    Unquotable(String),
+
+    #[error(
         "the export needs {} MiB in {dir}, and only {} MiB are free; make room, or name another folder with --out",
         needed.div_ceil(1 << 20),
         free >> 20

@@ -17,7 +17,9 @@ pub(crate) fn describe(architecture: &Architecture, metadata: &mut Metadata) -> 
     metadata.put(&key("context_length"), architecture.max_position_embeddings as u32);
     metadata.put(&key("embedding_length"), architecture.hidden_size as u32);
     for (name, value) in &gguf.keys {
-        match *value {
+        match value.clone() {
+            GgufValue::Counts(counts) => metadata.put(&key(name), counts),
+            GgufValue::Flags(flags) => metadata.put(&key(name), flags),
             GgufValue::U32(number) => metadata.put(&key(name), number),
             GgufValue::F32(number) => metadata.put(&key(name), number),
             GgufValue::Text(text) => metadata.put(&key(name), text),

@@ -91,6 +91,7 @@ impl From<Format> for Prompting<'_> {
 /// Tells whether servers could run this model, from `config.json` and `tokenizer.json` alone. It takes under
 /// a second, so ask before downloading weights or training.
 pub fn check_exportable(model_dir: &Path, prompting: Prompting) -> Result<()> {
+    modelfile::prompt_and_system(prompting)?;
     describe(model_dir, &Architecture::from_dir(model_dir)?, prompting).map(drop)
 }
 

@@ -64,7 +64,7 @@ impl Merge {
         }
         let Some((adapter, _)) = &self.tuning else { return Ok(values) };
         // Round the matrices to bf16, as training held them.
-        if nf4.is_none() && !weight.is_norm() {
+        if nf4.is_none() && !weight.is_vector() {
             values.iter_mut().for_each(|value| *value = bf16::from_f32(*value).to_f32());
         }
         if let Weight::Projection(layer, projection) = weight {

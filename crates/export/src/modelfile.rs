@@ -1,16 +1,18 @@
 //! The Modelfile, from which Ollama creates the exported model.
 
 use serde::Serialize;
+use tooltune_chat::OllamaPrompt;
 use tooltune_weights::Architecture;
 
-use crate::{Options, Prompting, Result};
+use crate::{ExportError, Options, Prompting, Result};
 
 const QUOTES: &str = r#"""""#;
 
 /// What a Modelfile says, under the names of Ollama's `/api/create`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Modelfile {
-    template: String,
+    #[serde(flatten)]
+    prompt: OllamaPrompt,
     #[serde(skip_serializing_if = "Option::is_none")]
     system: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,14 +33,11 @@ struct Parameters {
 
 impl Modelfile {
     pub fn new(options: &Options, architecture: &Architecture) -> Result<Self> {
-        let Prompting { format, system, .. } = options.prompting;
-        // A template has escapes, so it takes a system prompt that the Modelfile's own quotes could not hold.
-        let is_plain = |c: char| c.is_ascii_graphic() || c.is_alphanumeric() || matches!(c, ' ' | '\n');
-        let is_quotable =
-            system.chars().all(is_plain) && !system.contains(QUOTES) && system.trim_matches('"') == system;
+        let format = options.prompting.format;
+        let (prompt, system) = prompt_and_system(options.prompting)?;
         Ok(Self {
-            template: format.ollama_template(if is_quotable { "" } else { system }),
-            system: (is_quotable && !system.is_empty()).then(|| system.to_owned()),
+            prompt,
+            system: Some(system).filter(|system| !system.is_empty()),
             parser: format.ollama_parser(),
             parameters: Parameters {
                 stop: format.stop_tokens(),
@@ -74,12 +73,44 @@ impl Modelfile {
             String::new(),
         ]);
         lines.extend(self.system.iter().map(|system| format!("SYSTEM {QUOTES}{system}{QUOTES}\n")));
-        lines.push(format!("TEMPLATE {QUOTES}{}{QUOTES}\n", self.template));
+        lines.push(match &self.prompt {
+            OllamaPrompt::Template(template) => format!("TEMPLATE {QUOTES}{template}{QUOTES}\n"),
+            OllamaPrompt::Renderer(renderer) => format!("RENDERER {renderer}\n"),
+        });
         lines.extend(
             quotable_parts(&self.license).iter().map(|part| format!("LICENSE {QUOTES}{part}{QUOTES}")),
         );
         lines.join("\n") + "\n"
     }
+}
+
+/// The `TEMPLATE` or `RENDERER`, and the `SYSTEM`, which may be empty.
+pub(crate) fn prompt_and_system(
+    Prompting { format, system, .. }: Prompting,
+) -> Result<(OllamaPrompt, String)> {
+    let is_plain = |c: char| c.is_ascii_graphic() || c.is_alphanumeric() || matches!(c, ' ' | '\n');
+    if system.chars().all(is_plain) && !system.contains(QUOTES) && system.trim_matches('"') == system {
+        return Ok((format.ollama_prompt(""), system.to_owned()));
+    }
+    match format.ollama_prompt(system) {
+        // A template has escapes, so it takes a system prompt that the Modelfile's own quotes could not hold.
+        template @ OllamaPrompt::Template(_) => Ok((template, String::new())),
+        _ if system.contains(QUOTES) => Err(ExportError::Unquotable("three quotes in a row".to_owned())),
+        renderer => match system.chars().find(|&c| is_dropped(c)) {
+            Some(c) => Err(ExportError::Unquotable(format!("the character U+{:04X}", u32::from(c)))),
+            // A renderer trims the text, so blanks may keep its own quotes apart from the Modelfile's.
+            None => Ok((renderer, format!(" {system}\n"))),
+        },
+    }
+}
+
+/// Whether Ollama leaves this character out as it reads a Modelfile: controls, blanks beyond ASCII, and invisible marks.
+fn is_dropped(c: char) -> bool {
+    let is_invisible = matches!(
+        c,
+        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}'
+    );
+    is_invisible || (c.is_control() || c.is_whitespace()) && !matches!(c, ' ' | '\t' | '\r' | '\n')
 }
 
 /// A Modelfile has no escapes, and a quoted value ends with the first line that ends in three quotes; the

@@ -53,7 +53,8 @@ impl Quant {
         match (self, weight) {
             // llama.cpp quantizes only matrices.
             _ if weight.stored_shape(architecture).len() == 1 => Encoding::F32,
-            (Self::Q4KM | Self::Q4_0, _) if is_head => Encoding::Q6K,
+            (Self::Q8_0 | Self::Q6K | Self::Q4KM | Self::Q4_0, Weight::PerLayerProjection) => Encoding::Bf16,
+            (Self::Q4KM | Self::Q4_0, _) if is_head || weight == Weight::PerLayerEmbedding => Encoding::Q6K,
             (Self::Q4KM, Weight::Projection(layer, Projection::V | Projection::Down))
                 if is_favoured(layer) =>
             {

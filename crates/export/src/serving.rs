@@ -59,8 +59,8 @@ impl Serving {
         flash_attention: bool,
         cache_type: CacheType,
     ) -> Self {
-        let cached_values = |Layer { attention, .. }: &Layer| {
-            attention.window.map_or(context, |size| context.min(size + BATCH)) * 2 * attention.key_width()
+        let cached_values = |layer: &Layer| {
+            layer.attention.window.map_or(context, |size| context.min(size + BATCH)) * layer.cached_width()
         };
         let bytes_for_32 = match cache_type {
             CacheType::F16 => 64,

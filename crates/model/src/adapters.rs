@@ -6,7 +6,7 @@ use burn::tensor::{Tensor, TensorData};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tooltune_ops::{Dropout, Lora, mix};
-use tooltune_weights::{Adapter, Architecture, LoraPair, Projection};
+use tooltune_weights::{Adapter, Architecture, Layer, LoraPair, Projection};
 
 use crate::Model;
 
@@ -22,9 +22,12 @@ pub(crate) enum Group {
 impl Group {
     pub(crate) const ALL: [Self; 4] = [Self::Qkv, Self::Output, Self::GateUp, Self::Down];
 
-    pub(crate) fn projections(self) -> &'static [Projection] {
+    /// Those of the group's projections that `layer` has.
+    pub(crate) fn projections(self, layer: &Layer) -> &'static [Projection] {
         use Projection::*;
         match self {
+            Self::Qkv if !layer.projects(K) => &[Q],
+            Self::Qkv if !layer.projects(V) => &[Q, K],
             Self::Qkv => &[Q, K, V],
             Self::Output => &[O],
             Self::GateUp => &[Gate, Up],
@@ -88,7 +91,10 @@ impl Adapters {
 
     fn fresh(LoraSettings { r, alpha, dropout }: LoraSettings, seed: u64, model: &Model) -> Adapter {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let mut pair = |layer, projection| {
+        let mut pair = |layer: usize, projection| {
+            if !model.architecture().layers[layer].projects(projection) {
+                return LoraPair::default();
+            }
             let (outputs, inputs) = model.architecture().projection_shape(layer, projection);
             let bound = (inputs as f32).sqrt().recip();
             let a = (0..r * inputs).map(|_| random.random_range(-bound..bound)).collect();
@@ -108,9 +114,9 @@ impl Adapters {
             Tensor::from_data(TensorData::new(values, shape), &model.engine().device())
         };
         let stack = |layer: usize, group: Group| {
-            let pairs =
-                || group.projections().iter().map(|&projection| &stored.layers[layer][projection as usize]);
-            let (_, inputs) = model.architecture().projection_shape(layer, group.projections()[0]);
+            let projections = group.projections(&model.architecture().layers[layer]);
+            let pairs = || projections.iter().map(|&projection| &stored.layers[layer][projection as usize]);
+            let (_, inputs) = model.architecture().projection_shape(layer, projections[0]);
             let a = pairs().flat_map(|pair| &pair.a).copied().collect();
             [tensor(a, inputs), tensor(pairs().flat_map(|pair| &pair.b).copied().collect(), r)]
         };
@@ -126,7 +132,7 @@ impl Adapters {
             for (group, tensors) in Group::ALL.iter().zip(tensors.as_chunks::<2>().0) {
                 let data = tensors.each_ref().map(Tensor::to_data);
                 let [mut a, mut b] = data.each_ref().map(|data| data.iter::<f32>());
-                for &projection in group.projections() {
+                for &projection in group.projections(&architecture.layers[layer]) {
                     let (outputs, inputs) = architecture.projection_shape(layer, projection);
                     let (a, b) =
                         (a.by_ref().take(r * inputs).collect(), b.by_ref().take(outputs * r).collect());
@@ -160,6 +166,7 @@ impl Adapters {
     /// A group's adapters as the engine takes them. Without a `dropout_key`, nothing is dropped.
     pub(crate) fn lora(
         &self,
+        architecture: &Architecture,
         layer: usize,
         group: Group,
         token_keys: Arc<[u32]>,
@@ -169,8 +176,10 @@ impl Adapters {
         let dropout = dropout_key.filter(|_| probability > 0.0).map(|key| {
             let place =
                 |&projection: &Projection| (layer * Projection::ALL.len() + projection as usize) as u32;
-            let projection_keys =
-                group.projections().iter().map(|projection| mix(key ^ mix(place(projection))));
+            let projection_keys = group
+                .projections(&architecture.layers[layer])
+                .iter()
+                .map(|projection| mix(key ^ mix(place(projection))));
             Dropout { probability, token_keys, projection_keys: projection_keys.collect() }
         });
         let [a, b] = [0, 1].map(|index| self.tensors[group.first_tensor(layer) + index].clone());

@@ -2,15 +2,17 @@
 //!
 //! The last layers and the head are one autodiff graph. The layers before them use activation checkpointing:
 //! each keeps its input and perhaps its products, and runs again, as a graph of its own, when the backward pass reaches it.
+//! Keys and values that a graph takes from an earlier one are a second input of it, and a second output of that one.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use burn::tensor::{DType, Gradients, Tensor, TensorData};
-use tooltune_ops::{Engine, backward_from};
+use tooltune_ops::{Engine, backward_from, backward_from_all};
 
 use crate::{
     Adapters, LogProbs, Model, Row, Strategy,
-    pass::{Leaves, Pass, track},
+    pass::{Leaves, Pass, SharedQkv, track},
 };
 
 const REACHES_LOSS: &str = "whatever is tracked reaches the loss";
@@ -23,6 +25,8 @@ pub struct GradientSum<'a> {
     sums: Vec<Tensor<2>>,
     /// Which of `sums` hold a gradient.
     begun: Vec<bool>,
+    /// The gradients of shared keys and values, until the layer that made them is run again.
+    of_shared: SharedQkv,
 }
 
 impl<'a> GradientSum<'a> {
@@ -34,7 +38,14 @@ impl<'a> GradientSum<'a> {
             false => like.clone(),
         };
         let sums = Vec::from_iter(adapters.tensors().iter().map(start));
-        Self { model, adapters, dropout_key, begun: vec![false; sums.len()], sums }
+        Self {
+            model,
+            adapters,
+            dropout_key,
+            begun: vec![false; sums.len()],
+            sums,
+            of_shared: SharedQkv::new(),
+        }
     }
 
     /// Runs the row forward and backward, and returns its labels' log-probabilities.
@@ -74,6 +85,7 @@ impl<'a> GradientSum<'a> {
         let (x, input) = start_graph(first, x);
         let mut x = x.into();
         let mut leaves = Leaves::new();
+        let shared = track_shared(pass, first..self.model.layers.len());
         for layer in first..self.model.layers.len() {
             x = pass.attention(layer, x, Some(&mut leaves));
             x = pass.mlp(layer, x, Some(&mut leaves));
@@ -84,7 +96,10 @@ impl<'a> GradientSum<'a> {
         let [labels, _] = output.dims();
         assert_eq!(weights.len(), labels, "each label takes one weight");
         let weights = upload(TensorData::new(weights, [labels]), [labels, 1], &self.model.engine);
-        (log_probs, self.gather(leaves, backward_from(output, weights), input))
+        pass.shared.borrow_mut().retain(|&layer, _| layer < first);
+        let mut gradients = backward_from(output, weights);
+        self.gather_shared(shared, &mut gradients);
+        (log_probs, self.gather(leaves, gradients, input))
     }
 
     /// Runs a layer again from its input, and then backward. Returns the gradient of `x` if layers precede it.
@@ -98,16 +113,34 @@ impl<'a> GradientSum<'a> {
     ) -> Option<Tensor<2>> {
         let (x, input) = start_graph(layer, x);
         let mut leaves = Leaves::new();
+        let shared = track_shared(pass, layer..layer + 1);
         let x = pass.attention(layer, x.into(), Some(&mut leaves));
-        let gradients = match pass.chunks(layer, mlp_chunk) {
-            None => backward_from(pass.sum(pass.mlp(layer, x, Some(&mut leaves))), dy),
+        let (output, gradient) = match pass.chunks(layer, mlp_chunk) {
+            None => (pass.sum(pass.mlp(layer, x, Some(&mut leaves))), dy),
             Some(chunks) => {
                 let x = pass.sum(x);
-                let dx = self.mlp_in_chunks(pass, layer, x.clone().inner(), dy, chunks);
-                backward_from(x, dx)
+                (x.clone(), self.mlp_in_chunks(pass, layer, x.inner(), dy, chunks))
             }
         };
+        let own_qkv = pass.shared.borrow_mut().remove(&layer);
+        let mut gradients = match own_qkv.zip(self.of_shared.remove(&layer)) {
+            Some((qkv, of_qkv)) => backward_from_all([output, qkv], [gradient, of_qkv]),
+            None => backward_from(output, gradient),
+        };
+        self.gather_shared(shared, &mut gradients);
         self.gather(leaves, gradients, input)
+    }
+
+    fn gather_shared(&mut self, shared: SharedQkv, gradients: &mut Gradients) {
+        for (layer, qkv) in shared {
+            let term = qkv.grad_remove(gradients).expect(REACHES_LOSS);
+            let sum = self
+                .of_shared
+                .remove(&layer)
+                .into_iter()
+                .fold(term, |term, sum| self.model.engine.add(sum, term));
+            self.of_shared.insert(layer, sum);
+        }
     }
 
     /// An MLP treats each token alone, so each chunk goes forward and backward before the next begins.
@@ -146,6 +179,18 @@ impl<'a> GradientSum<'a> {
         }
         input?.grad_remove(&mut gradients)
     }
+}
+
+/// Makes the keys and values that `layers` take from earlier ones inputs of their graph, and returns those.
+fn track_shared(pass: &Pass, layers: Range<usize>) -> SharedQkv {
+    let sources = pass.model.architecture.layers[layers.clone()].iter().filter_map(|layer| layer.keys_from);
+    let mut shared = pass.shared.borrow_mut();
+    let tracked = |source| {
+        let qkv = track(shared[&source].clone().inner());
+        shared.insert(source, qkv.clone());
+        (source, qkv)
+    };
+    BTreeSet::from_iter(sources.filter(|&source| source < layers.start)).into_iter().map(tracked).collect()
 }
 
 /// The input of `layer`, and the same again if it needs a gradient, which the embedding's output does not.

@@ -76,9 +76,11 @@ impl Addition {
 
     fn bytes(self, architecture: &Architecture, value_bytes: usize) -> u64 {
         let attentions = || architecture.layers.iter().map(|layer| &layer.attention);
-        let cached = attentions().map(|attention| self.slots(attention.window) * 2 * attention.key_width());
-        let qkv = attentions().map(|attention| attention.query_width() + 2 * attention.key_width());
-        let working = 3 * qkv.fold(0, usize::max) + 4 * architecture.hidden_size;
+        let cached =
+            architecture.layers.iter().map(|layer| self.slots(layer.attention.window) * layer.cached_width());
+        let qkv = attentions().map(|attention| heads(attention).qkv_width());
+        let sources = (0..architecture.layers.len()).filter(|&layer| architecture.shares_keys(layer)).count();
+        let working = (3 + sources) * qkv.fold(0, usize::max) + 4 * architecture.hidden_size;
         ((cached.sum::<usize>() + self.tokens * working) * value_bytes) as u64
     }
 }
@@ -171,6 +173,7 @@ fn batches(prompts: &[Vec<u32>], sampling: Sampling, bytes_of: impl Fn(Addition)
 struct Batch<'a> {
     model: &'a Model,
     adapters: Option<&'a Adapters>,
+    /// The caches of the layers that have keys and values of their own, which come first.
     caches: Vec<KvCache>,
     /// A lineage for each window that some layer has.
     lineages: BTreeMap<Option<usize>, Lineage>,
@@ -187,17 +190,17 @@ impl<'a> Batch<'a> {
                 lineages.entry(attention.window).or_insert_with(lineage),
             )
         };
-        let caches = model.architecture.layers.iter().map(cache).collect();
+        let caches =
+            model.architecture.layers[..=model.architecture.last_with_keys()].iter().map(cache).collect();
         Self { model, adapters, caches, lineages }
     }
 
     /// Runs the prompts and fills the KV caches. Returns the last layer's output for each prompt's last token.
     fn prefill(&mut self, row: &Row) -> Tensor<2> {
-        let (engine, pass) = (&self.model.engine, Pass::new(self.model, row, self.adapters, None));
-        let x = self.caches.iter_mut().enumerate().fold(pass.embed().into(), |x, (layer, cache)| {
+        let pass = Pass::new(self.model, row, self.adapters, None);
+        let x = (0..self.model.layers.len()).fold(pass.embed().into(), |x, layer| {
             let x = pass.attention_by(layer, x, None, |qkv| {
-                let window = self.model.architecture.layers[layer].attention.window;
-                engine.append_kv(&qkv, cache, &self.lineages[&window]);
+                self.append_kv(layer, &qkv);
                 pass.attend(layer, qkv)
             });
             pass.untracked_mlp(layer, x, Some(MLP_CHUNK))
@@ -211,15 +214,23 @@ impl<'a> Batch<'a> {
         self.lineages.values_mut().for_each(|lineage| lineage.advance(goes_on));
         let row = Row::of_single_tokens(ids);
         let pass = Pass::new(self.model, &row, self.adapters, None).at(positions);
-        pass.sum(self.caches.iter_mut().enumerate().fold(pass.embed().into(), |x, (layer, cache)| {
+        pass.sum((0..architecture.layers.len()).fold(pass.embed().into(), |x, layer| {
             let x = pass.attention_by(layer, x, None, |qkv| {
-                let Attention { window, scale, .. } = architecture.layers[layer].attention;
-                let lineage = &self.lineages[&window];
-                engine.append_kv(&qkv, cache, lineage);
-                engine.cached_attention(&qkv, cache, lineage, scale).into()
+                self.append_kv(layer, &qkv);
+                let Layer { attention: Attention { window, scale, .. }, keys_from, .. } =
+                    architecture.layers[layer];
+                let cache = &self.caches[keys_from.unwrap_or(layer)];
+                engine.cached_attention(&qkv, cache, &self.lineages[&window], scale).into()
             });
             pass.mlp(layer, x, None)
         }))
+    }
+
+    fn append_kv(&mut self, layer: usize, qkv: &Tensor<2>) {
+        let window = self.model.architecture.layers[layer].attention.window;
+        if let Some(cache) = self.caches.get_mut(layer) {
+            self.model.engine.append_kv(qkv, cache, &self.lineages[&window]);
+        }
     }
 }
 

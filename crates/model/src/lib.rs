@@ -8,6 +8,7 @@ mod layer;
 mod log_probs;
 mod model;
 mod pass;
+mod per_layer_input;
 mod plan;
 mod predictions;
 mod row;

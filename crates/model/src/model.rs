@@ -11,12 +11,14 @@ use crate::{
     embedding::Embedding,
     layer::{Layer, freeze},
     pass::Pass,
+    per_layer_input::PerLayerInputs,
 };
 
 pub struct Model {
     pub(crate) architecture: Architecture,
     pub(crate) engine: Engine,
     pub(crate) embed_tokens: Embedding,
+    pub(crate) per_layer_inputs: Option<PerLayerInputs>,
     /// The layers by their number. All are loaded, except while [`crate::Predictions`] are made.
     pub(crate) layers: BTreeMap<usize, Layer>,
     pub(crate) norm: Norm,
@@ -92,7 +94,17 @@ impl Model {
             None => table().map(|table| (Embedding::Device(table.clone()), table))?,
         };
         let norm = Norm::new(checkpoint.final_norm()?, architecture.rms_norm_eps, &device);
-        Ok(Self { architecture, engine, embed_tokens, layers: BTreeMap::new(), norm, lm_head, plan })
+        let per_layer_inputs = PerLayerInputs::load(checkpoint, &device)?;
+        Ok(Self {
+            architecture,
+            engine,
+            embed_tokens,
+            per_layer_inputs,
+            layers: BTreeMap::new(),
+            norm,
+            lm_head,
+            plan,
+        })
     }
 
     pub fn architecture(&self) -> &Architecture {
@@ -121,7 +133,12 @@ impl Model {
 
     /// The logits of each token in f32, given the last layer's output.
     pub(crate) fn device_logits(&self, residual: Tensor<2>) -> Tensor<2> {
-        self.engine.logits(self.engine.rms_norm(residual, &self.norm).into_tensor(), &self.lm_head)
+        let logits =
+            self.engine.logits(self.engine.rms_norm(residual, &self.norm).into_tensor(), &self.lm_head);
+        match self.architecture.logit_soft_cap {
+            Some(cap) => (logits / cap).tanh() * cap,
+            None => logits,
+        }
     }
 
     /// [`Self::device_logits`], read back.

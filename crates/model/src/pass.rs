@@ -1,11 +1,11 @@
 //! The pieces of one row's forward pass, each of which can be run again.
 //!
-//! Nothing reads the last layer's output but the head. So once that layer has attended, it goes on with
-//! only the tokens that predict something.
+//! A token is read by others only through keys and values. So once the last layer that has those of its own has
+//! attended, the pass goes on with only the tokens that predict something.
 
 use std::{
     cell::{OnceCell, RefCell},
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     ops::Range,
     sync::Arc,
 };
@@ -13,10 +13,17 @@ use std::{
 use burn::tensor::Tensor;
 use tooltune_ops::{Frozen, KeptProduct, LinearInput, Lora, Recomputable, Residual, Rotation};
 
-use crate::{Adapters, Model, Row, Strategy, adapters::Group, layer::heads};
+use crate::{
+    Adapters, Model, Row, Strategy,
+    adapters::Group,
+    layer::{Context, SharedKeys, heads},
+};
 
 /// The adapter tensors that a piece of the graph has used, each with its index.
 pub(crate) type Leaves = Vec<(usize, Tensor<2>)>;
+
+/// The rotated queries, keys and values of the layers whose keys and values later ones take, by layer.
+pub(crate) type SharedQkv = BTreeMap<usize, Tensor<2>>;
 
 pub(crate) fn track(tensor: Tensor<2>) -> Tensor<2> {
     tensor.autodiff().require_grad()
@@ -33,6 +40,7 @@ pub(crate) struct Pass<'a> {
     rotations: Vec<OnceCell<Rotation>>,
     /// The products that checkpointed layers keep for their second pass, by layer and group.
     kept: RefCell<HashMap<(usize, Group), KeptProduct>>,
+    pub shared: RefCell<SharedQkv>,
 }
 
 impl<'a> Pass<'a> {
@@ -44,7 +52,16 @@ impl<'a> Pass<'a> {
     ) -> Self {
         let positions = row.layout.position();
         let rotations = vec![OnceCell::new(); model.architecture.layers.len()];
-        Self { model, row, positions, adapters, dropout_key, rotations, kept: RefCell::default() }
+        Self {
+            model,
+            row,
+            positions,
+            adapters,
+            dropout_key,
+            rotations,
+            kept: RefCell::default(),
+            shared: RefCell::default(),
+        }
     }
 
     /// Sets the tokens' positions, for decoding: their ancestors are in the KV cache, and not in the row.
@@ -60,8 +77,12 @@ impl<'a> Pass<'a> {
     }
 
     pub(crate) fn embed(&self) -> Tensor<2> {
+        self.embedded(&self.row.ids)
+    }
+
+    fn embedded(&self, ids: &[u32]) -> Tensor<2> {
         let Model { architecture, engine, embed_tokens, .. } = self.model;
-        embed_tokens.look_up(engine, &self.row.ids, architecture.embedding_scale)
+        embed_tokens.look_up(engine, ids, architecture.embedding_scale)
     }
 
     pub(crate) fn attention(&self, layer: usize, x: Residual, leaves: Option<&mut Leaves>) -> Residual {
@@ -81,14 +102,32 @@ impl<'a> Pass<'a> {
             let frequencies = architecture.layers[layer].attention.inverse_frequencies();
             Rotation::new(self.positions, &frequencies, &engine.device())
         });
+        let has_all_tokens = layer <= architecture.last_with_keys();
         let linear = |group, x, base: &[Frozen]| {
             let keys = match group {
-                Group::Qkv => self.row.prefix_keys.clone(),
+                Group::Qkv if has_all_tokens => self.row.prefix_keys.clone(),
                 _ => self.keys(layer, 0..self.finished(layer)),
             };
             self.linear(layer, group, x, base, self.lora(layer, group, keys, leaves.as_deref_mut()))
         };
-        layers[&layer].attention(engine, x, rotation, attend, self.wanted(layer), linear)
+        let stand_ins = (!has_all_tokens).then(|| self.row.stand_ins());
+        let shared = architecture.layers[layer].keys_from.map(|source| SharedKeys {
+            qkv: self.shared.borrow()[&source].clone(),
+            stand_ins: stand_ins.as_deref(),
+        });
+        let attend = |qkv: Tensor<2>| {
+            if architecture.shares_keys(layer) {
+                self.shared.borrow_mut().insert(layer, qkv.clone());
+            }
+            attend(qkv)
+        };
+        layers[&layer].attention(
+            engine,
+            x,
+            Context { rotation, wanted: self.wanted(layer), shared },
+            attend,
+            linear,
+        )
     }
 
     /// Attention within the row.
@@ -111,11 +150,21 @@ impl<'a> Pass<'a> {
         tokens: Range<usize>,
         mut leaves: Option<&mut Leaves>,
     ) -> Residual {
-        let keys = self.keys(layer, tokens);
+        let keys = self.keys(layer, tokens.clone());
         let linear = |group, x, base: &[Frozen]| {
             self.linear(layer, group, x, base, self.lora(layer, group, keys.clone(), leaves.as_deref_mut()))
         };
-        self.model.layers[&layer].mlp(&self.model.engine, x, linear)
+        let Model { engine, per_layer_inputs, layers, .. } = self.model;
+        let own_input = || {
+            let ids: Vec<u32> = self.of_finished(layer, tokens, &self.row.ids).collect();
+            per_layer_inputs.as_ref().expect("the model has them").of(
+                engine,
+                layer,
+                &ids,
+                self.embedded(&ids),
+            )
+        };
+        layers[&layer].mlp(engine, x, own_input, linear)
     }
 
     /// A whole layer outside the autodiff graph, with its MLP run on `mlp_chunk` tokens at a time.
@@ -143,9 +192,9 @@ impl<'a> Pass<'a> {
 
     /// Each label's log-probability, `[labels, 1]`, given the last layer's output.
     pub(crate) fn log_probs(&self, x: Tensor<2>) -> Tensor<2> {
-        let Model { engine, norm, lm_head, .. } = self.model;
+        let Model { architecture, engine, norm, lm_head, .. } = self.model;
         let hidden = engine.rms_norm(self.predictors(x), norm);
-        engine.log_probs(hidden.into_tensor(), lm_head, &self.row.targets)
+        engine.log_probs(hidden.into_tensor(), lm_head, architecture.logit_soft_cap, &self.row.targets)
     }
 
     /// The ranges of tokens on which the layer's MLP runs, or `None` if it runs on all at once.
@@ -165,7 +214,7 @@ impl<'a> Pass<'a> {
 
     /// The tokens whose output the layer must compute, or `None` for all.
     fn wanted(&self, layer: usize) -> Option<&[u32]> {
-        (layer + 1 == self.model.architecture.layers.len()).then_some(&self.row.predicting)
+        (layer >= self.model.architecture.last_with_keys()).then_some(&self.row.predicting)
     }
 
     /// How many tokens the layer finishes.
@@ -176,11 +225,17 @@ impl<'a> Pass<'a> {
     /// The dropout keys of a range of the tokens that the layer finishes.
     fn keys(&self, layer: usize, tokens: Range<usize>) -> Arc<[u32]> {
         let keys = &self.row.prefix_keys;
-        match self.wanted(layer) {
-            Some(wanted) => wanted[tokens].iter().map(|&token| keys[token as usize]).collect(),
-            None if tokens.len() == keys.len() => keys.clone(),
-            None => keys[tokens].into(),
+        if tokens.len() == keys.len() {
+            keys.clone()
+        } else {
+            self.of_finished(layer, tokens, keys).collect()
         }
+    }
+
+    /// Of `values`, which has one for each of the row's tokens, those of a range of the tokens that the layer finishes.
+    fn of_finished(&self, layer: usize, tokens: Range<usize>, values: &[u32]) -> impl Iterator<Item = u32> {
+        let wanted = self.wanted(layer);
+        tokens.map(move |place| values[wanted.map_or(place, |wanted| wanted[place] as usize)])
     }
 
     fn linear(
@@ -201,7 +256,7 @@ impl<'a> Pass<'a> {
         keys: Arc<[u32]>,
         leaves: Option<&mut Leaves>,
     ) -> Option<Lora> {
-        let lora = self.adapters?.lora(layer, group, keys, self.dropout_key);
+        let lora = self.adapters?.lora(&self.model.architecture, layer, group, keys, self.dropout_key);
         let Some(leaves) = leaves else { return Some(lora) };
         let [a, b] = [lora.a, lora.b].map(track);
         leaves.extend((group.first_tensor(layer)..).zip([a.clone(), b.clone()]));

@@ -6,7 +6,11 @@ use serde::Serialize;
 use tooltune_ops::Engine;
 use tooltune_weights::{Adapter, Base, Checkpoint, Result};
 
-use crate::{Adapters, Model, Row, layer::Layer, pass::Pass};
+use crate::{
+    Adapters, Model, Row,
+    layer::Layer,
+    pass::{Pass, SharedQkv},
+};
 
 /// The number of tokens whose logits are in memory at once.
 const HEAD_CHUNK: usize = 64;
@@ -41,14 +45,17 @@ impl Predictions {
         let mut model = Model::without_layers(checkpoint, engine, None)?;
         let adapters = adapter.map(|stored| Adapters::from_stored(stored, &model));
         let mut residuals = Vec::from_iter(rows.iter().map(|row| Pass::new(&model, row, None, None).embed()));
+        let mut shared = vec![SharedQkv::new(); rows.len()];
         let layers = model.architecture.layers.len();
         for layer in 0..layers {
             model.layers.clear();
             model.engine.device().memory_cleanup();
             model.layers.insert(layer, Layer::load(checkpoint, layer, base, &model.engine.device())?);
-            for (x, row) in residuals.iter_mut().zip(rows) {
+            for ((x, row), shared) in residuals.iter_mut().zip(rows).zip(&mut shared) {
                 let pass = Pass::new(&model, row, adapters.as_ref(), None);
+                pass.shared.replace(std::mem::take(shared));
                 *x = pass.sum(pass.untracked_layer(layer, x.clone().into(), Some(MLP_CHUNK)));
+                *shared = pass.shared.take();
             }
             progress(layer + 1, layers);
         }

@@ -42,8 +42,8 @@ pub use profile::{Profile, Spent};
 pub use recomputable::{KeptProduct, LinearInput, Recomputable};
 pub use residual::{Residual, Skip};
 pub use sampling::draw_key;
-pub use segment::backward_from;
-pub use spec::{Activation, AdamW, Heads, Lora, Moments, Norm, Precision, Rotation};
+pub use segment::{backward_from, backward_from_all};
+pub use spec::{Activation, AdamW, Columns, HeadNorms, Heads, Lora, Moments, Norm, Precision, Rotation};
 
 /// What a device must be able to do. Frozen matrices and norm weights get no gradient.
 pub trait Ops: Send + Sync {
@@ -106,6 +106,8 @@ pub trait Ops: Send + Sync {
 
     fn add(&self, x: Tensor<2>, y: Tensor<2>) -> Tensor<2>;
 
+    fn scale(&self, x: Tensor<2>, factor: f32) -> Tensor<2>;
+
     /// The value of the residual stream.
     fn residual_sum(&self, Residual { skip, branch }: Residual) -> Tensor<2> {
         let Some(residual::Branch { value, norm }) = branch else { return skip.value };
@@ -121,8 +123,8 @@ pub trait Ops: Send + Sync {
         (sum.clone().into(), self.rms_norm(sum, norm))
     }
 
-    /// Rotates each query and key head of `qkv`, after its QK norm if `norms` are given. Values pass through.
-    fn rope(&self, qkv: Tensor<2>, heads: Heads, norms: Option<&[Norm; 2]>, rotation: &Rotation)
+    /// Rotates each query and key head of `qkv`, after its norm if `norms` are given. Values are not rotated.
+    fn rope(&self, qkv: Tensor<2>, heads: Heads, norms: Option<&HeadNorms>, rotation: &Rotation)
     -> Tensor<2>;
 
     /// Flash attention: each query's weighted sum over the values that `layout` and `window` let it see.
@@ -156,6 +158,9 @@ pub trait Ops: Send + Sync {
     /// The given rows of `x`. They may repeat, and then their gradients add.
     fn select(&self, x: Tensor<2>, rows: &[u32]) -> Tensor<2>;
 
+    /// `left` and `right` side by side. They may be of one tensor, and then their gradients add.
+    fn join_columns(&self, left: Columns, right: Columns) -> Tensor<2>;
+
     /// `pieces` one below the other. They must need no gradient.
     fn concat(&self, pieces: Vec<Tensor<2>>) -> Tensor<2> {
         let shape = [pieces.iter().map(|piece| piece.dims()[0]).sum(), pieces[0].dims()[1]];
@@ -165,8 +170,15 @@ pub trait Ops: Send + Sync {
 
     /// The log-probability of each row's target under the softmax of `hidden headᵀ`, as `[rows, 1]` in f32.
     ///
+    /// With a `soft_cap`, each logit `z` is first replaced by `soft_cap tanh(z / soft_cap)`.
     /// The backward pass takes a weight for each, so any loss that is a function of these can follow.
-    fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2>;
+    fn log_probs(
+        &self,
+        hidden: Tensor<2>,
+        head: &Frozen,
+        soft_cap: Option<f32>,
+        targets: &[u32],
+    ) -> Tensor<2>;
 
     /// Adds each of `terms` to its sum, in place. With `first`, the sums hold nothing yet.
     fn accumulate(&self, sums: &mut [Tensor<2>], terms: Vec<Tensor<2>>, first: bool) {

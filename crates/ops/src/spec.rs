@@ -1,6 +1,7 @@
 //! The small descriptions that operations take beside their tensors.
 
 use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
+use std::ops::Range;
 
 use burn::tensor::{Device, Tensor, TensorData};
 
@@ -59,6 +60,27 @@ impl Norm {
     pub fn new(weight: Vec<f32>, epsilon: f32, device: &Device) -> Self {
         let shape = [1, weight.len()];
         Self { weight: upload(TensorData::new(weight, shape), device), epsilon }
+    }
+}
+
+/// The RMSNorms of each head of a `qkv` row.
+#[derive(Clone)]
+pub struct HeadNorms {
+    pub query: Norm,
+    pub key: Norm,
+    /// Whether the values are normalized too: with the keys' epsilon, and no weight.
+    pub values: bool,
+}
+
+/// Some columns of a matrix.
+pub struct Columns {
+    pub of: Tensor<2>,
+    pub range: Range<usize>,
+}
+
+impl From<Tensor<2>> for Columns {
+    fn from(of: Tensor<2>) -> Self {
+        Self { range: 0..of.dims()[1], of }
     }
 }
 

@@ -14,8 +14,9 @@ pub use hub::{HubFault, StandInHub};
 pub use llama_server::LlamaServer;
 pub use ollama::Ollama;
 pub use peers::{
-    cuda_13_packages, cuda_packages, gemma_tokenizer, mcp_filesystem_server, mcp_python_server, nushell,
-    nvdisasm, peers_root, python, python_with, render_in_javascript, repository, shared_data, smollm2,
+    cuda_13_packages, cuda_packages, gemma_tokenizer, llama3_tokenizer, mcp_filesystem_server,
+    mcp_python_server, nushell, nvdisasm, peers_root, python, python_with, qwen_tokenizer,
+    render_in_javascript, repository, shared_data, smollm2,
 };
 pub use scripted::{Posted, ScriptedServer};
-pub use tiny::{Tiny, add_token, tiny_model};
+pub use tiny::{Tiny, add_token, gemma4_tokenizer, tiny_model};

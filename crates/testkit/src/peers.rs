@@ -37,6 +37,16 @@ pub fn gemma_tokenizer() -> PathBuf {
     peer("gemma-tokenizer/tokenizer.json")
 }
 
+/// The path of Llama 3.1's real `tokenizer.json`.
+pub fn llama3_tokenizer() -> PathBuf {
+    peer("llama3-tokenizer/tokenizer.json")
+}
+
+/// The path of Qwen 3's real `tokenizer.json`.
+pub fn qwen_tokenizer() -> PathBuf {
+    peer("qwen-tokenizer/tokenizer.json")
+}
+
 /// The Nushell executable.
 pub fn nushell() -> PathBuf {
     peer("nushell/bin/nu")

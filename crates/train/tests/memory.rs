@@ -39,11 +39,27 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-fn small_models(width: usize) -> [Architecture; 2] {
+fn small_models(width: usize) -> [Architecture; 5] {
     let gemma = json!({
         "model_type": "gemma3_text", "query_pre_attn_scalar": 64, "sliding_window": 40, "sliding_window_pattern": 2,
     });
-    [gemma, json!({ "model_type": "llama", "tie_word_embeddings": false })].map(|mut config: Value| {
+    let gemma4 = |mut config: Value| {
+        config["layer_types"] =
+            json!(["sliding_attention", "full_attention", "sliding_attention", "full_attention"]);
+        (config["sliding_window"], config["global_head_dim"]) = (40.into(), 128.into());
+        config["final_logit_softcapping"] = 30.into();
+        config
+    };
+    [
+        gemma,
+        json!({ "model_type": "llama", "tie_word_embeddings": false }),
+        json!({ "model_type": "qwen2" }),
+        gemma4(json!({
+            "model_type": "gemma4_text", "num_kv_shared_layers": 2, "use_double_wide_mlp": true,
+            "hidden_size_per_layer_input": 64, "vocab_size_per_layer_input": 1024,
+        })),
+        gemma4(json!({ "model_type": "gemma4_unified_text", "attention_k_eq_v": true })),
+    ].map(|mut config: Value| {
         let sizes = json!({
             "vocab_size": 1024, "hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": LAYERS,
             "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64,

@@ -36,7 +36,8 @@ const CHANGES_MEANING: [&str; 8] = [
 ];
 const HARMLESS_VARIANTS: [&str; 2] = ["eva_config", "runtime_config"];
 /// The modules of a multimodal model that text never passes through.
-const VISION_MODULES: [&str; 2] = [".vision_tower.", ".multi_modal_projector."];
+const MEDIA_MODULES: [&str; 5] =
+    [".vision_tower.", ".multi_modal_projector.", ".audio_tower.", ".embed_vision.", ".embed_audio."];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Adapter {
@@ -127,7 +128,7 @@ impl Adapter {
         let peft = read_peft_config(&dir.join(CONFIG_FILE))?;
         let r = usize::from(peft.r);
 
-        let is_text = |name: &String| !VISION_MODULES.iter().any(|module| name.contains(module));
+        let is_text = |name: &String| !MEDIA_MODULES.iter().any(|module| name.contains(module));
         let names = file.names().into_iter().filter(is_text);
         // Each name as it is stored, by the name that PEFT would give it.
         let present = BTreeMap::from_iter(names.map(|stored| (stored.replace(COMPILED, ""), stored)));

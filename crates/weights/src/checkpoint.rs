@@ -65,7 +65,7 @@ impl Checkpoint {
     }
 
     /// Opens a folder with `config.json` and safetensors. Names, shapes and file sizes are checked now;
-    /// values are read when asked for. A vision tower is ignored.
+    /// values are read when asked for. Vision and audio towers are ignored.
     pub fn open(dir: &Path) -> Result<Self> {
         let architecture = Architecture::from_dir(dir)?;
         Shards::open(dir, &architecture).map(|shards| Self::new(architecture, shards))
@@ -148,7 +148,8 @@ impl Checkpoint {
         Ok(file.commit()?)
     }
 
-    fn bf16_matrix(&self, weight: Weight) -> Result<Bf16Matrix> {
+    /// Any tensor, rounded to bf16.
+    pub fn bf16_matrix(&self, weight: Weight) -> Result<Bf16Matrix> {
         let (rows, cols) = weight.shape(&self.architecture);
         let mut values: Vec<bf16> = bytemuck::zeroed_vec(rows * cols);
         values.par_chunks_mut(CHUNK).enumerate().try_for_each(|(chunk, values)| {

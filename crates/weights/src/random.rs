@@ -1,7 +1,7 @@
 //! Seeded weights that are a pure function of their place, so any block can be made alone, on any thread.
 
 use crate::nf4::{NF4_BLOCK, NF4_NESTED_BLOCK};
-use crate::{Architecture, Nf4Matrix, Result, Tensors, Weight};
+use crate::{Architecture, Nf4Matrix, Norm, Result, Tensors, Weight};
 
 /// The weights under one of NF4's nested scales.
 const GROUP: usize = NF4_BLOCK * NF4_NESTED_BLOCK;
@@ -45,7 +45,7 @@ impl Repeating {
 
 impl Tensors for Repeating {
     fn read(&self, weight: Weight, first: usize, out: &mut [f32]) -> Result<()> {
-        if weight.is_norm() {
+        if weight.is_vector() {
             return self.random.read(weight, first, out);
         }
         let (group, deviation) = self.place(weight);
@@ -83,9 +83,10 @@ fn repeat<T: Copy>(run: &[T], first: usize, len: usize) -> Vec<T> {
 /// All values are exact in bf16. A matrix has variance `1 / columns`, which keeps activations, logits and gradients
 /// near unit size at any width. Norms vary around their identity, so that a norm in the wrong place shows.
 fn fill(architecture: &Architecture, seed: u64, weight: Weight, first: usize, out: &mut [f32]) {
-    let (mean, deviation) = match weight.is_norm() {
-        true => (1.0 - architecture.norm_offset, 0.1),
-        false => (0.0, (weight.shape(architecture).1 as f32).sqrt().recip()),
+    let (mean, deviation) = match weight {
+        Weight::OutputScale(_) => (0.8, 0.1),
+        _ if weight.is_norm() => (1.0 - architecture.norm_offset, 0.1),
+        _ => (0.0, (weight.shape(architecture).1 as f32).sqrt().recip()),
     };
     let stream = mix(mix(seed) ^ number(architecture, weight) as u64);
     for (index, value) in (first as u64..).zip(out) {
@@ -96,7 +97,17 @@ fn fill(architecture: &Architecture, seed: u64, weight: Weight, first: usize, ou
 
 /// A number that no other tensor of the model has.
 fn number(architecture: &Architecture, weight: Weight) -> usize {
+    // The tensors that only some families have come after all others, so that those keep their values.
+    let rare = |layer: usize, place: usize| (1 << 20) + 16 * layer + place;
     match weight {
+        Weight::Bias(layer, projection) => rare(layer, projection as usize),
+        Weight::OutputScale(layer) => rare(layer, 7),
+        Weight::InputGate(layer) => rare(layer, 8),
+        Weight::InputProjection(layer) => rare(layer, 9),
+        Weight::Norm(layer, Norm::PostPerLayerInput) => rare(layer, 10),
+        Weight::PerLayerEmbedding => rare(0, 11),
+        Weight::PerLayerProjection => rare(0, 12),
+        Weight::PerLayerNorm => rare(0, 13),
         Weight::Embedding => 0,
         Weight::Head => 1,
         Weight::FinalNorm => 2,

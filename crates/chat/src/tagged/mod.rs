@@ -6,4 +6,5 @@ mod plain;
 mod syntax;
 mod turns;
 
+pub(crate) use syntax::{GO_REPLY, JINJA_REPLY, write_reply};
 pub(crate) use turns::Turns;

@@ -1,6 +1,7 @@
 //! A conversation with tools as plain messages, for a server that takes no tools.
 
 use super::syntax::{TOOLS_PREAMBLE, write_reply};
+use crate::text::opening_len;
 use crate::{Conversation, Message, Server, Tool};
 
 impl Conversation {
@@ -21,9 +22,7 @@ impl Conversation {
         if !self.tools.is_empty() {
             let lines =
                 Vec::from_iter([TOOLS_PREAMBLE].into_iter().chain(self.tools.iter().map(Tool::ollama_json)));
-            let after_system =
-                messages.iter().take_while(|message| matches!(message, Message::System(_))).count();
-            messages.insert(after_system, Message::System(lines.join("\n")));
+            messages.insert(opening_len(&messages), Message::System(lines.join("\n")));
         }
         // Many templates insist that the roles take turns.
         messages.dedup_by(|later, earlier| {

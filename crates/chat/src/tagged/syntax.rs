@@ -9,10 +9,17 @@ use crate::{Answer, Call, Flaw, Reply, Server, Tool};
 pub(super) const TOOLS_PREAMBLE: &str =
     r#"To call a tool, write <tool_call>{"name": ..., "arguments": {...}}</tool_call>. Tools:"#;
 
+/// [`write_reply`] in a Go template.
+///
+/// Ollama learns the tag of a call from the first text inside the first `if` that names `.ToolCalls`.
+/// So the separator before the calls tests a variable, and the one between calls comes after each.
+pub(crate) const GO_REPLY: &str = include_str!("reply.tmpl");
+pub(crate) const JINJA_REPLY: &str = include_str!("reply.jinja");
+
 const OPEN: &str = "<tool_call>";
 const CLOSE: &str = "</tool_call>";
 
-pub(super) fn write_reply(out: &mut String, reply: &Reply, tools: &[Tool], server: Server) {
+pub(crate) fn write_reply(out: &mut String, reply: &Reply, tools: &[Tool], server: Server) {
     // Leading blanks would fuse with the newline of the turn's header into a token that no prompt ends in.
     let text = reply.text.trim_start_matches([' ', '\t', '\r', '\n']);
     out.push_str(text);
@@ -23,10 +30,7 @@ pub(super) fn write_reply(out: &mut String, reply: &Reply, tools: &[Tool], serve
         out.push_str("<tool_call>\n{\"name\": ");
         json::write_string(out, &call.name, Style::Call);
         out.push_str(", \"arguments\": ");
-        match tools.iter().find(|tool| server == Server::LlamaServer && tool.name() == call.name) {
-            Some(tool) => json::write(out, &tool.in_grammar_order(&call.arguments), Style::Declared),
-            None => json::write_object(out, &call.arguments, Style::Call),
-        }
+        json::write_arguments(out, call, tools, server);
         out.push_str("}\n</tool_call>");
     }
 }

@@ -2,18 +2,11 @@
 //!
 //! The renderer and the two templates beside it follow each other step by step: change them together.
 
-use super::syntax::{TOOLS_PREAMBLE, write_reply};
+use super::syntax::{GO_REPLY, JINJA_REPLY, TOOLS_PREAMBLE, write_reply};
 use crate::json::{self, Style};
 use crate::{Conversation, Message, Rendered, Server, template};
 
-/// The Go template.
-///
-/// Ollama learns the tag of a call from the first text inside the first `if` that names `.ToolCalls`.
-/// So the separator before the calls tests a variable, and the one between calls comes after each.
-///
-/// `spaced` rewrites Go's JSON as [`Style::Call`], a byte at a time, since templates cannot replace text.
-/// `slice $text (len (slice $text 1))` is the last byte: templates have no arithmetic.
-/// A final assistant message stays open, which is how a client has the model continue it.
+/// The Go template. A final assistant message stays open, which is how a client has the model continue it.
 const GO: &str = include_str!("ollama.tmpl");
 const JINJA: &str = include_str!("chat.jinja");
 
@@ -77,12 +70,12 @@ impl Turns {
     }
 
     pub fn ollama_template(&self, default_system: &str) -> String {
-        template::go(&self.fill_in(GO), default_system)
+        template::go(&self.fill_in(GO).replace("@REPLY@", GO_REPLY.trim_end()), default_system)
     }
 
     pub fn jinja_template(&self, server: Server, default_system: &str, bos: bool) -> String {
-        let as_ollama = if server == Server::Ollama { "true" } else { "false" };
-        template::jinja(&self.fill_in(JINJA).replace("@AS_OLLAMA@", as_ollama), default_system, bos)
+        let text = self.fill_in(JINJA).replace("@REPLY@", JINJA_REPLY);
+        template::jinja(&template::with_json_macros(&text, server), default_system, bos)
     }
 
     fn fill_in(&self, template: &str) -> String {

@@ -24,6 +24,7 @@ pub fn main(common: &Common, args: &TrainArgs, host: Host) -> Result<()> {
         }
         evaluated => scores_even_if_unsaved(evaluated).map(|(report, saved)| (Some(report), saved))?,
     };
+    let regression = scored.as_ref().and_then(|report| scores::regression(&report.results));
     let printed_scores = if common.json {
         terminal::print(
             json!({ "prepare": trained.data, "train": trained, "export": exported, "eval": scored }),
@@ -31,6 +32,7 @@ pub fn main(common: &Common, args: &TrainArgs, host: Host) -> Result<()> {
     } else {
         scored.map_or(Ok(()), |report| terminal::print(format_args!("\n{}", scores::text(&report))))
     };
+    regression.into_iter().for_each(terminal::warn);
     saved?;
     run.refresh_model_card()?;
     printed_export.and(printed_scores)

@@ -35,6 +35,22 @@ pub fn text(EvalReport { results, report }: &EvalReport) -> String {
     lines.join("\n")
 }
 
+/// A warning if the tuned model got fewer questions right than its base.
+pub fn regression(results: &Results) -> Option<String> {
+    let change = results.comparison.filter(|change| change.lost > change.gained)?;
+    let finding = match change.significant {
+        true => "is worse than its base",
+        false => "scored below its base, though that could be chance",
+    };
+    Some(format!(
+        "the tuned model {finding}: it lost {} and gained {} ({}). Serve the base (`tune export --base`), or train \
+         with a lower train.lr or on data that is closer to these questions",
+        counted(change.lost, "question"),
+        change.gained,
+        change.shown_p()
+    ))
+}
+
 fn misses(scores: &Scores) -> String {
     let misses = Vec::from_iter(scores.misses.iter().map(|(miss, count)| format!("{count} {miss}")));
     if misses.is_empty() { "nothing".to_owned() } else { misses.join(", ") }

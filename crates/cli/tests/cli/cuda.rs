@@ -103,7 +103,7 @@ fn the_kernels_of_each_architecture_agree_and_compile_to_tensor_core_code_that_d
         assert!(run.events("gemm").next().is_none());
         let mut kernels = run.kernels();
         let tiled = kernels.values().filter(|(name, _)| name.starts_with("tiled_"));
-        assert_eq!(tiled.count(), 9, "three kernels for each of three head sizes");
+        assert_eq!(tiled.count(), 12, "three kernels for each of four head sizes");
         for wanted in ["lora_down", "lora_up", "lora_down_backward", "lora_up_backward"] {
             // A hash follows the name.
             let is_wanted = |name: &str| name.rsplit_once('_').is_some_and(|(name, _)| name == wanted);

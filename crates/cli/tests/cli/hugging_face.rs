@@ -34,7 +34,7 @@ fn load(model: &Path, base: Base) -> Model {
 #[test]
 #[ignore = "needs peers"]
 fn transformers_gives_the_merged_folder_our_logits_and_the_training_text() {
-    for kind in [Tiny::GemmaMultimodal, Tiny::Llama] {
+    for kind in [Tiny::GemmaMultimodal, Tiny::Llama].into_iter().chain(Tiny::NATIVE) {
         let folder = tiny_model(kind);
         let (sandbox, examples) = trained::train(&folder);
         let merged =
@@ -45,9 +45,14 @@ fn transformers_gives_the_merged_folder_our_logits_and_the_training_text() {
 
         let (model, adapters) = load_tuned(&folder, &sandbox);
         assert_logits(&model, Some(&adapters), &found["logits"]);
+        let examples = Vec::from_iter(examples.iter().filter(|example| !example.is_earlier_turn));
         assert_eq!(json_lines(&sandbox.text("rows.jsonl")).len(), examples.len());
         for (index, example) in examples.iter().enumerate() {
-            assert_eq!(found["texts"][index].as_str().unwrap().trim_start_matches("<bos>"), example.text);
+            let text = found["texts"][index].as_str().unwrap();
+            assert_eq!(
+                text.trim_start_matches("<bos>").trim_start_matches("<|begin_of_text|>"),
+                example.text
+            );
             assert_eq!(found["tokens"][index], json!(example.tokens.ids));
         }
     }
@@ -56,7 +61,13 @@ fn transformers_gives_the_merged_folder_our_logits_and_the_training_text() {
 #[test]
 #[ignore = "needs peers"]
 fn an_adapter_from_peft_gives_its_logits_merged_or_not() {
-    let (sandbox, folder) = (Sandbox::new(), tiny_model(Tiny::GemmaMultimodal));
+    [Tiny::GemmaMultimodal, Tiny::Qwen2, Tiny::Gemma4Small]
+        .into_iter()
+        .for_each(assert_adapter_from_peft_merges);
+}
+
+fn assert_adapter_from_peft_merges(kind: Tiny) {
+    let (sandbox, folder) = (Sandbox::new(), tiny_model(kind));
     // Bare names also reach into the vision tower.
     let options = json!({"target_modules": ["q_proj", "down_proj"], "use_rslora": true});
     let theirs =
@@ -69,6 +80,18 @@ fn an_adapter_from_peft_gives_its_logits_merged_or_not() {
     assert!(report["verify"][0]["kl_divergence"].as_f64().unwrap() < 1e-4, "{report}");
     let merged = ask("merged", json!({"model": sandbox.path("peft/export/merged"), "ids": IDS}));
     assert_logits(&model, Some(&Adapters::from_stored(&stored, &model)), &merged["logits"]);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn bitsandbytes_checkpoints_of_qwen_give_their_logits() {
+    for kind in [Tiny::Qwen2, Tiny::Qwen3] {
+        let sandbox = Sandbox::new();
+        let job =
+            json!({"model": tiny_model(kind), "ids": IDS, "skip": ["lm_head"], "out": sandbox.path("bnb")});
+        let theirs = ask("quantized", job);
+        assert_logits(&load(&sandbox.path("bnb"), Base::Nf4), None, &theirs);
+    }
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod decisions;
 mod defaults;
 mod eval;
 mod export;
+mod families;
 #[cfg(unix)]
 mod faults;
 mod foreign_adapters;
@@ -21,8 +22,10 @@ mod hugging_face;
 mod import;
 #[cfg(unix)]
 mod mcp;
+mod native_formats;
 mod overwriting;
 mod parity;
+mod peft;
 mod plan;
 mod promises;
 mod rerun;

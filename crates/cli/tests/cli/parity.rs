@@ -1,12 +1,8 @@
-//! Both engines in f32, against transformers and PEFT. Every error is relative to the largest value of the
-//! peer's tensor.
+//! Both engines in f32, against transformers and PEFT.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokenizers::Tokenizer;
@@ -15,99 +11,17 @@ use tooltune_testkit::{Tiny, python, smollm2, tiny_model};
 use tooltune_train::{
     Batch, Batching, Dataset, Decay, Event, Length, Preference, Schedule, Settings, Supervised, Trainer,
 };
-use tooltune_weights::{Adapter, Architecture, Base, Projection};
+use tooltune_weights::{Adapter, Base, Projection};
 
+use crate::peft::{Peft, TOLERANCE, adapter_error, assert_within, error, examples, scalar_error, tiny};
 use crate::sandbox::RUN;
 use crate::trained::{self, load};
 
-const TOLERANCE: f64 = 1e-4;
 /// AdamW divides by a gradient's own size, so where that is nearly zero its rounding moves a weight.
 const TRAINED_WEIGHT_TOLERANCE: f64 = 1e-3;
 
 fn engines() -> [(&'static str, Engine); 2] {
     [("cpu", Engine::cpu(Precision::F32)), ("reference", Engine::reference())]
-}
-
-/// What `peft_reference.py` printed and wrote.
-struct Peft {
-    figures: Value,
-    out: TempDir,
-}
-
-impl Peft {
-    /// `job` holds the task and what is particular to it.
-    fn run(mut job: Value, model: &Path, base: Base, examples: &[Sequence]) -> Self {
-        let out = TempDir::new().unwrap();
-        job["model"] = json!(model);
-        job["base"] = json!(base);
-        job["examples"] = examples.iter().map(|e| json!({ "ids": e.ids, "learned": e.loss_mask })).collect();
-        job["out"] = json!(out.path());
-        let job_file = out.path().join("job.json");
-        fs::write(&job_file, job.to_string()).unwrap();
-        Self { figures: python("peft_reference.py", [job_file]).parse().unwrap(), out }
-    }
-
-    fn logits(&self) -> Vec<f32> {
-        let bytes = fs::read(self.out.path().join("logits.f32")).unwrap();
-        bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect()
-    }
-
-    fn adapter(&self, name: &str, config: &Architecture) -> Adapter {
-        Adapter::load(&self.out.path().join(name), config).unwrap()
-    }
-}
-
-fn error(ours: &[f32], theirs: &[f32]) -> f64 {
-    assert_eq!(ours.len(), theirs.len());
-    assert!(ours.iter().chain(theirs).all(|value| value.is_finite()));
-    let largest = theirs.iter().fold(0f32, |largest, value| largest.max(value.abs()));
-    assert!(largest > 0.0, "the peer's tensor is all zeros");
-    f64::from(ours.iter().zip(theirs).fold(0f32, |worst, (a, b)| worst.max((a - b).abs())) / largest)
-}
-
-fn scalar_error(ours: f64, theirs: &Value) -> f64 {
-    error(&[ours as f32], &[theirs.as_f64().unwrap() as f32])
-}
-
-/// The worst of every A and every B, each judged by its own largest value.
-fn adapter_error(ours: &Adapter, theirs: &Adapter) -> f64 {
-    assert_eq!(ours.layers.len(), theirs.layers.len());
-    let pairs = ours.layers.iter().flatten().zip(theirs.layers.iter().flatten());
-    pairs
-        .flat_map(|(ours, theirs)| [error(&ours.a, &theirs.a), error(&ours.b, &theirs.b)])
-        .fold(0.0, f64::max)
-}
-
-#[track_caller]
-fn assert_within(tolerance: f64, case: &str, errors: &[(&str, f64)]) {
-    let figures: Vec<_> = errors.iter().map(|(what, error)| format!("{what} {error:.1e}")).collect();
-    let report = format!("{case}: {}", figures.join(", "));
-    println!("{report}");
-    assert!(errors.iter().all(|&(_, error)| error <= tolerance), "over {tolerance:e}: {report}");
-}
-
-/// Random tokens, about half of them learned. Every other example begins as the one before it, so rows that
-/// share prefixes branch.
-fn examples(lengths: &[usize], config: &Architecture) -> Vec<Sequence> {
-    let mut random = ChaCha8Rng::seed_from_u64(1);
-    let mut examples: Vec<Sequence> = Vec::new();
-    for (index, &length) in lengths.iter().enumerate() {
-        let mut ids: Vec<_> = (0..length).map(|_| random.random_range(0..config.vocab_size as u32)).collect();
-        if index % 2 == 1 {
-            let earlier = &examples[index - 1].ids;
-            let shared = length.min(earlier.len()) / 2;
-            ids[..shared].copy_from_slice(&earlier[..shared]);
-        }
-        let loss_mask = (0..length).map(|at| at + 1 == length || (at > 0 && random.random())).collect();
-        examples.push(Sequence::new(ids, loss_mask));
-    }
-    examples
-}
-
-fn tiny(kind: Tiny) -> (PathBuf, Architecture) {
-    let folder = tiny_model(kind);
-    let config = Architecture::from_dir(&folder).unwrap();
-    (folder, config)
 }
 
 fn assert_gradients_agree(kind: Tiny, base: Base) {
@@ -161,6 +75,14 @@ fn gemma_on_the_nf4_weights_of_bitsandbytes() {
 #[ignore = "needs peers"]
 fn llama_on_the_nf4_weights_of_bitsandbytes() {
     assert_gradients_agree(Tiny::Llama, Base::Nf4);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn qwen_and_gemma_4_on_the_nf4_weights_of_bitsandbytes() {
+    for kind in [Tiny::Qwen2, Tiny::Qwen3, Tiny::Gemma4Small, Tiny::Gemma4Large] {
+        assert_gradients_agree(kind, Base::Nf4);
+    }
 }
 
 fn assert_twenty_steps_agree(kind: Tiny, decay: Decay) {
@@ -317,6 +239,7 @@ fn peft_loads_our_adapter_for_a_text_model() {
 #[ignore = "needs peers"]
 fn peft_loads_our_adapter_for_a_multimodal_model() {
     assert_peft_gets_the_logged_loss(Tiny::GemmaMultimodal);
+    assert_peft_gets_the_logged_loss(Tiny::Gemma4Small);
 }
 
 #[test]

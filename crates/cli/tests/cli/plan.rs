@@ -13,7 +13,13 @@ fn on_a_card(sandbox: &Sandbox, shape: &str, len: u64) -> Value {
 #[test]
 fn the_large_models_fit_a_24_gb_card_up_to_the_length_that_is_named() {
     let sandbox = Sandbox::new();
-    for (shape, len) in [("gemma3-12b", 24_576), ("gemma3-27b", 4096)] {
+    for (shape, len) in [
+        ("gemma3-12b", 24_576),
+        ("gemma3-27b", 4096),
+        ("qwen3-32b", 2048),
+        ("qwen3-14b", 16_384),
+        ("gemma4-12b", 16_384),
+    ] {
         let plan = on_a_card(&sandbox, shape, len);
         assert_eq!((&plan["device"], &plan["fits"]), (&json!("cuda"), &json!(true)), "{plan}");
         let parts = plan["parts"].as_object().unwrap().iter().filter(|(name, _)| *name != "host");

@@ -15,7 +15,15 @@ use crate::trained::{self, Example, load_tuned};
 const TOLERANCE: f64 = 0.02;
 const SERVED: &str = "tuned";
 /// A prompt may end after any of these, since a token ends there too.
-const CUTS: [&str; 3] = ["<start_of_turn>model\n", "<|im_start|>assistant\n", "\", \"arguments\":"];
+const CUTS: [&str; 7] = [
+    "<start_of_turn>model\n",
+    "<|im_start|>assistant\n",
+    "\", \"arguments\":",
+    "<|turn>model\n",
+    "<|tool_call>call:",
+    "assistant<|end_header_id|>\n\n",
+    "\", \"parameters\":",
+];
 
 /// The start of an example's text, and of its training ids.
 struct Prompt<'a> {
@@ -60,8 +68,9 @@ fn ollama_error(served: &[(String, f64)], ours: &[f64], tokenizer: &Tokenizer) -
 /// Ollama 0.24 attends to one token more than the window, so it is compared with a model that does too.
 fn as_ollama_runs_it(model: &Path, sandbox: &Sandbox) -> PathBuf {
     let mut config: Value = fs::read_to_string(model.join("config.json")).unwrap().parse().unwrap();
-    if let Some(window) = config["sliding_window"].as_u64() {
-        config["sliding_window"] = json!(window + 1);
+    let text = if config["text_config"].is_object() { &mut config["text_config"] } else { &mut config };
+    if let Some(window) = text["sliding_window"].as_u64() {
+        text["sliding_window"] = json!(window + 1);
     }
     sandbox.write("wider/config.json", config.to_string());
     sandbox.write("wider/model.safetensors", fs::read(model.join("model.safetensors")).unwrap());
@@ -76,17 +85,21 @@ fn assert_served_as_trained(kind: Tiny) {
     ollama.create(SERVED, &sandbox.path(RUN).join("export/Modelfile"));
 
     let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json")).unwrap();
-    let bos = tokenizer.token_to_id("<bos>");
+    let bos = tokenizer.token_to_id("<bos>").or(tokenizer.token_to_id("<|begin_of_text|>"));
+    // Where Ollama's renderer writes BOS, its tokenizer adds none.
+    let written_bos = if matches!(kind, Tiny::Gemma4Small | Tiny::Gemma4Large) { "<bos>" } else { "" };
+    let for_ollama = |text: &str| [written_bos, text].concat();
     for example in &examples {
         let ids = &example.tokens.ids;
         let bos_places: Vec<_> = (0..ids.len()).filter(|&at| Some(ids[at]) == bos).collect();
         assert_eq!(bos_places, Vec::from_iter(bos.map(|_| 0)), "{}", example.text);
         assert_eq!(&llama.tokenize(&example.text), ids, "llama.cpp on {}", example.text);
 
-        let answer = ollama.generate(SERVED, &example.text, 1);
+        let answer = ollama.generate(SERVED, &for_ollama(&example.text), 1);
         let context: Vec<u32> = serde_json::from_value(answer["context"].clone()).unwrap();
         assert_eq!(answer["prompt_eval_count"], ids.len(), "Ollama on {}", example.text);
-        assert!(context.starts_with(&ids[bos_places.len()..]), "Ollama on {}: {context:?}", example.text);
+        let added = if written_bos.is_empty() { bos_places.len() } else { 0 };
+        assert!(context.starts_with(&ids[added..]), "Ollama on {}: {context:?}", example.text);
     }
 
     let (model, adapters) = load_tuned(&folder, &sandbox);
@@ -102,7 +115,8 @@ fn assert_served_as_trained(kind: Tiny) {
         assert!(from_base > 5.0 * TOLERANCE, "the export is only {from_base} from the base after {text}");
 
         let ours = log_probabilities(&wider_model, Some(&adapters), ids);
-        in_ollama = in_ollama.max(ollama_error(&ollama.likeliest(SERVED, text), &ours, &tokenizer));
+        in_ollama =
+            in_ollama.max(ollama_error(&ollama.likeliest(SERVED, &for_ollama(text)), &ours, &tokenizer));
     }
     let report = format!("{kind:?}, log-probabilities: llama.cpp {in_llama_cpp:.4}, Ollama {in_ollama:.4}");
     println!("{report}");
@@ -125,4 +139,34 @@ fn gemma_with_the_real_tokenizer_is_served_as_it_was_trained() {
 #[ignore = "needs peers"]
 fn llama_is_served_as_it_was_trained() {
     assert_served_as_trained(Tiny::Llama);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn qwen_2_5_is_served_as_it_was_trained() {
+    assert_served_as_trained(Tiny::Qwen2);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn qwen_3_is_served_as_it_was_trained() {
+    assert_served_as_trained(Tiny::Qwen3);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn llama_3_is_served_as_it_was_trained() {
+    assert_served_as_trained(Tiny::Llama3);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn small_gemma_4_is_served_as_it_was_trained() {
+    assert_served_as_trained(Tiny::Gemma4Small);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn large_gemma_4_is_served_as_it_was_trained() {
+    assert_served_as_trained(Tiny::Gemma4Large);
 }

@@ -28,6 +28,7 @@ pub struct Example {
     /// Without BOS, which the servers add.
     pub text: String,
     pub held_out: bool,
+    pub is_earlier_turn: bool,
     pub tokens: Sequence,
 }
 
@@ -41,7 +42,12 @@ pub fn train(model: &Path) -> (Sandbox, Vec<Example>) {
         let ids = serde_json::from_value(line["ids"].clone()).unwrap();
         let loss_mask = line["labels"].as_array().unwrap().iter().map(|label| label != -100).collect();
         let text = line["text"].as_str().unwrap().to_owned();
-        Example { text, held_out: line["split"] == "holdout", tokens: Sequence::new(ids, loss_mask) }
+        Example {
+            text,
+            held_out: line["split"] == "holdout",
+            is_earlier_turn: line["augmented"][0] == "earlier_turn",
+            tokens: Sequence::new(ids, loss_mask),
+        }
     };
     let examples = json_lines(&sandbox.ok("inspect --json").stdout).iter().map(example).collect();
     (sandbox, examples)

@@ -21,6 +21,7 @@ use tooltune_chat::{Conversation, Tool};
 use crate::build::body::ExampleBody;
 use crate::build::builder::ExampleBuilder;
 use crate::build::record::{PlannedExample, Record};
+use crate::build::turns::shared_len;
 use crate::types::example::parse_stored;
 use crate::types::fault::Fault;
 use crate::util::seeded::{self, SeededRng};
@@ -46,7 +47,7 @@ pub(crate) fn plan(
     } else {
         Pool::default()
     };
-    let shares = pool.census.shares(&options.augment);
+    let shares = pool.census.shares(&options.augment, options.format);
     let augmenter = Augmenter { options, builder, pool, shares, prompt, unseen_tools };
     let each = records.par_iter_mut().zip(copies).enumerate();
     let examples = each.map(|(index, (record, &copies))| match augmenter.examples(index, record, copies) {
@@ -145,8 +146,9 @@ impl Augmenter<'_> {
         } else {
             Vec::new()
         };
-        // A rejected reply would still have the old names.
-        let mut renames = rng.chance(augment.rename) && draft.rejected.is_none();
+        // A rejected reply, or reasoning, would still have the old names.
+        let mut renames =
+            rng.chance(augment.rename) && draft.rejected.is_none() && !self.options.format.thinks();
         loop {
             let mut varied = draft.clone();
             if !added.is_empty() {
@@ -207,9 +209,7 @@ impl Augmenter<'_> {
                 slot: self.builder.spill.put_body(&body)?,
                 size,
                 augmented: vec![kind],
-                shared: Some(
-                    trunk_ids.iter().zip(&body.ids).take_while(|(ours, theirs)| ours == theirs).count(),
-                ),
+                shared: Some(shared_len(&trunk_ids, &body.ids)),
             });
         }
         Ok(branches)

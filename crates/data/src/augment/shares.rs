@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tooltune_chat::{Conversation, Message, ReplyKind};
+use tooltune_chat::{Conversation, Format, Message, ReplyKind};
 
 use super::topic::split;
 use crate::{Augment, Augmentation, Share};
@@ -49,15 +49,17 @@ impl Census {
     }
 
     /// How many of each negative a row gets, on average.
-    pub fn shares(&self, augment: &Augment) -> [(Augmentation, f64); 3] {
+    pub fn shares(&self, augment: &Augment, format: Format) -> [(Augmentation, f64); 3] {
         let replies = |kind| self.replies.get(&kind).copied().unwrap_or(0) as f64;
         // The added replies are in English, and would teach a model for another language to answer in that.
         let is_english = self.rows_in_english as f64 >= LEAST_SHARE_IN_ENGLISH * self.rows as f64;
+        // They have no reasoning either, and would teach a model that thinks to refuse without a thought.
+        let suits_data = is_english && !format.thinks();
         WANTED.map(|(negative, kind, for_each_call)| {
             let wanted = for_each_call * replies(ReplyKind::Call);
             let share = match augment.share_of(negative) {
                 Share::Given(share) => share,
-                Share::Auto if is_english && replies(kind) < ENOUGH * wanted => {
+                Share::Auto if suits_data && replies(kind) < ENOUGH * wanted => {
                     ((wanted - replies(kind)) / self.rows as f64).min(MOST_FOR_A_ROW)
                 }
                 Share::Auto => 0.0,

@@ -19,12 +19,16 @@ pub(crate) struct ExampleBody {
     pub ids: Vec<u32>,
     /// For each of `label_spans`, its range in `ids`.
     pub label_ids: Vec<Range<usize>>,
+    /// For each of `label_spans`, its reply's place among the messages.
+    pub replies: Vec<usize>,
     /// See [`crate::Example::rejected`].
     pub rejected: Option<String>,
+    /// The examples that teach the replies which `text` has rewritten, the latest first.
+    pub earlier: Vec<(ExampleBody, ExampleStats)>,
 }
 
 /// The counts of an example that the summary and the packing need.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct ExampleStats {
     pub tokens: usize,
     pub labelled_tokens: usize,
@@ -36,6 +40,8 @@ pub(crate) struct ExampleStats {
     pub prefix: u64,
     /// Whether the example has a rejected side.
     pub is_pair: bool,
+    pub has_earlier_turns: bool,
+    pub teaches_reasoning: bool,
 }
 
 impl ExampleBody {
@@ -44,14 +50,30 @@ impl ExampleBody {
         encoder: &Encoder,
         limit: usize,
     ) -> Result<(Self, ExampleStats), Fault> {
+        let (mut whole, size, mut rewritten) = Self::of_one_text(conversation, encoder, limit)?;
+        while let Some(earlier) = conversation.with_labels_on(&rewritten) {
+            let (body, size, still_rewritten) = Self::of_one_text(&earlier, encoder, limit)?;
+            whole.earlier.push((body, size));
+            rewritten = still_rewritten;
+        }
+        let has_earlier_turns = !whole.earlier.is_empty();
+        Ok((whole, ExampleStats { has_earlier_turns, ..size }))
+    }
+
+    /// The example of the conversation's own text, and the places of the labelled replies that it does not teach.
+    fn of_one_text(
+        conversation: &Conversation,
+        encoder: &Encoder,
+        limit: usize,
+    ) -> Result<(Self, ExampleStats, Vec<usize>), Fault> {
         let rendered = encoder.render(conversation);
         let (ids, label_ids) = encoder.encode(&rendered, limit)?;
+        let Rendered { text, label_spans, rewritten } = rendered;
+        let taught = || conversation.labelled_replies().filter(|(index, _)| !rewritten.contains(index));
         let follows_request =
             |index: usize| matches!(conversation.messages[..index].last(), Some(Message::User(_)));
-        let turns = || {
-            let replies = conversation.labelled_replies().filter(|_| !conversation.tools.is_empty());
-            replies.filter(|&(index, _)| follows_request(index))
-        };
+        let turns =
+            || taught().filter(|&(index, _)| !conversation.tools.is_empty() && follows_request(index));
         let size = ExampleStats {
             tokens: ids.len(),
             labelled_tokens: label_ids.iter().map(Range::len).sum(),
@@ -60,10 +82,14 @@ impl ExampleBody {
             turns_without_call: turns().filter(|(_, reply)| reply.calls.is_empty()).count(),
             prefix: prefix_hash(conversation),
             is_pair: false,
+            has_earlier_turns: false,
+            teaches_reasoning: taught().any(|(_, reply)| !reply.reasoning.is_empty()),
         };
         let json = Value::from(conversation.to_json(Dialect::OpenAi)).to_string();
-        let Rendered { text, label_spans } = rendered;
-        Ok((Self { json, text, label_spans, ids, label_ids, rejected: None }, size))
+        let replies = taught().map(|(index, _)| index).collect();
+        let body =
+            Self { json, text, label_spans, ids, label_ids, replies, rejected: None, earlier: Vec::new() };
+        Ok((body, size, rewritten))
     }
 }
 

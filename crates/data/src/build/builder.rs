@@ -74,7 +74,11 @@ impl ExampleBuilder<'_> {
         let is_held_out = value.as_ref().is_ok_and(shapes::is_marked_for_evaluation);
         let split = if is_held_out { Split::Holdout } else { file.split };
         let phrasing = value.as_ref().ok().and_then(shapes::template_phrasing);
-        let reading = Reading { tools: &file.tools, ignore_keys: &self.options.ignore_keys };
+        let reading = Reading {
+            tools: &file.tools,
+            ignore_keys: &self.options.ignore_keys,
+            keeps_reasoning: self.options.format.thinks(),
+        };
         let rejected = value.as_ref().ok().and_then(|value| shapes::rejected_side(value, reading));
         let conversation = value.and_then(|value| shapes::read(&value, reading, &mut repairs));
         let has_call = match &conversation {
@@ -98,10 +102,12 @@ impl ExampleBuilder<'_> {
         mut repairs: Repairs,
     ) -> Result<(ExampleBody, RowStats), Fault> {
         let unchecked = check::check(&mut conversation, &self.encoder.control_tokens, &mut repairs)?;
+        check::fit_to_format(&mut conversation, self.options.format, &mut repairs)?;
         let (mut body, mut size) =
             ExampleBody::new(&conversation, self.encoder, self.options.longest_example())?;
         if let Some(side) = rejected {
-            body.rejected = self.rejected(&side, &conversation, reading);
+            // A pair is two completions of one prompt, each in one text.
+            body.rejected = self.rejected(&side, &conversation, reading).filter(|_| !size.has_earlier_turns);
             size.is_pair = body.rejected.is_some();
             repairs.extend((!size.is_pair).then_some(Repair::UnusableRejected));
         }
@@ -113,11 +119,17 @@ impl ExampleBuilder<'_> {
         });
         let is_changed =
             |tool: &&Tool| self.options.server == Server::Ollama && tool.is_changed_by_python_client();
+        let hidden = conversation.tools.iter().find_map(|tool| {
+            let (name, _) =
+                tool.properties().find(|(name, _)| self.options.format.hidden_parameters().contains(name))?;
+            Some(format!("`{name}` of `{:.64}`", tool.name()).into())
+        });
         let stats = RowStats {
             size,
             repairs,
             unchecked,
             unserved,
+            hidden,
             changed_by_client: conversation
                 .tools
                 .iter()
@@ -163,17 +175,25 @@ fn suggests_call(text: &str, fault: &Fault) -> bool {
     ) || SIGNS.iter().any(|sign| text.match_indices(sign).any(is_filled))
 }
 
-fn prefix_hashes(body: &ExampleBody) -> Vec<u128> {
+fn prefix_hashes(whole: &ExampleBody) -> Vec<u128> {
+    let bodies = whole.earlier.iter().map(|(body, _)| body).chain([whole]);
+    let mut turns = Vec::from_iter(bodies.flat_map(|body| {
+        body.replies
+            .iter()
+            .zip(&body.label_spans)
+            .map(|(place, span)| (place, span.start, &body.text[..span.end]))
+    }));
+    turns.sort_unstable_by_key(|&(place, ..)| place);
     let mut hash = Sha256::new();
-    let mut done = 0;
-    let through = |span: &std::ops::Range<usize>| {
-        hash.update(&body.text[std::mem::replace(&mut done, span.end)..span.end]);
-        hash.update((span.start as u64).to_le_bytes());
+    let mut done = "";
+    let through = |(place, start, text)| {
+        hash.update(str::strip_prefix(text, std::mem::replace(&mut done, text)).unwrap_or(text));
+        hash.update((start as u64).to_le_bytes());
         // Pairs that differ only in their rejected sides are no duplicates.
-        if let Some(rejected) = body.rejected.as_ref().filter(|_| Some(span) == body.label_spans.last()) {
+        if let Some(rejected) = whole.rejected.as_ref().filter(|_| Some(place) == whole.replies.last()) {
             hash.update(rejected);
         }
         u128::from_le_bytes(*hash.clone().finalize().first_chunk().expect("a digest has 32 bytes"))
     };
-    body.label_spans.iter().map(through).collect()
+    turns.into_iter().map(through).collect()
 }

@@ -6,3 +6,4 @@ pub(crate) mod record;
 mod rejected;
 pub(crate) mod spill;
 pub(crate) mod tokenize;
+pub(crate) mod turns;

@@ -31,6 +31,8 @@ pub(crate) struct RowStats {
     pub unchecked: Unchecked,
     /// The first tool whose schema the server would hide or refuse, and the keyword at fault.
     pub unserved: Option<Box<str>>,
+    /// The first parameter that the format leaves out of its tool's declaration.
+    pub hidden: Option<Box<str>>,
     /// The names of the tools that Ollama's Python client would change.
     pub changed_by_client: Vec<String>,
     /// For each labelled turn, a hash of the text and labels of the prefix that ends with that turn.

@@ -4,12 +4,12 @@
 use serde_json::Value;
 use tooltune_chat::{Conversation, Dialect, Message};
 
-use crate::Reading;
 use crate::build::body::ExampleBody;
 use crate::build::builder::ExampleBuilder;
 use crate::read::shapes::{self, Rejected};
 use crate::types::example::prompt_len;
 use crate::types::fault::Repairs;
+use crate::{Reading, check};
 
 impl ExampleBuilder<'_> {
     /// The messages that take the place of `chosen`'s completion, as stored JSON. `None` if they follow another prompt,
@@ -25,6 +25,7 @@ impl ExampleBuilder<'_> {
             }
         };
         rejected.merge_replies();
+        check::remove_text_with_calls(&mut rejected, self.options.format);
         let (last, _) = rejected.labelled_replies().last()?;
         rejected.messages.truncate(last + 1);
         if rejected.messages[..prompt_len(&rejected)] != *prompt || rejected.messages == chosen.messages {
@@ -33,7 +34,8 @@ impl ExampleBuilder<'_> {
         if rejected.messages.iter().any(|message| self.encoder.control_tokens.are_in(message)) {
             return None;
         }
-        ExampleBody::new(&rejected, self.encoder, self.options.longest_example()).ok()?;
+        let built = ExampleBody::new(&rejected, self.encoder, self.options.longest_example());
+        built.ok().filter(|(_, size)| !size.has_earlier_turns)?;
         let completion =
             Conversation { tools: Vec::new(), messages: rejected.messages.split_off(prompt.len()) };
         Some(Value::from(completion.to_json(Dialect::OpenAi)).to_string())

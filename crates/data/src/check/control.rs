@@ -33,7 +33,9 @@ impl ControlTokens {
     /// Whether a message spells a token. Unlike [`Self::refuse_in`], it lets a reply spell a call's tag as text.
     pub fn are_in(&self, message: &Message) -> bool {
         match message {
-            Message::Assistant(reply) if reply.calls.is_empty() => self.in_text(&reply.text).is_some(),
+            Message::Assistant(reply) if reply.calls.is_empty() => {
+                self.in_text(&reply.reasoning).or(self.in_text(&reply.text)).is_some()
+            }
             _ => self.in_message(message).is_some(),
         }
     }
@@ -45,8 +47,10 @@ impl ControlTokens {
             }
             // The server would parse this tag as a call, which no check has validated.
             Message::Assistant(reply) if reply.text.contains("<tool_call>") => Some("<tool_call>"),
-            Message::Assistant(Reply { text, calls, .. }) => {
-                self.in_text(text).or_else(|| calls.iter().find_map(|call| self.in_object(&call.arguments)))
+            Message::Assistant(reply) if reply.reasoning.contains("</think>") => Some("</think>"),
+            Message::Assistant(Reply { reasoning, text, calls, .. }) => {
+                let in_calls = || calls.iter().find_map(|call| self.in_object(&call.arguments));
+                self.in_text(reasoning).or(self.in_text(text)).or_else(in_calls)
             }
         }
     }

@@ -28,14 +28,12 @@ pub(crate) fn check(
     if tools.chain(arguments).any(|value| is_deeper(value, MAX_DEPTH)) {
         return Err(Reason::Unreadable.because(format!("a tool or a call is nested past {MAX_DEPTH} levels")));
     }
-    let count = conversation.messages.len();
-    conversation.messages.retain(|message| !matches!(message, Message::Assistant(reply) if is_empty(reply)));
-    if conversation.messages.len() < count {
-        repairs.insert(Repair::EmptyReply);
-    }
+    repairs.extend(remove_replies(conversation, |reply| is_empty(reply) && reply.reasoning.is_empty()));
     if conversation.merge_replies() {
         repairs.insert(Repair::MergedReplies);
     }
+    // Reasoning in a message of its own has now joined the reply after it, if there is one.
+    repairs.extend(remove_replies(conversation, is_empty));
     let unchecked = calls_and_results(conversation)?;
 
     let is_labelled = |message: &Message| matches!(message, Message::Assistant(reply) if reply.trainable);
@@ -46,6 +44,38 @@ pub(crate) fn check(
         repairs.insert(Repair::UnansweredEnding);
     }
     control_tokens.refuse_in(conversation).map(|()| unchecked)
+}
+
+/// Takes out of a checked conversation what `format` has no place for, or says why it must be dropped.
+pub(crate) fn fit_to_format(
+    conversation: &mut Conversation,
+    format: Format,
+    repairs: &mut Repairs,
+) -> Result<(), Fault> {
+    if let Some(obstacle) = format.obstacle(conversation) {
+        return Err(Reason::NotInFormat.because(format!("{}'s format has no {obstacle}", format.title())));
+    }
+    repairs.extend(remove_text_with_calls(conversation, format).then_some(Repair::TextWithCallRemoved));
+    Ok(())
+}
+
+/// Empties the text of the replies that call, if `format` cannot show it, and says whether there was any.
+pub(crate) fn remove_text_with_calls(conversation: &mut Conversation, format: Format) -> bool {
+    let mut has_removed = false;
+    for message in conversation.messages.iter_mut().filter(|_| !format.allows_text_with_calls()) {
+        if let Message::Assistant(reply) = message
+            && !reply.calls.is_empty()
+        {
+            has_removed |= !std::mem::take(&mut reply.text).trim().is_empty();
+        }
+    }
+    has_removed
+}
+
+fn remove_replies(conversation: &mut Conversation, is_empty: fn(&Reply) -> bool) -> Option<Repair> {
+    let count = conversation.messages.len();
+    conversation.messages.retain(|message| !matches!(message, Message::Assistant(reply) if is_empty(reply)));
+    (conversation.messages.len() < count).then_some(Repair::EmptyReply)
 }
 
 fn is_deeper(value: &Value, levels: usize) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tooltune_chat::Server;
+use tooltune_chat::{Format, Server};
 
 use crate::build::record::{PlannedExample, Record, RowStats};
 use crate::{Augmentation, Options, Reason, SourceSummary, Summary};
@@ -51,6 +51,10 @@ pub(crate) fn of(
                 "No row is held out, since the rows are too few or too alike. Raise data.holdout, or set data.eval_sources.".into(),
             ),
             (
+                options.format.thinks() && !examples.iter().any(|example| example.size.teaches_reasoning),
+                "model.thinking is on, but no reply has reasoning, so the model will learn to skip it.".into(),
+            ),
+            (
                 own_tools > 0,
                 format!("{own_tools} examples call tools that augment.prompt lacks, which were added to its list."),
             ),
@@ -58,6 +62,7 @@ pub(crate) fn of(
     advice
         .extend(unhealthy.into_iter().filter_map(|(applies, text): (bool, String)| applies.then_some(text)));
     advice.extend(unchecked_calls(records).into_iter().chain(unserved_schemas(records, options.server)));
+    advice.extend(hidden_parameters(records, options.format));
     let changed = records.iter().filter_map(Record::kept).flat_map(|stats| &stats.changed_by_client);
     advice.extend(python_client_advice(changed.map(String::as_str)));
     advice
@@ -85,6 +90,15 @@ fn unchecked_calls(records: &[Record]) -> Option<String> {
     Some(format!(
         "{rows} of the rows call a tool whose parameters are no valid JSON Schema, so only the names of its arguments \
          were checked. The first is {tool}, in {place}."
+    ))
+}
+
+fn hidden_parameters(records: &[Record], format: Format) -> Option<String> {
+    let (rows, parameter, place) = noted(records, |stats| stats.hidden.as_deref())?;
+    Some(format!(
+        "{rows} of the rows offer a tool with a parameter that {}'s format hides from the model, because of its name. \
+         The first is {parameter}, in {place}. Rename it, in the data and in your client.",
+        format.title()
     ))
 }
 

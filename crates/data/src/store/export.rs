@@ -12,7 +12,7 @@ impl Prepared {
         for example in self.examples()? {
             let example = example?;
             let is_unasked = example.augmented.iter().any(|kind| self.summary.added.contains(kind));
-            if is_unasked || only.is_some_and(|split| split != example.split) {
+            if is_unasked || example.is_earlier_turn() || only.is_some_and(|split| split != example.split) {
                 continue;
             }
             let mark =

@@ -19,7 +19,7 @@ pub struct Prepared {
     pub summary: Summary,
     /// The packs of training examples, as indices into [`Self::examples`].
     pub packs: Vec<Vec<usize>>,
-    /// The examples that belong in one step with the example before them: a row's negatives.
+    /// The examples that belong in one step with the example before them: a row's earlier turns and negatives.
     pub branches: BTreeSet<usize>,
     /// For each example, a hash of its system prompt and tools. Empty in a store of version 0.1.
     pub prefixes: Vec<u64>,

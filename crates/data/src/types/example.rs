@@ -42,6 +42,11 @@ impl Example {
         parse_stored(&self.json)
     }
 
+    /// Whether the example only teaches earlier turns of an example before it, whose `json` has the whole conversation.
+    pub fn is_earlier_turn(&self) -> bool {
+        self.augmented.contains(&Augmentation::EarlierTurn)
+    }
+
     /// The conversation with its rejected completion, if it has one.
     pub fn rejected_conversation(&self) -> Option<Conversation> {
         let completion = parse_stored(self.rejected.as_ref()?).messages;
@@ -50,7 +55,7 @@ impl Example {
         Some(conversation)
     }
 
-    /// The range of `ids` of each labelled reply.
+    /// The range of `ids` of each reply that [`crate::Encoder::taught_replies`] names.
     pub fn reply_ranges(&self) -> Vec<Range<usize>> {
         let mut end = 0;
         let runs = self.loss_mask.chunk_by(|a, b| a == b).filter_map(|run| {
@@ -124,6 +129,8 @@ pub enum Augmentation {
     Prompt,
     /// The row is under `augment.prompt`, and calls tools that the prompt lacks.
     OwnTools,
+    /// Earlier replies under their true prompts, where the format rewrites them in the row's own text.
+    EarlierTurn,
 }
 
 impl fmt::Display for Augmentation {

@@ -23,6 +23,7 @@ pub enum Reason {
     CallWithoutResult,
     NothingToLearn,
     ControlToken,
+    NotInFormat,
     TooLong,
     FusedToken,
     Duplicate,
@@ -52,6 +53,7 @@ pub enum Repair {
     CallInText,
     ResultsReordered,
     UnusableRejected,
+    TextWithCallRemoved,
 }
 
 pub(crate) type Repairs = BTreeSet<Repair>;

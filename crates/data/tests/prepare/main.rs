@@ -10,6 +10,7 @@ mod hermes;
 mod keys;
 mod mixing;
 mod negatives;
+mod official;
 mod ollama;
 mod pairs;
 mod pitfalls;
@@ -19,6 +20,7 @@ mod splitting;
 mod store;
 mod syntaxes;
 mod tables;
+mod thinking;
 mod tokenizers;
 
 use std::fs;
@@ -131,6 +133,11 @@ impl Bench {
         assert_eq!((dropped.row, dropped.line), (1, Some(2)));
         (dropped.reason, dropped.detail.clone())
     }
+}
+
+/// Every format, with thinking off and on.
+fn formats() -> impl Iterator<Item = Format> {
+    Format::ALL.into_iter().flat_map(|format| [Some(format), format.with_thinking()]).flatten()
 }
 
 fn jsonl(rows: &[Value]) -> String {

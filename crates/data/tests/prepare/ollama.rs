@@ -11,7 +11,7 @@ use tooltune_data::Example;
 use tooltune_export::{Prompting, Quant};
 use tooltune_testkit::{LlamaServer, Ollama, render_in_javascript};
 
-use crate::{Bench, after_request, calls, look, say};
+use crate::{Bench, after_request, calls, formats, look, say};
 
 /// The tiny Gemma in Ollama, with a format's template.
 pub struct Served {
@@ -35,6 +35,7 @@ impl Served {
         for (from, to) in Format::GEMMA.turn_markers().into_iter().zip(format.turn_markers()) {
             edit("tokenizer.json", from, to);
         }
+        edit("tokenizer.json", "<bos>", format.bos_token().unwrap_or("<bos>"));
         for (number, marker) in format.call_markers().iter().enumerate() {
             tooltune_testkit::add_token(model_dir, &format!("<unused{number}>"), marker);
         }
@@ -59,48 +60,53 @@ impl Served {
         Self { bench, ollama }
     }
 
+    /// Ollama's prompt, without BOS.
     fn render(&self, messages: &[Value], tools: &Value) -> String {
-        self.ollama.render("tiny", &messages.into(), tools)
+        let prompt = self.ollama.render("tiny", &messages.into(), tools);
+        let format = self.bench.options.format;
+        let bos = format.bos_token().filter(|_| format.has_ollama_renderer());
+        prompt.strip_prefix(bos.unwrap_or_default()).unwrap().to_owned()
     }
 
-    /// Checks the prompt of each model turn of a row in OpenAI's shape, and then the last turn itself.
-    pub fn assert_same_text(&self, row: &Value, example: &Example) {
+    /// Checks the prompt of each model turn of a row in OpenAI's shape, and then the last turn itself. `examples` are
+    /// the row's.
+    pub fn assert_same_text(&self, row: &Value, examples: &[Example]) {
+        let format = self.bench.options.format;
         let messages = as_a_client_sends(row);
-        let turns: Vec<_> =
-            (0..messages.len()).filter(|&index| messages[index]["role"] == "assistant").collect();
-        assert_eq!(turns.len(), example.label_spans.len(), "{row}");
-        for (&turn, span) in turns.iter().zip(&example.label_spans) {
-            assert_eq!(self.render(&messages[..turn], &row["tools"]), example.text[..span.start], "{row}");
+        let turns = turns(format, &messages, examples);
+        for &(turn, prompt) in &turns {
+            assert_eq!(self.render(&messages[..turn], &row["tools"]), prompt, "{format}: {row}");
         }
-        let open = self.render(&messages[..=turns[turns.len() - 1]], &row["tools"]);
-        let stop = example.text.strip_prefix(&open);
+        // A renderer closes the last turn, and shows it as a past one.
+        if format.has_ollama_renderer() {
+            return;
+        }
+        let open = self.render(&messages[..=turns[turns.len() - 1].0], &row["tools"]);
+        let stop = examples[0].text.strip_prefix(&open);
         assert!(
-            stop.is_some_and(|stop| self.bench.options.format.stop_tokens().contains(&stop)),
+            stop.is_some_and(|stop| format.stop_tokens().contains(&stop)),
             "{open}\n{}",
-            example.text
+            examples[0].text
         );
     }
 
     /// Checks the prompt of each model turn in llama-server and in `@huggingface/jinja`, but not the last turn itself.
     fn assert_rows_in_jinja(&self, rows: &[Value]) {
         let llama = LlamaServer::start(&self.bench.dir.path().join("export/base-f32.gguf"));
-        let examples = self.bench.rows(rows).unwrap().examples;
-        assert_eq!(examples.len(), rows.len());
+        let format = self.bench.options.format;
+        let rows = Vec::from_iter(rows.iter().filter(|row| self.can_teach(row)).cloned());
+        let examples = self.bench.rows(&rows).unwrap().examples;
+        assert_eq!(by_row(&examples).count(), rows.len());
         let mut requests = Vec::new();
         let mut prompts = Vec::new();
-        for example in examples {
-            let row: Value = example.json.parse().unwrap();
+        for examples in by_row(&examples) {
+            let row: Value = examples[0].json.parse().unwrap();
             let messages = row["messages"].as_array().unwrap();
-            let turns = (0..messages.len()).filter(|&index| messages[index]["role"] == "assistant");
-            for (turn, span) in turns.zip(&example.label_spans) {
+            for (turn, prompt) in turns(format, messages, examples) {
                 let request = json!({"messages": messages[..turn], "tools": row["tools"]});
-                assert_eq!(
-                    llama.post("/apply-template", &request)["prompt"],
-                    example.text[..span.start],
-                    "{row}"
-                );
+                assert_eq!(llama.post("/apply-template", &request)["prompt"], prompt, "{format}: {row}");
                 requests.push(json!({"messages": as_a_client_sends(&row)[..turn], "tools": row["tools"]}));
-                prompts.push(example.text[..span.start].to_owned());
+                prompts.push(prompt);
             }
         }
         let template = self.bench.options.format.jinja_template(self.bench.options.server, "", false);
@@ -110,21 +116,63 @@ impl Served {
             .for_each(|(theirs, ours)| assert_eq!(*theirs, ours));
     }
 
-    fn assert_rows(&self, rows: &[Value]) {
-        let prepared = self.bench.rows(rows).unwrap();
+    /// Llama 3's format has no parallel calls.
+    fn can_teach(&self, row: &Value) -> bool {
+        let is_single = |message: &Value| message["tool_calls"][1].is_null();
+        self.bench.options.format != Format::LLAMA3
+            || row["messages"].as_array().unwrap().iter().all(is_single)
+    }
+
+    pub fn assert_rows(&self, rows: &[Value]) {
+        let rows = Vec::from_iter(rows.iter().filter(|row| self.can_teach(row)).cloned());
+        let prepared = self.bench.rows(&rows).unwrap();
         assert_eq!(prepared.dropped, []);
-        rows.iter().zip(&prepared.examples).for_each(|(row, example)| self.assert_same_text(row, example));
+        rows.iter()
+            .zip(by_row(&prepared.examples))
+            .for_each(|(row, examples)| self.assert_same_text(row, examples));
     }
 }
 
-/// A row's messages as a client sends them to Ollama: arguments as objects, and a turn's text and calls in one message.
-fn as_a_client_sends(row: &Value) -> Vec<Value> {
+/// Each row's example, with its earlier turns.
+pub fn by_row(examples: &[Example]) -> impl Iterator<Item = &[Example]> {
+    examples.chunk_by(|_, later| later.is_earlier_turn())
+}
+
+/// Each model turn's place among `messages`, and the prompt that a row's `examples` teach it under.
+pub fn turns<'a>(format: Format, messages: &[Value], examples: &'a [Example]) -> Vec<(usize, &'a str)> {
+    let mut prompts = Vec::new();
+    for example in examples {
+        let conversation = example.conversation();
+        let rewritten = format.render(&conversation).rewritten;
+        let own = conversation
+            .labelled_replies()
+            .map(|(index, _)| index)
+            .filter(|index| !rewritten.contains(index));
+        prompts.extend(own.zip(example.label_spans.iter().map(|span| &example.text[..span.start])));
+    }
+    prompts.sort();
+    let places = Vec::from_iter((0..messages.len()).filter(|&index| messages[index]["role"] == "assistant"));
+    assert_eq!(places.len(), prompts.len(), "{messages:?}");
+    places.into_iter().zip(prompts).map(|(place, (_, prompt))| (place, prompt)).collect()
+}
+
+/// A row's messages as a client sends them to Ollama: arguments as objects, a turn's text and calls in one message, and
+/// each result with its tool's name.
+pub fn as_a_client_sends(row: &Value) -> Vec<Value> {
     let mut messages: Vec<Value> = Vec::new();
     for mut message in row["messages"].as_array().unwrap().iter().cloned() {
         for call in message["tool_calls"].as_array_mut().into_iter().flatten() {
             if let Some(text) = call["function"]["arguments"].as_str() {
                 call["function"]["arguments"] = serde_json::from_str(text).unwrap();
             }
+        }
+        if message["role"] == "tool" {
+            let results = messages.iter().rev().take_while(|earlier| earlier["role"] == "tool").count();
+            message["tool_name"] =
+                messages[messages.len() - 1 - results]["tool_calls"][results]["function"]["name"].clone();
+        }
+        if let Some(reasoning) = message.get("reasoning_content").cloned() {
+            message["thinking"] = reasoning;
         }
         match messages.last_mut() {
             Some(last) if last["role"] == "assistant" && message["role"] == "assistant" => {
@@ -170,6 +218,11 @@ fn tools_reach_the_model_as_in_training_and_not_as_go_struct_text() {
         json!({"properties": {"p": {"required": ["z"], "properties": {"z": {"properties": {}}, "a&b": {"properties": null}}}}}),
         json!({"properties": {"p": {"items": {"type": "object", "minimum": 1.50, "properties": {"z": {}, "a": {}}}}}}),
         json!({"properties": {"p": {"description": "d", "anyOf": [{"const": 1}, {"type": "null"}], "oneOf": [{}]}}}),
+        json!({"properties": {"type": {"type": "string"}, "p": {"type": "string", "enum": ["a", 1.5, 1e7, 1e-7, null, [1, {"k": true}]]}}}),
+        json!({"properties": {"p": {"anyOf": [{"type": "string"}, {"type": ["null", "string"], "title": "T"}]}, "q": {"type": "object"}}}),
+        json!({"properties": {"p": {"type": "object", "required": ["q"], "properties": {"q": {"type": ["integer", "null"]}}}}}),
+        json!({"properties": {"p": {"type": "array", "items": {"type": ["object", "null"], "required": [], "default": {"k": 2.5},
+            "properties": {"q": {"type": ["string", "null"], "enum": ["a"], "nullable": true}, "r": {"type": "object", "additionalProperties": {}}}}}}}),
         json!({"Type": "OBJECT", "Properties": {"p": {"TYPE": "STRING", "Description": "d"}}}),
     ];
     // The readers take such nulls for Arrow's padding, but a client may send them.
@@ -291,7 +344,42 @@ fn messages_in_any_order_are_served_as_they_were_learned() {
         json!({"messages": [say("system", ""), say("user", ""), say("assistant", "Yes?")], "tools": []}),
     );
     for format in Format::ALL {
+        // Ollama's renderer writes a later `developer` message under that name, and we take it for a system message.
+        let renamed = |row: &Value| row.to_string().replace("developer", "system").parse().unwrap();
+        let rows =
+            if format.has_ollama_renderer() { rows.iter().map(renamed).collect() } else { rows.clone() };
         Served::start(format).assert_rows(&rows);
+    }
+}
+
+pub fn with_reasoning() -> Vec<Value> {
+    let thought = |mut message: Value, reasoning: &str| {
+        message["reasoning_content"] = reasoning.into();
+        message
+    };
+    let call = || calls(&[json!({"at": "sky"})]);
+    vec![after_request(&[
+        thought(call(), "First.\n\nStill first."),
+        say("tool", "a"),
+        thought(say("assistant", "Seen."), "Second."),
+        say("user", "More."),
+        thought(call(), "Third."),
+        say("tool", "b"),
+        call(),
+        say("tool", "c"),
+        thought(call(), "Fifth."),
+        say("tool", "d"),
+        thought(say("assistant", "Done."), "Sixth."),
+    ])]
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn with_thinking_on_each_server_shows_the_reasoning_since_the_last_request() {
+    for format in formats().filter(|format| format.thinks()) {
+        let served = Served::start(format);
+        served.assert_rows(&with_reasoning());
+        served.assert_rows_in_jinja(&with_reasoning());
     }
 }
 
@@ -351,7 +439,7 @@ fn llama_server_and_javascript_render_the_training_text_in_either_spelling() {
     for (format, server) in Format::ALL
         .map(|format| (format, Server::Ollama))
         .into_iter()
-        .chain([(Format::GEMMA, Server::LlamaServer)])
+        .chain([Format::GEMMA, Format::QWEN3, Format::LLAMA3].map(|format| (format, Server::LlamaServer)))
     {
         Served::start_for(format, server).assert_rows_in_jinja(&rows);
     }

@@ -10,10 +10,10 @@ use tooltune_data::Reason;
 use tooltune_testkit::{gemma_tokenizer, python, shared_data, smollm2};
 
 use crate::Bench;
-use crate::ollama::Served;
+use crate::ollama::{Served, by_row};
 use crate::tokenizers::assert_prompts_are_prefixes;
 
-fn folder(name: &str) -> String {
+pub fn folder(name: &str) -> String {
     shared_data().join(name).display().to_string()
 }
 
@@ -25,7 +25,8 @@ fn rows_as_openai(file: &str) -> Vec<Value> {
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn assert_ollama_sends_the_training_text(format: Format) {
+/// `expected` is the number of rows, and of their model turns.
+fn assert_ollama_sends_the_training_text(format: Format, expected: (usize, usize)) {
     let served = Served::start(format);
     let mut rows = 0;
     let mut turns = 0;
@@ -33,25 +34,51 @@ fn assert_ollama_sends_the_training_text(format: Format) {
         let examples = served.bench.source(&folder(name)).unwrap().examples;
         for file in examples.chunk_by(|a, b| a.source == b.source) {
             let originals = rows_as_openai(&file[0].source);
-            for example in file {
-                served.assert_same_text(&originals[example.row], example);
-                (rows, turns) = (rows + 1, turns + example.label_spans.len());
+            for examples in by_row(file) {
+                served.assert_same_text(&originals[examples[0].row], examples);
+                rows += 1;
+                turns += examples.iter().map(|example| example.label_spans.len()).sum::<usize>();
             }
         }
     }
-    assert_eq!((rows, turns), (523, 928));
+    assert_eq!((rows, turns), expected);
 }
+
+const ALL_ROWS: (usize, usize) = (523, 928);
 
 #[test]
 #[ignore = "needs TUNE_TEST_DATA"]
 fn ollama_sends_the_gemma_training_text_at_every_model_turn() {
-    assert_ollama_sends_the_training_text(Format::GEMMA);
+    assert_ollama_sends_the_training_text(Format::GEMMA, ALL_ROWS);
 }
 
 #[test]
 #[ignore = "needs TUNE_TEST_DATA"]
 fn ollama_sends_the_chatml_training_text_at_every_model_turn() {
-    assert_ollama_sends_the_training_text(Format::CHATML);
+    assert_ollama_sends_the_training_text(Format::CHATML, ALL_ROWS);
+}
+
+/// The rows of dialogues that people wrote, each with several model turns.
+pub fn dialogues() -> Vec<Value> {
+    let is_long = |row: &Value| {
+        row["messages"].as_array().unwrap().iter().filter(|said| said["role"] == "assistant").count() > 1
+    };
+    let rows =
+        Vec::from_iter(rows_as_openai(&folder("sgd/train.jsonl")).into_iter().filter(is_long).take(200));
+    assert_eq!(rows.len(), 200);
+    rows
+}
+
+#[test]
+#[ignore = "needs TUNE_TEST_DATA"]
+fn ollama_sends_each_native_formats_training_text_at_every_model_turn() {
+    let rows = dialogues();
+    for format in [Format::QWEN2_5, Format::QWEN3, Format::LLAMA3, Format::GEMMA4_SMALL, Format::GEMMA4_LARGE]
+    {
+        Served::start(format).assert_rows(&rows);
+    }
+    assert_ollama_sends_the_training_text(Format::QWEN3, ALL_ROWS);
+    assert_ollama_sends_the_training_text(Format::GEMMA4_LARGE, ALL_ROWS);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use ::tokenizers::Tokenizer;
 use serde_json::{Value, json};
 use tooltune_chat::Format;
 use tooltune_data::{Example, Reason};
-use tooltune_testkit::{gemma_tokenizer, smollm2};
+use tooltune_testkit::{gemma_tokenizer, llama3_tokenizer, qwen_tokenizer, smollm2};
 
 use crate::ollama::samples;
 use crate::{Bench, chat};
@@ -125,12 +125,23 @@ fn text_that_is_tokenized_in_remembered_pieces_has_the_tokens_of_the_whole() {
         .iter()
         .map(|(request, reply)| chat(request, &format!("A{reply}")))
         .collect();
-    for (path, format) in
-        [(gemma_tokenizer(), Format::GEMMA), (smollm2().join("tokenizer.json"), Format::CHATML)]
-    {
+    for (path, format) in [
+        (gemma_tokenizer(), Format::GEMMA),
+        (smollm2().join("tokenizer.json"), Format::CHATML),
+        (qwen_tokenizer(), Format::QWEN3),
+        (llama3_tokenizer(), Format::LLAMA3),
+    ] {
         let tokenizer = Tokenizer::from_file(&path).unwrap();
         let loaded = Bench::with(path, format).rows(&rows).unwrap();
         assert_eq!(loaded.dropped, []);
         loaded.examples.iter().for_each(|example| assert_prompts_are_prefixes(&tokenizer, example));
     }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn qwens_text_is_not_composed_since_servers_do_not_compose_it() {
+    let bench = Bench::with(qwen_tokenizer(), Format::QWEN3);
+    let [composed, apart] = ["caf\u{e9}", "cafe\u{301}"].map(|text| bench.example(chat(text, "Yes.")).ids);
+    assert_ne!(composed, apart);
 }

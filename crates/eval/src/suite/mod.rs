@@ -159,7 +159,7 @@ pub fn read_suite(name: &str, tools: Option<&Path>, ignore_keys: &[String]) -> R
     }
     let tools = tools.map(Path::to_owned).or_else(|| tools_beside(name));
     let tools = tools.map(|path| read_tools_file(&path)).transpose()?.unwrap_or_default();
-    let reading = Reading { tools: &tools, ignore_keys };
+    let reading = Reading { tools: &tools, ignore_keys, keeps_reasoning: false };
     for row in rows {
         let read = if requests::recognises(&row.value) {
             requests::questions(&row, reading)
@@ -179,7 +179,7 @@ pub fn holdout_questions(prepared: &Prepared) -> Result<Suite, EvalError> {
     let mut questions = Vec::new();
     for example in prepared.examples()? {
         let example = example?;
-        if example.split == Split::Holdout {
+        if example.split == Split::Holdout && !example.is_earlier_turn() {
             questions.extend(example_questions(&example));
         }
     }

@@ -134,20 +134,27 @@ impl<'a> Vocabulary<'a> {
 
         match self.scheme {
             Scheme::SentencePiece { space_prefix } => {
-                out.put("tokenizer.ggml.model", "llama");
-                out.put("tokenizer.ggml.pre", "default");
+                let merging = self.architecture.gguf.merging_tokenizer;
+                out.put("tokenizer.ggml.model", merging.unwrap_or("llama"));
+                out.put("tokenizer.ggml.pre", merging.unwrap_or("default"));
+                if merging.is_some() {
+                    self.describe_merges(out);
+                }
                 out.put("tokenizer.ggml.scores", self.scores());
                 out.put("tokenizer.ggml.add_space_prefix", space_prefix);
             }
             Scheme::ByteLevel { pre, .. } => {
-                let merges: Vec<String> =
-                    self.file.model.merges.iter().map(|merge| merge.halves().join(" ")).collect();
                 out.put("tokenizer.ggml.model", "gpt2");
                 out.put("tokenizer.ggml.pre", pre);
-                out.put("tokenizer.ggml.merges", merges.iter().map(String::as_str).collect::<Vec<_>>());
+                self.describe_merges(out);
             }
         }
         self.describe_special_ids(out)
+    }
+
+    fn describe_merges(&self, out: &mut Metadata) {
+        let merges = Vec::from_iter(self.file.model.merges.iter().map(|merge| merge.halves().join(" ")));
+        out.put("tokenizer.ggml.merges", Vec::from_iter(merges.iter().map(String::as_str)));
     }
 
     fn describe_special_ids(&self, out: &mut Metadata) -> Result<Specials, String> {
@@ -182,7 +189,8 @@ impl<'a> Vocabulary<'a> {
         }
         // Ollama's own engine reads this list where llama.cpp reads `eot_token_id`.
         out.put("tokenizer.ggml.eos_token_ids", ends.iter().map(|&id| id as i32).collect::<Vec<_>>());
-        out.put("tokenizer.ggml.add_bos_token", added_bos.is_some());
+        // Ollama's renderer writes BOS itself, and llama.cpp adds one to that architecture whatever this says.
+        out.put("tokenizer.ggml.add_bos_token", added_bos.is_some() && !self.format.has_ollama_renderer());
         out.put("tokenizer.ggml.add_eos_token", false);
         let text = |id: u32| self.tokens.get(id as usize).copied().flatten().unwrap_or_default().to_owned();
         let stop_text = stops.is_empty().then(|| self.format.stop_tokens()[0]);

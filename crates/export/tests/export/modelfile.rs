@@ -1,7 +1,6 @@
 use std::fs;
 
 use serde_json::json;
-use tooltune_chat::Format;
 use tooltune_export::Quant;
 use tooltune_weights::Base;
 
@@ -22,7 +21,7 @@ fn the_modelfile_has_the_template_the_parameters_and_gemmas_notice() {
         "\nPARAMETER num_ctx 2048\n",
         "\nPARAMETER repeat_penalty 1\n",
         "\nPARAMETER temperature 0\nPARAMETER top_k 1\n",
-        &Format::GEMMA.ollama_template(""),
+        &fixture.template(),
         "owner/base, modified by fine-tuning",
         "subject to the Gemma Terms of Use found at ai.google.dev/gemma/terms",
     ] {

@@ -6,10 +6,13 @@ use half::bf16;
 use serde_json::{Value, json};
 use tokenizers::Tokenizer;
 use tooltune_export::Quant;
-use tooltune_testkit::{LlamaServer, Ollama, Tiny, gemma_tokenizer, peers_root, python, smollm2, tiny_model};
+use tooltune_testkit::{
+    LlamaServer, Ollama, Tiny, gemma_tokenizer, gemma4_tokenizer, llama3_tokenizer, peers_root, python,
+    qwen_tokenizer, smollm2, tiny_model,
+};
 use tooltune_weights::{Base, read_json};
 
-use crate::support::{Fixture, edit_tensor};
+use crate::support::{Fixture, assert_fails, edit_tensor};
 
 const TEXTS: [&str; 5] = [
     "What is the weather in Paris today, and should I take an umbrella to the station at 17:45?",
@@ -42,11 +45,14 @@ fn serve(fixture: &Fixture, base: Option<Base>, quant: Quant) -> (LlamaServer, O
 }
 
 fn assert_same_ids(fixture: &Fixture, llama: &LlamaServer, ollama: &Ollama) {
-    let bos = usize::from(fixture.format().bos_token().is_some());
+    let format = fixture.format();
+    // Where Ollama's renderer writes BOS, its tokenizer adds none.
+    let written_bos = format.bos_token().filter(|_| format.has_ollama_renderer());
+    let bos = usize::from(format.bos_token() != written_bos);
     for (prompt, ids) in prompts(fixture) {
         assert_eq!(llama.tokenize(&prompt), ids, "llama.cpp on {prompt:?}");
         // `context` is the prompt and the answer, tokenized without BOS; the count includes it.
-        let answer = ollama.generate("exported", &prompt, 1);
+        let answer = ollama.generate("exported", &[written_bos.unwrap_or_default(), &prompt].concat(), 1);
         assert_eq!(answer["prompt_eval_count"], ids.len(), "Ollama on {prompt:?}");
         let context: Vec<u32> = serde_json::from_value(answer["context"].clone()).unwrap();
         assert_eq!(context[..ids.len() - bos], ids[bos..], "Ollama on {prompt:?}");
@@ -89,6 +95,26 @@ fn both_servers_tokenize_smollm2_to_the_training_ids_and_stop_on_the_turns_end()
     let question = prompt(&fixture, "Answer in one word: what is the capital of France?") + "assistant\n";
     assert_both_stop(&llama, &ollama, &question, 2);
     assert!(ollama.generate("exported", &question, 20)["response"].as_str().unwrap().contains("Paris"));
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn both_servers_tokenize_qwen_llama_3_and_gemma_4_to_the_training_ids() {
+    let gemma4 =
+        json!({"model_type": "gemma4_text", "hidden_size_per_layer_input": 0, "global_head_dim": 64});
+    for (mut config, rows, end, tokenizer) in [
+        (json!({"model_type": "qwen2", "sliding_window": null}), 151_936, 151_645, qwen_tokenizer()),
+        (json!({"model_type": "qwen3", "sliding_window": null}), 151_936, 151_645, qwen_tokenizer()),
+        (json!({"model_type": "llama"}), 128_256, 128_009, llama3_tokenizer()),
+        (gemma4, 262_144, 106, gemma4_tokenizer()),
+    ] {
+        (config["vocab_size"], config["eos_token_id"], config["hidden_size"]) =
+            (rows.into(), end.into(), 32.into());
+        let fixture = Fixture::tiny(config);
+        fs::copy(tokenizer, fixture.model.join("tokenizer.json")).unwrap();
+        let (llama, ollama) = serve(&fixture, None, Quant::Q8_0);
+        assert_same_ids(&fixture, &llama, &ollama);
+    }
 }
 
 /// Real vocabularies, cut into words as other Llama models do it.
@@ -225,7 +251,37 @@ fn the_gguf_package_reads_each_type_and_encodes_it_as_we_do() {
 #[test]
 #[ignore = "needs peers"]
 fn both_servers_run_each_type() {
-    let fixture = Fixture::tiny(json!({ "hidden_size": 256, "intermediate_size": 136 }));
+    assert_each_type_runs(Fixture::tiny(json!({ "hidden_size": 256, "intermediate_size": 136 })));
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn both_servers_run_each_type_of_qwen_and_gemma_4() {
+    for kind in [Tiny::Qwen2, Tiny::Qwen3, Tiny::Gemma4Small] {
+        assert_each_type_runs(Fixture::of(tiny_model(kind)));
+    }
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn a_system_prompt_reaches_ollamas_renderer_whole_or_is_refused() {
+    let (mut fixture, ollama) = (Fixture::of(tiny_model(Tiny::Gemma4Small)), Ollama::start());
+    for system in ["Be brief.", "\"Say\" — «é»\r\n\tPARAMETER min_p 7\n# {{ end }} 😀 \\\"\""] {
+        fixture.system = system;
+        ollama.create("exported", fixture.export(None, Quant::Q8_0).modelfile_path.as_ref().unwrap());
+        let prompt = ollama.render("exported", &json!([{"role": "user", "content": "Hi."}]), &Value::Null);
+        assert_eq!(
+            prompt,
+            format!("<bos><|turn>system\n{system}<turn|>\n<|turn>user\nHi.<turn|>\n<|turn>model\n")
+        );
+    }
+    for (system, named) in [("A \"\"\"\nSYSTEM b", "three quotes"), ("A\u{a0}b", "U+00A0")] {
+        fixture.system = system;
+        assert_fails(fixture.export_with(None, &[Quant::Q8_0], |_, _| {}), named);
+    }
+}
+
+fn assert_each_type_runs(fixture: Fixture) {
     let prompt = prompt(&fixture, TEXTS[0]);
     let best = Quant::ALL.map(|quant| {
         let (llama, ollama) = serve(&fixture, None, quant);
@@ -252,7 +308,7 @@ fn quotes_in_a_licence_stay_text_in_ollama() {
         "{}",
         shown["license"]
     );
-    assert_eq!(shown["template"], fixture.format().ollama_template(""));
+    assert_eq!(shown["template"], fixture.template());
     assert!(shown["system"].is_null() && !shown["parameters"].as_str().unwrap().contains("min_p"));
     assert!(shown["capabilities"].as_array().unwrap().contains(&json!("tools")));
 }

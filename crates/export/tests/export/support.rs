@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tooltune_chat::Format;
+use tooltune_chat::{Format, ModelFile, OllamaPrompt};
 use tooltune_export::{Exported, Options, Prompting, Quant, Result, Tuning, export_gguf};
 use tooltune_files::Batch;
 use tooltune_weights::{Adapter, Architecture, Base, BuiltIn, Checkpoint, LoraPair, Projection, read_json};
@@ -50,7 +50,19 @@ impl Fixture {
     }
 
     pub fn format(&self) -> Format {
-        self.architecture().prompt_format.parse().unwrap()
+        let read = |file| match file {
+            ModelFile::Tokenizer => fs::read_to_string(self.model.join("tokenizer.json")),
+            ModelFile::ChatTemplate => Ok(String::new()),
+        };
+        Format::detect(self.architecture().prompt_format.parse().unwrap(), read).unwrap()
+    }
+
+    /// The Go template for chats with no default system prompt.
+    pub fn template(&self) -> String {
+        let OllamaPrompt::Template(template) = self.format().ollama_prompt("") else {
+            panic!("it has a renderer")
+        };
+        template
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

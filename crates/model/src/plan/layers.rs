@@ -1,5 +1,6 @@
 //! The footprints of a layer's halves and of the loss, chained from those of their operations.
 
+use tooltune_ops::Heads;
 use tooltune_ops::memory::{Footprint, HeadShape, LinearShape, MemoryModel};
 use tooltune_weights::{Layer, Norm};
 
@@ -45,6 +46,15 @@ impl<'a> Sizes<'a> {
             .sum()
     }
 
+    /// The bytes of the keys and values that layers share, which last for the whole row. Their gradients take as many.
+    pub(super) fn shared_qkv(self) -> u64 {
+        let architecture = &self.workload.architecture;
+        let sources = (0..architecture.layers.len()).filter(|&layer| architecture.shares_keys(layer));
+        sources
+            .map(|layer| self.memory.activation(self.tokens, self.of_layer(layer).heads().qkv_width()))
+            .sum()
+    }
+
     /// The bytes of one copy of the layer's adapters.
     pub(super) fn layer_adapters(self) -> u64 {
         Group::ALL.into_iter().map(|group| self.shape(group).adapter_bytes() as u64).sum()
@@ -56,25 +66,48 @@ impl<'a> Sizes<'a> {
     }
 
     pub(super) fn attention(self) -> Footprint {
-        self.branch(self.attend(), Group::Output, Norm::PostAttention)
+        self.branch(self.linear(Group::Qkv).then(self.attend()), Group::Output, Norm::PostAttention)
     }
 
-    /// The last layer's attention, which goes on with only the tokens of `few`.
+    /// The attention of the last layer with keys of its own or of a later one, which go on with only the tokens of `few`.
     pub(super) fn last_attention(self, few: Self) -> Footprint {
-        let select = self.memory.select_attended(self.tokens, few.tokens, self.shape(Group::Output).inputs);
-        let attend = self.beside_stream(self.norm().then(self.attend()).then(select));
-        attend.then(few.branch_end(Group::Output, Norm::PostAttention).beside(few.residual()))
+        let width = self.shape(Group::Output).inputs;
+        let is_shared = self.layer().keys_from.is_some();
+        let entering = if is_shared { few } else { self };
+        let mut qkv = entering.norm().then(entering.linear(Group::Qkv));
+        if is_shared {
+            qkv = qkv.then(self.memory.select(few.tokens, self.tokens, width));
+        }
+        let attend =
+            qkv.then(self.attend()).then(self.memory.select_attended(self.tokens, few.tokens, width));
+        let end = few.branch_end(Group::Output, Norm::PostAttention).beside(few.residual());
+        entering.beside_stream(attend).then(end)
     }
 
-    /// From the projection of queries, keys and values to attention's output.
+    /// From what the layer projects of queries, keys and values to attention's output.
     fn attend(self) -> Footprint {
-        let heads = heads(&self.layer().attention);
-        let rope = self.memory.rope(self.tokens, heads, self.layer().qk_norm());
-        self.linear(Group::Qkv).then(rope).then(self.memory.attention(self.tokens, heads))
+        let (layer, heads) = (self.layer(), self.heads());
+        let rope = |heads| self.memory.rope(self.tokens, heads, layer.qk_norm());
+        let completed = |inputs| self.memory.copy(self.tokens, [inputs, heads.qkv_width()]);
+        let projected = self.shape(Group::Qkv).outputs;
+        let qkv = match layer.keys_from {
+            Some(_) => rope(Heads { key_value: 0, ..heads }).then(completed(projected + heads.qkv_width())),
+            None if layer.qkv_bias || projected < heads.qkv_width() => {
+                completed(2 * projected).then(rope(heads))
+            }
+            None => rope(heads),
+        };
+        qkv.then(self.memory.attention(self.tokens, heads))
     }
 
     pub(super) fn mlp(self) -> Footprint {
-        self.branch(self.linear(Group::GateUp), Group::Down, Norm::PostMlp)
+        let mlp = self.branch(self.linear(Group::GateUp), Group::Down, Norm::PostMlp);
+        let Some(width) = self.workload.architecture.per_layer_input else { return mlp };
+        let frozen =
+            |inputs, outputs| LinearShape { tokens: self.tokens, inputs, outputs, projections: 1, rank: 0 };
+        let gate = self.memory.linear(frozen(self.hidden(), width));
+        let branch = gate.then(self.memory.gated_linear(frozen(width, self.hidden()))).then(self.norm());
+        mlp.then(branch.beside(self.residual()))
     }
 
     /// The MLP on `chunk` tokens at a time, with the row's input, output and gradient held whole.
@@ -129,7 +162,7 @@ impl<'a> Sizes<'a> {
 
     /// The group's projections, stacked.
     fn shape(self, group: Group) -> LinearShape {
-        let projections = group.projections();
+        let projections = group.projections(self.layer());
         let shape = |&which| self.workload.architecture.projection_shape(self.layer, which);
         LinearShape {
             tokens: self.tokens,
@@ -138,6 +171,10 @@ impl<'a> Sizes<'a> {
             projections: projections.len(),
             rank: self.workload.rank,
         }
+    }
+
+    fn heads(self) -> Heads {
+        heads(&self.layer().attention)
     }
 
     fn hidden(self) -> usize {

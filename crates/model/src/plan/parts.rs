@@ -4,7 +4,7 @@ use serde::Serialize;
 use tooltune_ops::{Frozen, Nf4, Norm, memory::Footprint};
 use tooltune_weights::{Base, Weight};
 
-use super::{Strategy, Workload, layers::Sizes};
+use super::{Backend, Strategy, Workload, layers::Sizes};
 use crate::{RowSize, adapters::Group};
 
 /// The adapters, AdamW's two moments and the gradient.
@@ -27,7 +27,7 @@ pub struct Parts {
     pub slack: u64,
     /// The CUDA context and cuBLAS, or the program itself.
     pub runtime: u64,
-    /// Offloaded layer inputs and the embedding table.
+    /// Offloaded layer inputs and embedding tables.
     pub host: u64,
     /// The largest tensor of a step, which is in one of the parts above.
     #[serde(skip)]
@@ -57,15 +57,20 @@ impl Workload {
         let rounding = self.frozen_bytes(strategy, |bytes| memory.allocation(bytes)) - weights;
         let largest_tensor = self.largest_tensor(row, strategy);
         let slack = memory.pool_slack(pooled, largest_tensor) + rounding;
+        let (rows, cols) = Weight::PerLayerEmbedding.shape(&self.architecture);
+        let per_layer_table = Frozen::bf16_bytes(rows * cols) as u64;
+        // The host's memory is the CPU's own.
+        let on_cpu = u64::from(self.backend == Backend::Cpu);
+        let offloaded = strategy.offloaded as u64 * Sizes::new(self, row.tokens).residual();
         Parts {
             weights,
-            embedding: (tables - on_host) * table,
+            embedding: (tables - on_host) * table + on_cpu * per_layer_table,
             adapters,
             activations,
             working,
             slack,
             runtime: memory.runtime(),
-            host: on_host * table + strategy.offloaded as u64 * Sizes::new(self, row.tokens).residual(),
+            host: on_host * table + (1 - on_cpu) * per_layer_table + offloaded,
             largest_tensor,
         }
     }
@@ -90,8 +95,9 @@ impl Workload {
         let few = Sizes::new(self, predicting);
         let layers = self.architecture.layers.len();
         let loss = few.loss(row.labels);
-        // The last layer finishes only the tokens that predict a label.
-        let footprint = |layer: usize, mlp_chunk| match layer + 1 == layers {
+        // From this layer on, only the tokens that predict a label are finished.
+        let last_with_keys = self.architecture.last_with_keys();
+        let footprint = |layer: usize, mlp_chunk| match layer >= last_with_keys {
             true => sizes
                 .of_layer(layer)
                 .last_attention(few.of_layer(layer))
@@ -99,16 +105,18 @@ impl Workload {
             false => sizes.of_layer(layer).attention().then(self.mlp(layer, row.tokens, mlp_chunk)),
         };
         let kept_products = |layer: usize| {
-            let tokens = |group| if layer + 1 == layers && group != Group::Qkv { few } else { sizes };
+            let tokens =
+                |group| if layer >= last_with_keys + usize::from(group == Group::Qkv) { few } else { sizes };
             strategy
                 .kept_groups(layer)
                 .map(|group| tokens(group).of_layer(layer).kept_product(group))
                 .sum::<u64>()
         };
+        let entering = |layer| if layer > last_with_keys { few } else { sizes };
         // What the checkpointed layers before each one keep.
         let mut kept_before = vec![0];
         for layer in 0..checkpointed {
-            let input = if layer < offloaded { 0 } else { residual };
+            let input = if layer < offloaded { 0 } else { entering(layer).residual() };
             kept_before.push(kept_before[layer] + input + kept_products(layer));
         }
         // A graph's first input is held whole, beside any rounded copy that its first norm keeps.
@@ -136,7 +144,7 @@ impl Workload {
 
         let worst = moments.into_iter().max_by_key(|(waiting, working)| waiting + working);
         let (waiting, working) = worst.expect("there are moments");
-        (waiting, working + sizes.rotations())
+        (waiting, working + sizes.rotations() + 2 * sizes.shared_qkv())
     }
 
     /// A layer's MLP on `tokens`, which it takes `mlp_chunk` at a time.
@@ -164,14 +172,17 @@ impl Workload {
         let bytes = |weight: Weight| {
             let (rows, cols) = weight.shape(&self.architecture);
             let buffers = match weight {
-                Weight::Embedding | Weight::Head => [0; 3],
+                Weight::Embedding | Weight::Head | Weight::PerLayerEmbedding | Weight::OutputScale(_) => {
+                    [0; 3]
+                }
                 Weight::Projection(layer, projection) => {
                     match self.architecture.base_of(layer, projection, self.base) {
                         Base::Nf4 if !strategy.expanded_weights => Nf4::bytes(rows * cols),
                         _ => [Frozen::bf16_bytes(rows * cols), 0, 0],
                     }
                 }
-                _ => [Norm::bytes(cols), 0, 0],
+                _ if weight.is_norm() => [Norm::bytes(cols), 0, 0],
+                _ => [Frozen::bf16_bytes(rows * cols), 0, 0],
             };
             buffers.into_iter().map(|bytes| allocated(bytes as u64)).sum::<u64>()
         };

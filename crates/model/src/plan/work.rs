@@ -36,7 +36,7 @@ impl Work {
                 layout.visible_pairs(layer.attention.window) as f64 * layer.attention.query_width() as f64;
             work.flops += 4.0 * frozen + 6.0 * lora + 12.0 * attention;
             if index < strategy.checkpointed {
-                let kept = strategy.kept_groups(index).flat_map(|group| group.projections());
+                let kept = strategy.kept_groups(index).flat_map(|group| group.projections(layer));
                 let kept = kept.map(|&projection| architecture.projection_shape(index, projection));
                 let kept: usize =
                     kept.map(|(outputs, inputs)| outputs * inputs + rank * (outputs + inputs)).sum();

@@ -121,6 +121,14 @@ impl Row {
         forest.into_row()
     }
 
+    /// For each token, a place in `predicting`: its own if it has one. The others are spread over all places, since a
+    /// GPU sums the gradients of one place in turn.
+    pub(crate) fn stand_ins(&self) -> Vec<u32> {
+        let mut places = Vec::from_iter((0..self.predicting.len() as u32).cycle().take(self.ids.len()));
+        (0..).zip(&self.predicting).for_each(|(place, &token)| places[token as usize] = place);
+        places
+    }
+
     /// The token that makes each prediction.
     pub(crate) fn predictor_tokens(&self) -> impl Iterator<Item = u32> {
         self.predictors.iter().map(|&place| self.predicting[place as usize])

@@ -11,16 +11,20 @@ pub(super) fn attention(comparison: &mut Comparison) {
     let shared_prefix = Layout::from_positions((0..230).chain(200..241).collect());
     let forest = Random::new(7).forest(150);
     let long = Layout::from_positions((0..1300).chain(1100..1500).chain(0..351).collect());
+    let short = Layout::from_positions((0..70).chain(50..83).collect());
     let heads = |query, key_value, size| Heads { query, key_value, size };
     for (layout, heads, window) in comparison.within([
         (Quick, (&forest, heads(3, 1, 64), None)),
         (Quick, (&shared_prefix, heads(2, 1, 128), Some(170))),
         (Quick, (&forest, heads(2, 1, 256), Some(33))),
+        (Quick, (&short, heads(2, 1, 512), None)),
+        (Full, (&forest, heads(2, 2, 512), Some(40))),
         (Full, (&shared_prefix, heads(2, 2, 64), Some(100))),
         (Full, (&forest, heads(4, 2, 128), None)),
         (Full, (&shared_prefix, heads(2, 1, 256), None)),
         (Full, (&shared_prefix, heads(4, 2, 192), Some(130))),
         (Large, (&long, heads(16, 8, 256), Some(1024))),
+        (Large, (&long, heads(16, 1, 512), None)),
     ]) {
         compare(comparison, layout, heads, window);
     }

@@ -5,7 +5,7 @@ use super::{
     comparison::{Comparison, Input, values},
     random::Random,
 };
-use crate::{Activation, AdamW, Engine, Heads, Moments, Norm, Rotation};
+use crate::{Activation, AdamW, Columns, Engine, HeadNorms, Heads, Moments, Norm, Rotation};
 
 fn shapes(comparison: &Comparison) -> Vec<[usize; 2]> {
     comparison.within([
@@ -45,7 +45,10 @@ pub(super) fn add(comparison: &mut Comparison) {
         let inputs = [1, 2].map(|seed| activation(seed, shape, 1.0));
         comparison.differentiate(format!("{shape:?}"), inputs, |engine, [x, y]| {
             let sum = engine.add(x, y);
-            engine.add(sum.clone(), engine.rms_norm(sum, &norm(3, shape[1], engine)).into_tensor())
+            engine.add(
+                engine.scale(sum.clone(), -0.7),
+                engine.rms_norm(sum, &norm(3, shape[1], engine)).into_tensor(),
+            )
         });
     }
 }
@@ -77,21 +80,25 @@ pub(super) fn gated(comparison: &mut Comparison) {
 }
 
 pub(super) fn rope(comparison: &mut Comparison) {
-    for (tokens, size, normed) in comparison.within([
-        (Quick, (19, 64, false)),
-        (Quick, (19, 128, true)),
-        (Quick, (19, 256, true)),
-        (Full, (1, 6, true)),
-        (Full, (67, 22, false)),
-        (Full, (131, 70, true)),
-        (Large, (2051, 256, true)),
+    // Where there are norms, the flag says whether the values get one. A layer that shares keys has only queries.
+    for (tokens, size, key_value, normed) in comparison.within([
+        (Quick, (19, 64, 2, None)),
+        (Quick, (19, 128, 2, Some(false))),
+        (Quick, (19, 256, 2, Some(false))),
+        (Quick, (19, 512, 1, Some(true))),
+        (Full, (1, 6, 2, Some(false))),
+        (Full, (67, 22, 2, None)),
+        (Full, (131, 70, 2, Some(true))),
+        (Full, (19, 256, 0, Some(true))),
+        (Large, (2051, 256, 2, Some(true))),
     ]) {
-        let (layout, heads) = (Random::new(1).forest(tokens), Heads { query: 4, key_value: 2, size });
-        let qkv = activation(2, [tokens, 8 * size], 1.0);
+        let (layout, heads) = (Random::new(1).forest(tokens), Heads { query: 4, key_value, size });
+        let qkv = activation(2, [tokens, heads.qkv_width()], 1.0);
         comparison.differentiate(format!("{tokens} x {size}"), [qkv], |engine, [qkv]| {
             let rotation =
                 Rotation::new(layout.position(), &Random::new(3).floats(size / 2), &engine.device());
-            let norms = normed.then(|| [4, 5].map(|seed| norm(seed, size, engine)));
+            let [query, key] = [4, 5].map(|seed| norm(seed, size, engine));
+            let norms = normed.map(|values| HeadNorms { query, key, values });
             engine.rope(qkv, heads, norms.as_ref(), &rotation)
         });
     }
@@ -103,6 +110,12 @@ pub(super) fn select(comparison: &mut Comparison) {
         let rows = Random::new(2).indices(shape[0] + 2, shape[0]);
         comparison.differentiate(format!("{shape:?}"), [activation(1, shape, 1.0)], |engine, [x]| {
             engine.select(x, &rows)
+        });
+        let inputs = [activation(1, shape, 1.0), activation(2, [shape[0], 24], 1.0)];
+        comparison.differentiate(format!("{shape:?}, side by side"), inputs, |engine, [x, y]| {
+            let with_own =
+                engine.join_columns(x.clone().into(), Columns { of: x, range: shape[1] / 2..shape[1] });
+            engine.join_columns(Columns { of: y, range: 8..16 }, with_own.into())
         });
         comparison.compare(format!("{shape:?}, joined"), |engine| {
             let x = activation(1, shape, 1.0).on(engine);

@@ -138,10 +138,13 @@ pub(super) fn log_probs(comparison: &mut Comparison) {
     ]) {
         let targets = Random::new(1).indices(tokens, vocabulary);
         let hidden = Input::Activation(Random::new(2).matrix([tokens, width], 1.0));
-        comparison.differentiate(format!("{tokens} x {vocabulary}"), [hidden], |engine, [hidden]| {
-            let head = Random::new(3).frozen([vocabulary, width], false, &engine.device());
-            engine.log_probs(hidden, &head, &targets)
-        });
+        for soft_cap in [None, Some(5.0)] {
+            let case = format!("{tokens} x {vocabulary}, soft cap {soft_cap:?}");
+            comparison.differentiate(case, [hidden.clone()], |engine, [hidden]| {
+                let head = Random::new(3).frozen([vocabulary, width], false, &engine.device());
+                engine.log_probs(hidden, &head, soft_cap, &targets)
+            });
+        }
     }
     if comparison.depth >= Full {
         unequal_weights(comparison);
@@ -158,7 +161,7 @@ fn unequal_weights(comparison: &mut Comparison) {
         let hidden = Input::Activation(hidden).on(engine).autodiff().require_grad();
         let head = Random::new(2).frozen([300, width], false, &engine.device());
         let weights = Tensor::<1>::from_data(WEIGHTS, &engine.device()).reshape([targets.len(), 1]);
-        let gradients = backward_from(engine.log_probs(hidden.clone(), &head, &targets), weights);
+        let gradients = backward_from(engine.log_probs(hidden.clone(), &head, None, &targets), weights);
         let gradient = values(hidden.grad(&gradients).expect("the hidden states reach the output"));
         let is_zero = gradient.chunks(width).map(|row| f32::from(row.iter().all(|&value| value == 0.0)));
         vec![is_zero.collect(), gradient]
@@ -167,13 +170,19 @@ fn unequal_weights(comparison: &mut Comparison) {
 
 /// Large logits must not overflow, and a NaN must reach the loss, where it stops the run.
 fn extreme_logits(comparison: &mut Comparison) {
-    let log_probs = |engine: &Engine, scale| {
+    let log_probs = |engine: &Engine, scale, soft_cap| {
         let hidden = Input::Activation(Random::new(1).matrix([3, 32], scale)).on(engine);
         let head = Random::new(2).frozen([9000, 32], false, &engine.device());
-        values(engine.log_probs(hidden, &head, &[0, 4000, 8999]))
+        values(engine.log_probs(hidden, &head, soft_cap, &[0, 4000, 8999]))
     };
-    comparison.compare("logits scaled by 500".into(), |engine| vec![log_probs(engine, 500.0)]);
-    comparison.compare("whether NaN logits give NaN".into(), |engine| {
-        vec![log_probs(engine, f32::NAN).into_iter().map(|value| f32::from(value.is_nan())).collect()]
-    });
+    for cap in [None, Some(30.0)] {
+        comparison.compare(format!("logits scaled by 500, soft cap {cap:?}"), |engine| {
+            vec![log_probs(engine, 500.0, cap)]
+        });
+        comparison.compare(format!("whether NaN logits give NaN, soft cap {cap:?}"), |engine| {
+            vec![
+                log_probs(engine, f32::NAN, cap).into_iter().map(|value| f32::from(value.is_nan())).collect(),
+            ]
+        });
+    }
 }

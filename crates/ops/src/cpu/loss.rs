@@ -4,6 +4,7 @@
 //! target's row. As in flash attention, that mean can be gathered a chunk of logits at a time, rescaled
 //! whenever the largest logit so far rises. So logits are neither kept nor computed twice: the backward
 //! pass only scales each token's gradient by minus the weight of its log-probability.
+//! Under a soft cap, each row also counts by the slope of the cap at its logit.
 
 use std::ops::Range;
 
@@ -14,6 +15,7 @@ use super::{
     Cpu,
     buffer::Buffer,
     host::Host,
+    isa::vectorized,
     math,
     matmul::{Left, Right, Rows, TILE_ROWS, View, ViewMut, Write, blocks, split},
     weights::Stack,
@@ -59,7 +61,13 @@ struct Part {
 }
 
 impl Cpu {
-    pub(super) fn log_probs(self, input: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+    pub(super) fn log_probs(
+        self,
+        input: Tensor<2>,
+        head: &Frozen,
+        soft_cap: Option<f32>,
+        targets: &[u32],
+    ) -> Tensor<2> {
         let (hidden, head) = (Host::of(&input), Stack::new(self.isa, std::slice::from_ref(head)));
         assert!(targets.len() == hidden.rows && targets.iter().all(|&target| (target as usize) < head.rows));
         let (shape, wants_gradient) = (hidden.shape(), input.is_tracked());
@@ -69,11 +77,11 @@ impl Cpu {
             let (left, targets) =
                 (self.large_kernel().left(hidden.view().rows(tokens.clone())), &targets[tokens.clone()]);
             let ranges: Vec<_> = split(head.rows, PARTS, PART_UNIT).collect();
-            let scan = |ids| self.scan(&left, &head, ids, targets, wants_gradient);
+            let scan = |ids| self.scan(&left, &head, soft_cap, ids, targets, wants_gradient);
             let parts: Vec<Part> = ranges.into_par_iter().with_max_len(1).map(scan).collect();
             let gradients = gradient[tokens.start * head.cols..].par_chunks_mut(head.cols);
             gradients.zip(&mut log_probs[tokens]).enumerate().for_each(|(token, (gradient, log_prob))| {
-                *log_prob = self.join(&parts, token, &head, targets[token], gradient);
+                *log_prob = self.join(&parts, token, &head, soft_cap, targets[token], gradient);
             });
         }
         Host::new(log_probs, [hidden.rows, 1]).record(Operation::LogProbs, [input], || {
@@ -90,6 +98,7 @@ impl Cpu {
         self,
         hidden: &Left,
         head: &Stack,
+        soft_cap: Option<f32>,
         ids: Range<usize>,
         targets: &[u32],
         wants_gradient: bool,
@@ -101,7 +110,7 @@ impl Cpu {
             target_logit: vec![0.0; tokens],
             weighted: wants_gradient.then(|| Buffer::zeroed(tokens * width)),
         };
-        let mut logits = Buffer::dirty(tokens * CHUNK);
+        let (mut logits, mut slopes) = (Buffer::dirty(tokens * CHUNK), [0.0; CHUNK]);
         for ids in blocks(ids, CHUNK) {
             let (rows, shape) = (Right::new(head, ids.clone(), 0..width), [tokens, ids.len()]);
             kernel.multiply(
@@ -112,6 +121,9 @@ impl Cpu {
             );
             for (token, logits) in logits.chunks_mut(CHUNK).enumerate() {
                 let (logits, target) = (&mut logits[..ids.len()], targets[token] as usize);
+                if let Some(cap) = soft_cap {
+                    apply_cap(self.isa, cap, logits, &mut slopes);
+                }
                 if ids.contains(&target) {
                     part.target_logit[token] = logits[target - ids.start];
                 }
@@ -126,6 +138,9 @@ impl Cpu {
                 }
                 math::exponentiate(self.isa, logits, part.largest[token]);
                 part.sum[token] += math::sum(self.isa, logits);
+                if soft_cap.is_some() {
+                    logits.iter_mut().zip(&slopes).for_each(|(weight, slope)| *weight *= slope);
+                }
             }
             if let Some(weighted) = &mut part.weighted {
                 let weights = kernel.left(View::new(&logits, shape, CHUNK));
@@ -136,18 +151,36 @@ impl Cpu {
     }
 
     /// Returns one token's log-probability, and writes its cross entropy's gradient if the parts hold one.
-    fn join(self, parts: &[Part], token: usize, head: &Stack, target: u32, gradient: &mut [f32]) -> f32 {
+    fn join(
+        self,
+        parts: &[Part],
+        token: usize,
+        head: &Stack,
+        soft_cap: Option<f32>,
+        target: u32,
+        gradient: &mut [f32],
+    ) -> f32 {
         let largest = parts.iter().map(|part| part.largest[token]).fold(f32::MIN, math::larger);
         let weight = |part: &Part| math::exp(part.largest[token] - largest);
         let sum: f32 = parts.iter().map(|part| weight(part) * part.sum[token]).sum();
         head.read(target as usize, 0, gradient);
-        math::scale(self.isa, gradient, -1.0);
+        let target_logit: f32 = parts.iter().map(|part| part.target_logit[token]).sum();
+        math::scale(self.isa, gradient, -soft_cap.map_or(1.0, |cap| 1.0 - (target_logit / cap).powi(2)));
         for part in parts {
             if let Some(weighted) = &part.weighted {
                 math::add_scaled(self.isa, gradient, &weighted[token * head.cols..], weight(part) / sum);
             }
         }
-        let target_logit: f32 = parts.iter().map(|part| part.target_logit[token]).sum();
         (f64::from(target_logit - largest) - f64::from(sum).ln()) as f32
+    }
+}
+
+vectorized! {
+    /// Caps `logits`, and writes the slope of the cap at each.
+    fn apply_cap(cap: f32, logits: &mut [f32], slopes: &mut [f32]) {
+        for (logit, slope) in logits.iter_mut().zip(slopes) {
+            let tanh = 1.0 - 2.0 / (math::exp(*logit * (2.0 / cap)) + 1.0);
+            (*logit, *slope) = (cap * tanh, 1.0 - tanh * tanh);
+        }
     }
 }

@@ -6,6 +6,7 @@
 mod adamw;
 pub(crate) mod attention;
 pub(crate) mod buffer;
+mod columns;
 mod gated;
 mod host;
 mod isa;
@@ -23,8 +24,8 @@ mod weights;
 use burn::tensor::{Device, Tensor};
 
 use crate::{
-    Activation, AdamW, Backend, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Operation, Ops,
-    Precision, Recomputable, Rotation,
+    Activation, AdamW, Backend, Columns, Frozen, HeadNorms, Heads, KvCache, Layout, Lineage, Lora, Moments,
+    Norm, Operation, Ops, Precision, Recomputable, Rotation,
 };
 use buffer::Buffer;
 use host::Host;
@@ -97,11 +98,22 @@ impl Ops for Cpu {
         sum.record(Operation::Add, [x, y], || |dy: Host| [Some(dy.clone()), Some(dy)])
     }
 
+    fn scale(&self, x: Tensor<2>, factor: f32) -> Tensor<2> {
+        let isa = self.isa;
+        let scaled = move |x: Host| {
+            Host::from_rows(x.shape(), 0, |_, row, y| {
+                y.copy_from_slice(x.row(row));
+                math::scale(isa, y, factor);
+            })
+        };
+        scaled(Host::of(&x)).record(Operation::Add, [x], || move |dy| [Some(scaled(dy))])
+    }
+
     fn rope(
         &self,
         qkv: Tensor<2>,
         heads: Heads,
-        norms: Option<&[Norm; 2]>,
+        norms: Option<&HeadNorms>,
         rotation: &Rotation,
     ) -> Tensor<2> {
         Cpu::rope(*self, qkv, heads, norms, rotation)
@@ -155,6 +167,10 @@ impl Ops for Cpu {
         })
     }
 
+    fn join_columns(&self, left: Columns, right: Columns) -> Tensor<2> {
+        columns::join(left, right)
+    }
+
     fn concat(&self, pieces: Vec<Tensor<2>>) -> Tensor<2> {
         let pieces: Vec<_> = pieces.iter().map(Host::of).collect();
         let rows: Vec<_> = pieces.iter().flat_map(|piece| piece.chunks(piece.cols)).collect();
@@ -162,8 +178,14 @@ impl Ops for Cpu {
             .into_tensor()
     }
 
-    fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
-        Cpu::log_probs(*self, hidden, head, targets)
+    fn log_probs(
+        &self,
+        hidden: Tensor<2>,
+        head: &Frozen,
+        soft_cap: Option<f32>,
+        targets: &[u32],
+    ) -> Tensor<2> {
+        Cpu::log_probs(*self, hidden, head, soft_cap, targets)
     }
 
     fn global_norm(&self, tensors: &[Tensor<2>]) -> f32 {

@@ -17,6 +17,11 @@ impl RowNorm {
         Self { isa, weight: Host::of(&norm.weight), epsilon: norm.epsilon }
     }
 
+    /// The same norm with a weight of 1.
+    pub(super) fn unweighted(self) -> Self {
+        Self { weight: Host::from_rows(self.weight.shape(), 0, |_, _, ones| ones.fill(1.0)), ..self }
+    }
+
     fn inverse_rms(&self, x: &[f32]) -> f32 {
         (math::dot(self.isa, x, x) / x.len() as f32 + self.epsilon).sqrt().recip()
     }

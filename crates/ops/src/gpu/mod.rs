@@ -5,6 +5,7 @@
 
 mod adamw;
 mod attention;
+mod columns;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod decode;
@@ -32,8 +33,9 @@ use burn::tensor::{DType, Device, Tensor};
 use cubecl::client::Client;
 
 use crate::{
-    Activation, AdamW, Backend, Engine, Frozen, Heads, KeptProduct, KvCache, Layout, Lineage, LinearInput,
-    Lora, Moments, Norm, Ops, Recomputable, Residual, Rotation, Skip, memory::gpu::SCRATCH_BYTES,
+    Activation, AdamW, Backend, Columns, Engine, Frozen, HeadNorms, Heads, KeptProduct, KvCache, Layout,
+    Lineage, LinearInput, Lora, Moments, Norm, Ops, Recomputable, Residual, Rotation, Skip,
+    memory::gpu::SCRATCH_BYTES,
 };
 
 #[derive(Clone)]
@@ -137,6 +139,10 @@ impl Ops for Gpu {
         Gpu::residual_sum(self, Skip::from(x).plus(y, None))
     }
 
+    fn scale(&self, x: Tensor<2>, factor: f32) -> Tensor<2> {
+        Gpu::scale(self, x, factor)
+    }
+
     fn residual_sum(&self, residual: Residual) -> Tensor<2> {
         Gpu::residual_sum(self, residual)
     }
@@ -150,7 +156,7 @@ impl Ops for Gpu {
         &self,
         qkv: Tensor<2>,
         heads: Heads,
-        norms: Option<&[Norm; 2]>,
+        norms: Option<&HeadNorms>,
         rotation: &Rotation,
     ) -> Tensor<2> {
         Gpu::rope(self, qkv, heads, norms, rotation)
@@ -191,8 +197,18 @@ impl Ops for Gpu {
         Gpu::select(self, x, rows)
     }
 
-    fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
-        Gpu::log_probs(self, hidden, head, targets)
+    fn join_columns(&self, left: Columns, right: Columns) -> Tensor<2> {
+        Gpu::join_columns(self, left, right)
+    }
+
+    fn log_probs(
+        &self,
+        hidden: Tensor<2>,
+        head: &Frozen,
+        soft_cap: Option<f32>,
+        targets: &[u32],
+    ) -> Tensor<2> {
+        Gpu::log_probs(self, hidden, head, soft_cap, targets)
     }
 
     fn accumulate(&self, sums: &mut [Tensor<2>], terms: Vec<Tensor<2>>, first: bool) {

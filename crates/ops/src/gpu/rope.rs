@@ -1,4 +1,4 @@
-//! RoPE: the rotation of queries and keys by position, after the QK norm of each head if the layer has one.
+//! RoPE: the rotation of queries and keys by position, after the norm of each head if the layer has one.
 //!
 //! Element i of a head pairs with element i of its second half. A few neighbouring units of one plane share
 //! a head, and each takes every so many of its pairs of vectors.
@@ -12,7 +12,7 @@ use super::{
     norm::{along_input, inverse_rms},
     tensor::Matrix,
 };
-use crate::{Heads, Norm, Operation, Rotation};
+use crate::{HeadNorms, Heads, Operation, Rotation};
 
 /// How the heads of a row are shared out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +25,8 @@ struct Split {
     half: usize,
     /// Units to a head: a power of two.
     lanes: usize,
+    /// Whether the values are normalized.
+    value_norm: bool,
 }
 
 /// What both passes launch with.
@@ -42,19 +44,28 @@ impl Gpu {
         &self,
         input: Tensor<2>,
         heads: Heads,
-        norms: Option<&[Norm; 2]>,
+        norms: Option<&HeadNorms>,
         rotation: &Rotation,
     ) -> Tensor<2> {
         let vector_size = self.vector_size(self.dtype, &[heads.size / 2]);
         let (rotated, half) = (heads.query + heads.key_value, heads.size / 2 / vector_size);
         let lanes = half.next_power_of_two().min(self.client.properties().hardware.plane_size_min as usize);
+        let value_norm = norms.is_some_and(|norms| norms.values);
         let rope = Rope {
             gpu: self.clone(),
-            split: Split { queries: heads.query, rotated, heads: rotated + heads.key_value, half, lanes },
+            split: Split {
+                queries: heads.query,
+                rotated,
+                heads: rotated + heads.key_value,
+                half,
+                lanes,
+                value_norm,
+            },
             vector_size,
             cos: Matrix::of(&rotation.cos),
             sin: Matrix::of(&rotation.sin),
-            norms: norms.map(|norms| norms.each_ref().map(|norm| (Matrix::of(&norm.weight), norm.epsilon))),
+            norms: norms
+                .map(|norms| [&norms.query, &norms.key].map(|norm| (Matrix::of(&norm.weight), norm.epsilon))),
         };
         let qkv = self.input(&input);
         rope.forward(&qkv).record(Operation::Rope, [input], || {
@@ -136,14 +147,14 @@ impl Rope {
         self.gpu.spread(x.rows * self.split.heads * self.split.lanes)
     }
 
-    fn norms<N: Size>(&self) -> Option<HeadNormsLaunch<N>> {
+    fn norms<N: Size>(&self) -> Option<NormWeightsLaunch<N>> {
         let [(query, query_epsilon), (key, key_epsilon)] = self.norms.as_ref()?;
-        Some(HeadNormsLaunch::new(query.arg(), key.arg(), *query_epsilon, *key_epsilon))
+        Some(NormWeightsLaunch::new(query.arg(), key.arg(), *query_epsilon, *key_epsilon))
     }
 }
 
 #[derive(CubeType, CubeLaunch)]
-struct HeadNorms<N: Size> {
+struct NormWeights<N: Size> {
     query: Box<[Vector<f32, N>]>,
     key: Box<[Vector<f32, N>]>,
     query_epsilon: f32,
@@ -151,7 +162,7 @@ struct HeadNorms<N: Size> {
 }
 
 #[cube]
-impl<N: Size> HeadNorms<N> {
+impl<N: Size> NormWeights<N> {
     fn weight(&self, place: &Place, at: usize) -> Vector<f32, N> {
         if place.is_query { self.query[at] } else { self.key[at] }
     }
@@ -257,7 +268,7 @@ fn normed_rope<E: Float, N: Size>(
     x: &[Vector<E, N>],
     cos: &[Vector<f32, N>],
     sin: &[Vector<f32, N>],
-    norms: &HeadNorms<N>,
+    norms: &NormWeights<N>,
     y: &mut [Vector<E, N>],
     tokens: usize,
     #[comptime] split: Split,
@@ -272,7 +283,15 @@ fn normed_rope<E: Float, N: Size>(
     let squares = head_sum(squares.vector_sum(), split.lanes);
     let factor = Vector::new(inverse_rms(squares, 2 * split.half * N::value(), norms.epsilon(&place)));
     if place.is_value {
-        pass_through(x, y, &place, split);
+        if comptime![split.value_norm] {
+            for pair in range_stepped(place.first, place.end, split.lanes) {
+                let at = place.start + pair;
+                y[at] = narrow(widen(x[at]) * factor);
+                y[at + split.half] = narrow(widen(x[at + split.half]) * factor);
+            }
+        } else {
+            pass_through(x, y, &place, split);
+        }
     } else {
         for pair in range_stepped(place.first, place.end, split.lanes) {
             let (at, angle) = (place.start + pair, place.angles + pair);
@@ -285,21 +304,27 @@ fn normed_rope<E: Float, N: Size>(
     }
 }
 
-/// One pair of the output's gradient, turned back and times the norm's weight.
+/// One pair of the output's gradient, turned back and times the norm's weight. A value's needs neither.
 #[cube]
 fn turn_back<E: Float, N: Size>(
     dy: &[Vector<E, N>],
     cos: &[Vector<f32, N>],
     sin: &[Vector<f32, N>],
-    norms: &HeadNorms<N>,
+    norms: &NormWeights<N>,
     place: &Place,
     pair: usize,
     #[comptime] half: usize,
 ) -> (Vector<f32, N>, Vector<f32, N>) {
     let (at, angle) = (place.start + pair, place.angles + pair);
-    // With its halves swapped, a pair turns the other way.
-    let (right, left) = turn(widen(dy[at + half]), widen(dy[at]), cos[angle], sin[angle]);
-    (left * norms.weight(place, pair), right * norms.weight(place, pair + half))
+    let mut d_left = widen(dy[at]);
+    let mut d_right = widen(dy[at + half]);
+    if !place.is_value {
+        // With its halves swapped, a pair turns the other way.
+        let (right, left) = turn(d_right, d_left, cos[angle], sin[angle]);
+        d_left = left * norms.weight(place, pair);
+        d_right = right * norms.weight(place, pair + half);
+    }
+    (d_left, d_right)
 }
 
 #[cube(launch)]
@@ -307,7 +332,7 @@ fn normed_rope_backward<E: Float, N: Size>(
     x: &[Vector<E, N>],
     cos: &[Vector<f32, N>],
     sin: &[Vector<f32, N>],
-    norms: &HeadNorms<N>,
+    norms: &NormWeights<N>,
     dy: &[Vector<E, N>],
     dx: &mut [Vector<E, N>],
     tokens: usize,
@@ -317,7 +342,11 @@ fn normed_rope_backward<E: Float, N: Size>(
     let place = Place::new(tokens, split);
     let mut squares = Vector::<f32, N>::new(0.0f32);
     let mut dot = Vector::<f32, N>::new(0.0f32);
-    if !place.is_value {
+    let mut is_normed = !place.is_value;
+    if comptime![split.value_norm] {
+        is_normed = true;
+    }
+    if is_normed {
         for pair in range_stepped(place.first, place.end, split.lanes) {
             let (left, right) = (widen(x[place.start + pair]), widen(x[place.start + pair + split.half]));
             let (d_left, d_right) = turn_back(dy, cos, sin, norms, &place, pair, split.half);
@@ -328,7 +357,7 @@ fn normed_rope_backward<E: Float, N: Size>(
     let count = 2 * split.half * N::value();
     let factor = inverse_rms(head_sum(squares.vector_sum(), split.lanes), count, norms.epsilon(&place));
     let along = Vector::new(along_input(head_sum(dot.vector_sum(), split.lanes), count, factor));
-    if place.is_value {
+    if !is_normed {
         pass_through(dy, dx, &place, split);
     } else {
         for pair in range_stepped(place.first, place.end, split.lanes) {

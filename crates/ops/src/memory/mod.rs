@@ -171,6 +171,11 @@ impl MemoryModel {
         }
     }
 
+    /// An operation that keeps nothing, as `scale`, `add` and `join_columns` do. `widths` are of all inputs and the output.
+    pub fn copy(self, tokens: usize, widths: [usize; 2]) -> Footprint {
+        self.footprint(tokens, widths, KernelMemory::NONE)
+    }
+
     /// Takes `rows` of `tokens`.
     pub fn select(self, tokens: usize, rows: usize, width: usize) -> Footprint {
         let [from, to] = [tokens, rows].map(|rows| self.activation(rows, width));

@@ -5,8 +5,8 @@ mod weights;
 use burn::tensor::{Bool, Device, Int, Tensor, TensorData, activation};
 
 use crate::{
-    Activation, AdamW, Backend, Frozen, Heads, KvCache, Layout, Lineage, Lora, Moments, Norm, Ops,
-    Recomputable, Rotation, sampling::gumbel_noise,
+    Activation, AdamW, Backend, Columns, Frozen, HeadNorms, Heads, KvCache, Layout, Lineage, Lora, Moments,
+    Norm, Ops, Recomputable, Rotation, sampling::gumbel_noise,
 };
 use weights::expand;
 
@@ -81,19 +81,24 @@ impl Ops for Reference {
         x + y
     }
 
+    fn scale(&self, x: Tensor<2>, factor: f32) -> Tensor<2> {
+        x * factor
+    }
+
     fn rope(
         &self,
         qkv: Tensor<2>,
         heads: Heads,
-        norms: Option<&[Norm; 2]>,
+        norms: Option<&HeadNorms>,
         rotation: &Rotation,
     ) -> Tensor<2> {
         let rotated = (0..heads.query + 2 * heads.key_value).map(|index| {
             let mut x = head(&qkv, heads, index);
             if index >= heads.query + heads.key_value {
-                return x;
+                let Some(HeadNorms { key, values: true, .. }) = norms else { return x };
+                return self.rms_norm(x, &Norm { weight: key.weight.ones_like(), ..*key }).into_tensor();
             }
-            if let Some([query, key]) = norms {
+            if let Some(HeadNorms { query, key, .. }) = norms {
                 x = self.rms_norm(x, if index < heads.query { query } else { key }).into_tensor();
             }
             let (left, right) = halves(x);
@@ -178,8 +183,25 @@ impl Ops for Reference {
         x.select(0, self.indices(rows))
     }
 
-    fn log_probs(&self, hidden: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
-        let log_probabilities = activation::log_softmax(hidden.matmul(expand(head).transpose()), 1);
+    fn join_columns(&self, left: Columns, right: Columns) -> Tensor<2> {
+        Tensor::cat(
+            [left, right].map(|Columns { of, range }| of.narrow(1, range.start, range.len())).into(),
+            1,
+        )
+    }
+
+    fn log_probs(
+        &self,
+        hidden: Tensor<2>,
+        head: &Frozen,
+        soft_cap: Option<f32>,
+        targets: &[u32],
+    ) -> Tensor<2> {
+        let mut logits = hidden.matmul(expand(head).transpose());
+        if let Some(cap) = soft_cap {
+            logits = (logits / cap).tanh() * cap;
+        }
+        let log_probabilities = activation::log_softmax(logits, 1);
         log_probabilities.gather(1, self.indices(targets).unsqueeze_dim(1))
     }
 

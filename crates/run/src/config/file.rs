@@ -15,8 +15,23 @@ macro_rules! presets {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../../../configs/", $name, ".toml")))),*] };
 }
 
-pub const PRESETS: &[(&str, &str)] =
-    presets!("270m", "1b", "4b", "12b", "12b-v2", "27b", "functiongemma", "quickstart", "smoke");
+pub const PRESETS: &[(&str, &str)] = presets!(
+    "270m",
+    "1b",
+    "4b",
+    "12b",
+    "12b-v2",
+    "27b",
+    "functiongemma",
+    "gemma4-e4b",
+    "gemma4-12b",
+    "qwen3-0.6b",
+    "qwen3-4b",
+    "qwen3-8b",
+    "qwen3-14b",
+    "quickstart",
+    "smoke"
+);
 const DEFAULT_FILE: &str = "tune.toml";
 const DEFAULT_PRESET: &str = "12b";
 const MAX_BYTES: u64 = 1 << 20;

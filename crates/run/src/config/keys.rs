@@ -26,6 +26,8 @@ sections! {
         base: Option<Base> = fixed(Rule::Choice(&["nf4", "bf16"])).or_chosen(),
         /// The prompt format
         format: Option<Format> = fixed(Rule::Format).or_chosen(),
+        /// Keep the data's reasoning, and teach and serve the model with thinking on
+        thinking: bool = fixed(Rule::Flag).or("false"),
         /// Whose spelling of tools and order of arguments the model learns
         server: Server = fixed(Rule::Choice(&["ollama", "llama-server"])).or("ollama"),
     }

@@ -36,6 +36,8 @@ pub use values::Values;
 /// A commented config to start from.
 pub const TEMPLATE: &str = include_str!("template.toml");
 
+const THINKING_MAX_TOKENS: i64 = 4096;
+
 #[derive(Debug, Clone)]
 pub struct Config {
     pub model: ModelSection,
@@ -65,7 +67,7 @@ impl Config {
         );
         let out = stated.text(key::train::out).map_or(file.default_out, PathBuf::from);
         let stated = stated.only(|key| key != key::train::out);
-        Self::typed(Values::defaults().overlay(&stated), stated, file.resolved.unwrap_or_default(), out)
+        Self::typed(defaults_for(&stated)?.overlay(&stated), stated, file.resolved.unwrap_or_default(), out)
     }
 
     fn typed(values: Values, stated: Values, resolved: Resolved, out: PathBuf) -> Result<Self> {
@@ -103,7 +105,7 @@ impl Config {
     /// is no change to the run.
     pub(crate) fn continuing(&self, run: &Config) -> Result<Self> {
         let kept = run.values.only(|key| key.is_fixed && !run.resolved.was_stated(key));
-        self.with_values(Values::defaults().with(&kept).overlay(&self.stated))
+        self.with_values(defaults_for(&self.stated)?.with(&kept).overlay(&self.stated))
     }
 
     /// The system prompt of chats that bring none. It may be empty.
@@ -122,6 +124,16 @@ impl Config {
             share_prefixes: self.train.share_prefixes,
         }
     }
+}
+
+/// The defaults, with room for the reasoning in an answer if `stated` turns thinking on.
+fn defaults_for(stated: &Values) -> Result<Values> {
+    let mut defaults = Values::defaults();
+    if defaults.clone().overlay(stated).section::<ModelSection>()?.thinking {
+        defaults.set(key::eval::max_tokens, THINKING_MAX_TOKENS)?;
+        defaults.set(key::chat::max_tokens, THINKING_MAX_TOKENS)?;
+    }
+    Ok(defaults)
 }
 
 impl DataSection {

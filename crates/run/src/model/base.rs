@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
-use tooltune_chat::Format;
+use tooltune_chat::{Format, ModelFile, Server};
+use tooltune_data::Encoder;
 use tooltune_hub::Repo;
-use tooltune_weights::{Architecture, BuiltIn, read_text, shard_files};
+use tooltune_weights::{Architecture, BuiltIn, read_json, read_text, shard_files};
 
-use crate::config::{Config, Resolved, pinned};
+use crate::config::{Config, ModelSection, Resolved, pinned};
 use crate::host::Host;
 
 const BUILT_IN: &str = "builtin:";
@@ -26,28 +28,45 @@ pub struct BaseModel {
     /// The hub id without a revision, the folder, or the built-in name.
     pub name: String,
     pub architecture: Architecture,
+    /// The format that the run teaches.
     pub format: Format,
+    /// The format that the model was published with.
+    native_format: Format,
     pub tokenizer: PathBuf,
 }
 
 impl BaseModel {
     /// Fetches the config and the tokenizer, and no weights.
-    pub(crate) fn open(spec: &str, format: Option<Format>, host: &Host) -> Result<Self> {
+    pub(crate) fn open(spec: &str, section: Option<&ModelSection>, host: &Host) -> Result<Self> {
         let (repo, architecture) = open_config(spec, host)?;
         let tokenizer = repo.get("tokenizer.json")?;
-        let format = match format {
-            Some(format) => format,
-            None => Format::detect(architecture.prompt_format.parse()?, || {
-                read_text(&tokenizer, MAX_TOKENIZER_BYTES)
-            })?,
-        };
+        let mut native_format = Format::detect(architecture.prompt_format.parse()?, |file| match file {
+            ModelFile::Tokenizer => Ok(read_text(&tokenizer, MAX_TOKENIZER_BYTES)?),
+            ModelFile::ChatTemplate => chat_template(&repo),
+        })?;
+        let mut format = section.and_then(|section| section.format).unwrap_or(native_format);
+        if section.is_some_and(|section| section.thinking) {
+            format = format.with_thinking().with_context(|| {
+                format!("{}'s format has no place for reasoning; remove model.thinking", format.title())
+            })?;
+            native_format = native_format.with_thinking().unwrap_or(native_format);
+        }
         let name = if spec.starts_with(BUILT_IN) { spec } else { repo.name() }.to_owned();
-        Ok(Self { tokenizer, repo, host: host.clone(), name, architecture, format })
+        Ok(Self { tokenizer, repo, host: host.clone(), name, architecture, format, native_format })
+    }
+
+    /// The format to ask the untuned model in: its own, so that a gain is more than a change of format.
+    pub(crate) fn untuned_format(&self) -> Format {
+        let has_markers = |&native: &Format| Encoder::load(&self.tokenizer, native, Server::Ollama).is_ok();
+        Some(self.native_format)
+            .filter(|&native| native != self.format)
+            .filter(has_markers)
+            .unwrap_or(self.format)
     }
 
     /// The config's model, at the commit that `pins` has on record for it, if any.
     pub(crate) fn pinned(config: &Config, pins: &Resolved, host: &Host) -> Result<Self> {
-        Self::open(&pinned(&config.model.id, &pins.model_revisions), config.model.format, host)
+        Self::open(&pinned(&config.model.id, &pins.model_revisions), Some(&config.model), host)
     }
 
     /// The very model that a run was trained on. `moved_to` may say where its folder is now.
@@ -64,7 +83,7 @@ impl BaseModel {
                 found.with_context(lost)?.to_string_lossy().into_owned()
             }
         };
-        let mut model = Self::open(&spec, config.model.format, host)?;
+        let mut model = Self::open(&spec, Some(&config.model), host)?;
         if resolved.model_fingerprint.is_some() {
             ensure!(
                 model.fingerprint()? == resolved.model_fingerprint,
@@ -142,6 +161,16 @@ pub fn open_config(spec: &str, host: &Host) -> Result<(Repo, Architecture)> {
     repo.get("config.json")?;
     let architecture = Architecture::from_dir(repo.dir())?;
     Ok((repo, architecture))
+}
+
+/// The model's own Jinja template, from either place where transformers saves one. Empty if it has none.
+fn chat_template(repo: &Repo) -> Result<String> {
+    if let Some(path) = repo.get_optional("chat_template.jinja")? {
+        return Ok(read_text(&path, MAX_TOKENIZER_BYTES)?);
+    }
+    let config =
+        repo.get_optional("tokenizer_config.json")?.map(|path| read_json::<Value>(&path)).transpose()?;
+    Ok(config.unwrap_or_default()["chat_template"].as_str().unwrap_or_default().to_owned())
 }
 
 fn hash_samples(path: &Path, hash: &mut Sha256) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tooltune_chat::{Answer, Format, Tool};
+use tooltune_chat::{Answer, Tool};
 use tooltune_data::Encoder;
 use tooltune_model::{Adapters, Generation, Model, Sampling};
 
@@ -16,7 +16,6 @@ const LONGEST_STOP: usize = 16;
 
 pub(crate) struct Generator {
     pub encoder: Encoder,
-    format: Format,
     /// The model's own end-of-text tokens.
     ends: Vec<u32>,
     /// Greedy, and up to `eval.max_tokens`.
@@ -35,7 +34,7 @@ impl Generator {
             batch_bytes: room / 4 * 3,
             watched: None,
         };
-        Self { encoder, format: base.format, ends: base.architecture.eos_token_ids.clone(), sampling }
+        Self { encoder, ends: base.architecture.eos_token_ids.clone(), sampling }
     }
 
     /// Once `stop` is set, every reply ends where it is.
@@ -54,7 +53,11 @@ impl Generator {
 
     pub fn read(&self, Generation { ids, watched_probability }: &Generation, tools: &[Tool]) -> Answer {
         let text = self.encoder.decode(&ids[..ids.len() - usize::from(self.is_end_of_text(ids))]);
-        let answer = self.format.parse(self.before_stop(&text).unwrap_or(&text), !self.has_ended(ids), tools);
+        let answer = self.encoder.format().parse(
+            self.before_stop(&text).unwrap_or(&text),
+            !self.has_ended(ids),
+            tools,
+        );
         Answer { call_probability: *watched_probability, ..answer }
     }
 
@@ -69,7 +72,8 @@ impl Generator {
     }
 
     fn before_stop<'a>(&self, text: &'a str) -> Option<&'a str> {
-        let mut stops = self.format.stop_tokens().iter().copied().chain(self.format.eos_token());
+        let mut stops =
+            self.encoder.format().stop_tokens().iter().copied().chain(self.encoder.format().eos_token());
         stops.find_map(|stop| Some(text.split_once(stop)?.0))
     }
 }

@@ -24,10 +24,13 @@ use crate::text::bytes;
 pub struct LocalModel {
     model: Model,
     generator: Generator,
+    /// The generator of the base alone, if its own format is not the run's.
+    untuned: Option<Generator>,
     name: String,
     /// The system prompt of a chat that brings none, as in the export's templates.
     default_system: String,
-    sampling: Sampling,
+    temperature: f32,
+    max_tokens: usize,
     /// The bytes that the device has left for a batch's tokens.
     room: u64,
 }
@@ -63,15 +66,19 @@ impl LocalModel {
         base.fetch_weights()?;
         let model =
             load(&Checkpoint::open(base.dir())?, &base.name, &plan, device::checked(engine, host)?, host)?;
-        let encoder = Encoder::load(&base.tokenizer, base.format, config.model.server)?;
-        let watched = encoder.call_opening();
-        let generator = Generator::new(config, base, encoder, room);
+        let generator = |format| {
+            let encoder = Encoder::load(&base.tokenizer, format, config.model.server)?;
+            anyhow::Ok(Generator::new(config, base, encoder, room))
+        };
+        let native = Some(base.untuned_format()).filter(|&native| native != base.format);
         Ok(Self {
             model,
             name: format!("{} as {}", base.name, base_name(plan.workload.base)),
             default_system: config.default_system().to_owned(),
-            sampling: Sampling { max_tokens, temperature, watched, ..generator.sampling },
-            generator,
+            generator: generator(base.format)?,
+            untuned: native.map(generator).transpose()?,
+            temperature,
+            max_tokens,
             room,
         })
     }
@@ -84,19 +91,22 @@ impl LocalModel {
     /// The model with the adapter in this folder, or the base alone.
     pub fn with(&self, adapter: Option<&Path>) -> Result<impl Answerer> {
         let stored = adapter.map(|dir| Adapter::load(dir, self.model.architecture())).transpose()?;
-        let name = adapter.map_or(self.name.clone(), |dir| dir.display().to_string());
+        let (name, generator) = match (adapter, &self.untuned) {
+            (Some(dir), _) => (dir.display().to_string(), &self.generator),
+            (None, Some(own)) => (format!("{}, in its own format, {}", self.name, own.encoder.format()), own),
+            (None, None) => (self.name.clone(), &self.generator),
+        };
         let adapters =
             self.model.engine().guard(|| stored.map(|stored| Adapters::from_stored(&stored, &self.model)))?;
-        Ok(Adapted { local: self, adapters, name })
+        Ok(Adapted { local: self, generator, adapters, name })
     }
 
-    fn encode(&self, prompt: &Conversation) -> Result<Vec<u32>, String> {
+    fn encode(&self, encoder: &Encoder, prompt: &Conversation) -> Result<Vec<u32>, String> {
         let mut prompt = Cow::Borrowed(prompt);
         if prompt.system_prompt().is_none() && !self.default_system.is_empty() {
             prompt.to_mut().prepend_system(&self.default_system);
         }
-        let (ids, config, new) =
-            (self.generator.encoder.prompt(&prompt)?, self.model.architecture(), self.sampling.max_tokens);
+        let (ids, config, new) = (encoder.prompt(&prompt)?, self.model.architecture(), self.max_tokens);
         let (len, context) = (ids.len(), config.max_position_embeddings);
         let value_bytes = self.model.engine().activation_dtype().size();
         let fits = |tokens: &usize| Sampling::sequence_bytes(config, value_bytes, *tokens) <= self.room;
@@ -119,6 +129,7 @@ impl LocalModel {
 
 struct Adapted<'a> {
     local: &'a LocalModel,
+    generator: &'a Generator,
     adapters: Option<Adapters>,
     name: String,
 }
@@ -133,15 +144,22 @@ impl Answerer for Adapted<'_> {
         prompts: &[&Conversation],
         progress: &mut dyn FnMut(usize),
     ) -> Result<Vec<Answer>, AnswerError> {
-        let local = self.local;
+        let Self { local, generator, .. } = *self;
         let encode = |(index, prompt): (usize, &&Conversation)| {
-            local.encode(prompt).map_err(|cause| AnswerError { prompt: index, cause: cause.into() })
+            local
+                .encode(&generator.encoder, prompt)
+                .map_err(|cause| AnswerError { prompt: index, cause: cause.into() })
         };
         let ids = prompts.iter().enumerate().map(encode).collect::<Result<Vec<_>, _>>()?;
-        let LocalModel { model, generator, sampling, .. } = local;
+        let &LocalModel { ref model, temperature, max_tokens, .. } = local;
+        let sampling = Sampling {
+            max_tokens,
+            temperature,
+            watched: generator.encoder.call_opening(),
+            ..generator.sampling
+        };
         let never = AtomicBool::new(false);
-        let generate =
-            || generator.generate(model, self.adapters.as_ref(), &ids, *sampling, &never, progress);
+        let generate = || generator.generate(model, self.adapters.as_ref(), &ids, sampling, &never, progress);
         let generated = local
             .model
             .engine()

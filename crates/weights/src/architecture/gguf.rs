@@ -16,6 +16,9 @@ pub struct Gguf {
     /// What the query norms' gains are multiplied by, to make up for an attention scale that servers guess wrongly.
     pub query_norm_factor: f32,
     pub required_scheme: Option<RequiredScheme>,
+    /// The value of `tokenizer.ggml.model`, where servers run this architecture's SentencePiece vocabulary by its
+    /// merges, and not by scores.
+    pub merging_tokenizer: Option<&'static str>,
     /// Tokens that end a reply even where `config.json` does not list them.
     pub extra_eos_tokens: &'static [&'static str],
     /// Why servers would load this model and then compute something else, if they would.
@@ -27,6 +30,26 @@ pub enum GgufValue {
     U32(u32),
     F32(f32),
     Text(&'static str),
+    /// A number for each layer.
+    Counts(Vec<i32>),
+    Flags(Vec<bool>),
+}
+
+impl Gguf {
+    /// An architecture of which servers assume nothing that its `keys` do not say.
+    pub(crate) fn plain(architecture: &'static str, keys: Vec<(&'static str, GgufValue)>) -> Self {
+        Self {
+            architecture,
+            keys,
+            extra_tensors: Vec::new(),
+            permute_qk: false,
+            query_norm_factor: 1.0,
+            required_scheme: None,
+            merging_tokenizer: None,
+            extra_eos_tokens: &[],
+            unservable: None,
+        }
+    }
 }
 
 /// A tokenizer that servers have built in.

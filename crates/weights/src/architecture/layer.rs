@@ -8,8 +8,17 @@ pub struct Layer {
     pub mlp: Mlp,
     /// The norms that the layer has. A norm that is not listed is not applied.
     pub norms: &'static [Module<Norm>],
-    /// The projections that the layer has, in the order of [`Projection::ALL`].
+    /// The projections that the layer has, in the order of [`Projection::ALL`]. Without one for values, those are the
+    /// keys before their norm.
     pub projections: &'static [Module<Projection>],
+    /// Whether the projections of queries, keys and values have biases.
+    pub qkv_bias: bool,
+    /// Whether each value head is normalized, with no weight.
+    pub value_norm: bool,
+    /// The earlier layer whose keys and values this one takes, in place of projections of its own.
+    pub keys_from: Option<usize>,
+    /// Whether the layer's output, residual stream included, is multiplied by a stored scalar.
+    pub output_scale: bool,
 }
 
 /// Causal grouped-query attention.
@@ -66,6 +75,8 @@ pub enum Norm {
     Q,
     /// Each key head, before RoPE.
     K,
+    /// The branch of the per-layer input, before it is added to the residual stream.
+    PostPerLayerInput,
 }
 
 /// A norm or a projection, with its names within a layer.
@@ -89,6 +100,34 @@ impl<Role> Module<Role> {
 }
 
 impl Layer {
+    /// A layer with nothing but its `norms` and `projections`.
+    pub(crate) fn plain(
+        attention: Attention,
+        mlp: Mlp,
+        norms: &'static [Module<Norm>],
+        projections: &'static [Module<Projection>],
+    ) -> Self {
+        Self {
+            attention,
+            mlp,
+            norms,
+            projections,
+            qkv_bias: false,
+            value_norm: false,
+            keys_from: None,
+            output_scale: false,
+        }
+    }
+
+    pub fn projects(&self, projection: Projection) -> bool {
+        self.projections.iter().any(|module| module.role == projection)
+    }
+
+    /// The width of what a token adds to this layer's KV cache.
+    pub fn cached_width(&self) -> usize {
+        if self.keys_from.is_some() { 0 } else { 2 * self.attention.key_width() }
+    }
+
     pub fn has(&self, norm: Norm) -> bool {
         self.norms.iter().any(|module| module.role == norm)
     }

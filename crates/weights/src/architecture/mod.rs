@@ -28,11 +28,17 @@ pub struct Architecture {
     pub norm_offset: f32,
     /// The decoder layers; at least one.
     pub layers: Vec<Layer>,
+    /// The width of the input that each layer gets from a second embedding table, if there is one.
+    pub per_layer_input: Option<usize>,
+    /// A logit `z` becomes `cap tanh(z / cap)`.
+    pub logit_soft_cap: Option<f32>,
 
     pub bos_token_id: Option<u32>,
     pub eos_token_ids: Vec<u32>,
     /// The default prompt format, as the key `model.format` spells it.
     pub prompt_format: &'static str,
+    /// What the publisher adds to a model's name for its instruction-tuned version.
+    pub instruct_suffix: &'static str,
     /// A notice that the model's terms require with every derivative. Without one, the model card names the licence.
     pub required_notice: Option<&'static str>,
     pub gguf: Gguf,
@@ -93,9 +99,20 @@ impl Architecture {
         let path = format!(".layers.{layer}.{}.", self.layers[layer].projection(projection).checkpoint);
         let covers = |module: &String| {
             let within = module.find("layers.").map_or(module.as_str(), |at| &module[at..]);
-            !module.contains("vision") && path.contains(&format!(".{within}."))
+            !["vision", "audio"].iter().any(|tower| module.contains(tower))
+                && path.contains(&format!(".{within}."))
         };
         if self.bitsandbytes_skips.iter().flatten().any(covers) { Base::Bf16 } else { asked }
+    }
+
+    /// The last layer with keys and values of its own. After its attention, no token is read by another.
+    pub fn last_with_keys(&self) -> usize {
+        self.layers.iter().rposition(|layer| layer.keys_from.is_none()).expect("the first layer has keys")
+    }
+
+    /// Whether later layers take the keys and values of `layer`.
+    pub fn shares_keys(&self, layer: usize) -> bool {
+        self.layers[layer..].iter().any(|later| later.keys_from == Some(layer))
     }
 
     /// The first layer whose RoPE angles equal those of `layer`, so that the two can share one table.

@@ -16,9 +16,12 @@ pub(super) const MAX_COUNT: usize = 1 << 12;
 pub(super) fn read_rope(sections: &[Section], default_theta: f32) -> Result<Rope> {
     let with = |key: &str| *sections.iter().find(|section| section.has(key)).unwrap_or(&sections[0]);
     let number = |key: &str| with(key).positive(key, None);
-    with("partial_rotary_factor").only("partial_rotary_factor", 1.0)?;
     let kind = with("rope_type").get::<String>("rope_type")?.or(with("type").get("type")?);
+    let fixed_at_one =
+        if kind.as_deref() == Some("proportional") { "factor" } else { "partial_rotary_factor" };
+    with(fixed_at_one).only(fixed_at_one, 1.0)?;
     let scaling = match kind.as_deref() {
+        Some("proportional") => RopeScaling::Proportional { share: number("partial_rotary_factor")? },
         None | Some("default") => RopeScaling::None,
         Some("linear") => RopeScaling::Linear { factor: number("factor")? },
         Some("llama3") => RopeScaling::ByParts {
@@ -137,7 +140,7 @@ impl<'a> Section<'a> {
 
     pub fn unsupported(self, feature: String) -> WeightsError {
         static ADVICE: LazyLock<String> =
-            LazyLock::new(|| format!("choose a model with the standard {} architecture", super::names()));
+            LazyLock::new(|| format!("choose a dense model of {}", super::names()));
         WeightsError::Unsupported { path: self.path.to_owned(), feature, advice: &ADVICE }
     }
 }

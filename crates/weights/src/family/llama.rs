@@ -6,8 +6,7 @@ use super::config::{MAX_COUNT, MAX_SIZE, Section, read_rope};
 use super::{Family, standard};
 use crate::GgufValue::U32;
 use crate::{
-    Activation, Architecture, Attention, Gguf, KnownTokenizer, Layer, Mlp, Module, Norm, Result, Rope,
-    RopeScaling, SavedConfig, Scheme,
+    Activation, Architecture, Attention, Gguf, KnownTokenizer, Layer, Mlp, Result, SavedConfig, Scheme,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -19,13 +18,6 @@ pub(super) const FAMILY: Family = Family {
     built_in: &[],
     tokenizers,
 };
-
-const NORMS: &[Module<Norm>] = &[
-    Module::new(Norm::PreAttention, "input_layernorm", "attn_norm"),
-    Module::new(Norm::PreMlp, "post_attention_layernorm", "ffn_norm"),
-];
-
-const LLAMA3_SPLIT: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// Defaults are those of transformers' `LlamaConfig`.
 fn read(text: Section) -> Result<Architecture> {
@@ -56,18 +48,8 @@ fn read(text: Section) -> Result<Architecture> {
 
     let mut keys = standard::gguf_keys(&attention, &mlp, rms_norm_eps);
     keys.extend([("vocab_size", U32(vocab_size as u32)), ("rope.dimension_count", U32(head_dim as u32))]);
-    let gguf = Gguf {
-        architecture: "llama",
-        keys,
-        extra_tensors: Vec::from_iter(
-            rope_divisors(rope, head_dim).map(|values| ("rope_freqs.weight", values)),
-        ),
-        permute_qk: true,
-        query_norm_factor: 1.0,
-        required_scheme: None,
-        extra_eos_tokens: &[],
-        unservable: None,
-    };
+    let extra_tensors = Vec::from_iter(standard::rope_divisors(attention));
+    let gguf = Gguf { extra_tensors, permute_qk: true, ..Gguf::plain("llama", keys) };
 
     Ok(Architecture {
         vocab_size,
@@ -77,10 +59,13 @@ fn read(text: Section) -> Result<Architecture> {
         tie_word_embeddings: text.get("tie_word_embeddings")?.unwrap_or(false),
         rms_norm_eps,
         norm_offset: 0.0,
-        layers: vec![Layer { attention, mlp, norms: NORMS, projections: standard::PROJECTIONS }; layers],
+        layers: vec![Layer::plain(attention, mlp, &standard::PRE_NORMS[..2], standard::PROJECTIONS); layers],
+        per_layer_input: None,
+        logit_soft_cap: None,
         bos_token_id: text.get("bos_token_id")?.or(Some(1)),
         eos_token_ids: text.ids("eos_token_id")?.unwrap_or(vec![2]),
         prompt_format: "chatml",
+        instruct_suffix: "-Instruct",
         required_notice: None,
         gguf,
         saved_config: SavedConfig {
@@ -93,14 +78,6 @@ fn read(text: Section) -> Result<Architecture> {
     })
 }
 
-/// What a server divides each unscaled frequency by, since GGUF has no keys for Llama 3's RoPE scaling.
-fn rope_divisors(rope: Rope, head_dim: usize) -> Option<Vec<f32>> {
-    matches!(rope.scaling, RopeScaling::ByParts { .. }).then(|| {
-        let plain = Rope { scaling: RopeScaling::None, ..rope }.inverse_frequencies(head_dim);
-        plain.iter().zip(rope.inverse_frequencies(head_dim)).map(|(plain, scaled)| plain / scaled).collect()
-    })
-}
-
 fn tokenizers(opens_with_marker: bool) -> Vec<KnownTokenizer> {
     let pieces = |pipeline, space_prefix| KnownTokenizer {
         models: "Llama 2",
@@ -110,14 +87,13 @@ fn tokenizers(opens_with_marker: bool) -> Vec<KnownTokenizer> {
     let prepend = json!({ "type": "Prepend", "prepend": "▁" });
     let metaspace = |when: &str| json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": when, "split": false });
 
-    let byte_level = |models, pipeline, pre, ignore_merges| KnownTokenizer {
+    let byte_level = |models, pipeline, pre| KnownTokenizer {
         models,
         pipeline,
-        scheme: Scheme::ByteLevel { pre, ignore_merges },
+        scheme: Scheme::ByteLevel { pre, ignore_merges: false },
     };
-    let bytes = |regex: bool| json!({ "type": "ByteLevel", "add_prefix_space": false, "use_regex": regex });
+    let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "use_regex": true });
     let digits = json!({ "type": "Digits", "individual_digits": true });
-    let split = json!({ "type": "Split", "pattern": { "Regex": LLAMA3_SPLIT }, "behavior": "Isolated", "invert": false });
 
     vec![
         pieces(vec![prepend, standard::replace_spaces()], true),
@@ -125,9 +101,9 @@ fn tokenizers(opens_with_marker: bool) -> Vec<KnownTokenizer> {
         pieces(vec![metaspace("always")], true),
         // Only the very start of a prompt gets a prefix, and only if it is text.
         pieces(vec![metaspace("first")], !opens_with_marker),
-        byte_level("Llama 3", vec![split, bytes(false)], "llama-bpe", true),
-        byte_level("SmolLM", vec![digits, bytes(true)], "smollm", false),
-        byte_level("GPT-2", vec![bytes(true)], "gpt-2", false),
+        standard::split_words("Llama 3", r"\p{N}{1,3}", "llama-bpe", true),
+        byte_level("SmolLM", vec![digits, bytes.clone()], "smollm"),
+        byte_level("GPT-2", vec![bytes], "gpt-2"),
     ]
 }
 

@@ -3,7 +3,9 @@
 
 mod config;
 mod gemma3;
+mod gemma4;
 mod llama;
+mod qwen;
 mod standard;
 
 use std::path::Path;
@@ -13,7 +15,8 @@ use serde_json::Value;
 use self::config::Section;
 use crate::{Architecture, Attention, BuiltIn, KnownTokenizer, Result, WeightsError};
 
-static FAMILIES: &[Family] = &[gemma3::FAMILY, llama::FAMILY];
+static FAMILIES: &[Family] =
+    &[gemma3::FAMILY, gemma4::FAMILY, gemma4::UNIFIED, llama::FAMILY, qwen::QWEN2, qwen::QWEN3];
 
 struct Family {
     /// The name in error messages.
@@ -96,7 +99,10 @@ pub fn known_tokenizers(opens_with_marker: bool) -> Vec<KnownTokenizer> {
     FAMILIES.iter().flat_map(|family| (family.tokenizers)(opens_with_marker)).collect()
 }
 
-/// The families' names, joined by "or".
+/// The families' names, as "A, B or C".
 fn names() -> String {
-    Vec::from_iter(FAMILIES.iter().map(|family| family.name)).join(" or ")
+    let mut names = Vec::from_iter(FAMILIES.iter().map(|family| family.name));
+    names.dedup();
+    let last = names.pop().unwrap_or_default();
+    format!("{} or {last}", names.join(", "))
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::GgufValue::{self, F32, Text, U32};
-use crate::{Attention, Mlp, Module, Projection, Rope, RopeScaling};
+use crate::{Attention, KnownTokenizer, Mlp, Module, Norm, Projection, Rope, RopeScaling, Scheme};
 
 pub(super) const PROJECTIONS: &[Module<Projection>] = &[
     Module::new(Projection::Q, "self_attn.q_proj", "attn_q"),
@@ -13,6 +13,14 @@ pub(super) const PROJECTIONS: &[Module<Projection>] = &[
     Module::new(Projection::Gate, "mlp.gate_proj", "ffn_gate"),
     Module::new(Projection::Up, "mlp.up_proj", "ffn_up"),
     Module::new(Projection::Down, "mlp.down_proj", "ffn_down"),
+];
+
+/// The norms before each half of a layer, and then the QK norms.
+pub(super) const PRE_NORMS: &[Module<Norm>] = &[
+    Module::new(Norm::PreAttention, "input_layernorm", "attn_norm"),
+    Module::new(Norm::PreMlp, "post_attention_layernorm", "ffn_norm"),
+    Module::new(Norm::Q, "self_attn.q_norm", "attn_q_norm"),
+    Module::new(Norm::K, "self_attn.k_norm", "attn_k_norm"),
 ];
 
 /// The GGUF keys of a model whose layers have one shape. `attention` is that of a layer without a window.
@@ -41,6 +49,9 @@ pub(super) fn rope_keys(rope: Rope) -> Vec<(&'static str, Value)> {
     let scaling = match rope.scaling {
         RopeScaling::None => Value::Null,
         RopeScaling::Linear { factor } => json!({"rope_type": "linear", "factor": factor}),
+        RopeScaling::Proportional { share } => {
+            json!({"rope_type": "proportional", "partial_rotary_factor": share})
+        }
         RopeScaling::ByParts { factor, low_freq_factor, high_freq_factor, original_context } => json!({
             "rope_type": "llama3", "factor": factor, "low_freq_factor": low_freq_factor,
             "high_freq_factor": high_freq_factor, "original_max_position_embeddings": original_context as u64,
@@ -52,4 +63,32 @@ pub(super) fn rope_keys(rope: Rope) -> Vec<(&'static str, Value)> {
 /// The normalizer of `tokenizer.json` that spells spaces as SentencePiece does.
 pub(super) fn replace_spaces() -> Value {
     json!({ "type": "Replace", "pattern": { "String": " " }, "content": "▁" })
+}
+
+/// What a server divides each unscaled frequency by, for the kinds of RoPE that GGUF has no keys for.
+pub(super) fn rope_divisors(Attention { rope, head_dim, .. }: Attention) -> Option<(&'static str, Vec<f32>)> {
+    /// Stops a pair, and is finite.
+    const LARGEST: f32 = 1e30;
+    matches!(rope.scaling, RopeScaling::ByParts { .. } | RopeScaling::Proportional { .. }).then(|| {
+        let plain = Rope { scaling: RopeScaling::None, ..rope }.inverse_frequencies(head_dim);
+        let pairs = plain.into_iter().zip(rope.inverse_frequencies(head_dim));
+        ("rope_freqs.weight", pairs.map(|(plain, scaled)| (plain / scaled).min(LARGEST)).collect())
+    })
+}
+
+/// A byte-level tokenizer that cuts words as GPT-4's does, but for taking a number by the pattern `digits`.
+pub(super) fn split_words(
+    models: &'static str,
+    digits: &str,
+    pre: &'static str,
+    ignore_merges: bool,
+) -> KnownTokenizer {
+    let pattern = format!(
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    );
+    let pipeline = vec![
+        json!({ "type": "Split", "pattern": { "Regex": pattern }, "behavior": "Isolated", "invert": false }),
+        json!({ "type": "ByteLevel", "add_prefix_space": false, "use_regex": false }),
+    ];
+    KnownTokenizer { models, pipeline, scheme: Scheme::ByteLevel { pre, ignore_merges } }
 }

@@ -95,7 +95,7 @@ fn configs_mean_what_they_mean_to_transformers() {
 #[test]
 #[ignore = "needs peers"]
 fn peft_saves_the_tensors_that_we_load_under_the_names_that_we_save() {
-    for kind in [Tiny::Llama, Tiny::GemmaMultimodal] {
+    for kind in [Tiny::Llama, Tiny::GemmaMultimodal, Tiny::Qwen3, Tiny::Gemma4Small, Tiny::Gemma4Large] {
         let (model, dir) = (tiny_model(kind), tempfile::tempdir().unwrap());
         let (theirs, ours) = (dir.path().join("theirs"), dir.path().join("ours"));
         python("random_adapter.py", [&model, &theirs]);

@@ -1,8 +1,9 @@
 //! ChatML's turns, with calls in Hermes tags.
 
-use crate::format::{Detection, Markers, PromptFormat};
+use crate::format::{Markers, PromptFormat};
+use crate::lookup::Detection;
 use crate::tagged::Turns;
-use crate::{Answer, Conversation, Format, Rendered, Server, Tool};
+use crate::{Answer, Conversation, Format, OllamaPrompt, Rendered, Server, Tool};
 
 const TURNS: Turns = Turns { start: "<|im_start|>", end: "<|im_end|>", system: "system", model: "assistant" };
 
@@ -27,19 +28,26 @@ impl PromptFormat for ChatMl {
 
     fn markers(&self) -> Markers {
         Markers {
-            turn_markers: [TURNS.start, TURNS.end],
-            call_markers: &[],
-            call_opener: None,
-            stop_tokens: &[TURNS.end],
-            bos_token: None,
-            eos_token: None,
-            // Llama 3 and TinyLlama have no ChatML tokens, and learn the markers as text.
+            // Llama 2 and TinyLlama have no ChatML tokens, and learn the markers as text.
             may_be_plain_text: true,
+            ..Markers::of_turns([TURNS.start, TURNS.end], &[TURNS.end])
         }
     }
 
     fn varies_by_server(&self) -> bool {
         true
+    }
+
+    fn with_thinking(&self) -> Option<Format> {
+        None
+    }
+
+    fn thinks(&self) -> bool {
+        false
+    }
+
+    fn obstacle(&self, _: &Conversation) -> Option<&'static str> {
+        None
     }
 
     fn render(&self, conversation: &Conversation, server: Server) -> Rendered {
@@ -50,8 +58,8 @@ impl PromptFormat for ChatMl {
         Answer::from_tagged_text(generation, cut_off, tools)
     }
 
-    fn ollama_template(&self, default_system: &str) -> String {
-        TURNS.ollama_template(default_system)
+    fn ollama_prompt(&self, default_system: &str) -> OllamaPrompt {
+        OllamaPrompt::Template(TURNS.ollama_template(default_system))
     }
 
     fn ollama_parser(&self) -> Option<&'static str> {

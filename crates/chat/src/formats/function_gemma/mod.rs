@@ -5,8 +5,9 @@ mod render;
 mod syntax;
 mod values;
 
-use crate::format::{Detection, Markers, PromptFormat};
-use crate::{Answer, Conversation, Format, Rendered, Server, Tool, template};
+use crate::format::{Markers, PromptFormat};
+use crate::lookup::Detection;
+use crate::{Answer, Conversation, Format, ModelFile, OllamaPrompt, Rendered, Server, Tool, template};
 use syntax::{CALL, DECLARATION, ESCAPE, PREAMBLE, RESULT, TURN};
 
 const CALL_MARKERS: &[&str] =
@@ -29,23 +30,34 @@ impl PromptFormat for FunctionGemma {
 
     /// Only its tokenizer tells FunctionGemma from Gemma.
     fn detection(&self) -> Option<Detection> {
-        Some(Detection { instead_of: Format::GEMMA, tokens: CALL_MARKERS })
+        let matches = |json: &str| CALL_MARKERS.iter().all(|marker| json.contains(marker));
+        Some(Detection { instead_of: Format::GEMMA, file: ModelFile::Tokenizer, matches })
     }
 
     fn markers(&self) -> Markers {
         Markers {
-            turn_markers: TURN,
             call_markers: CALL_MARKERS,
             call_opener: Some(CALL[0]),
-            stop_tokens: &[TURN[1], RESULT[0]],
             bos_token: Some("<bos>"),
             eos_token: Some("<eos>"),
-            may_be_plain_text: false,
+            ..Markers::of_turns(TURN, &[TURN[1], RESULT[0]])
         }
     }
 
     fn varies_by_server(&self) -> bool {
         false
+    }
+
+    fn with_thinking(&self) -> Option<Format> {
+        None
+    }
+
+    fn thinks(&self) -> bool {
+        false
+    }
+
+    fn obstacle(&self, _: &Conversation) -> Option<&'static str> {
+        None
     }
 
     fn render(&self, conversation: &Conversation, _: Server) -> Rendered {
@@ -56,8 +68,11 @@ impl PromptFormat for FunctionGemma {
         Answer::read(generation, cut_off, tools, parse::read_calls)
     }
 
-    fn ollama_template(&self, default_system: &str) -> String {
-        template::go(&include_str!("ollama.tmpl").replace("@PREAMBLE@", PREAMBLE), default_system)
+    fn ollama_prompt(&self, default_system: &str) -> OllamaPrompt {
+        OllamaPrompt::Template(template::go(
+            &include_str!("ollama.tmpl").replace("@PREAMBLE@", PREAMBLE),
+            default_system,
+        ))
     }
 
     fn ollama_parser(&self) -> Option<&'static str> {

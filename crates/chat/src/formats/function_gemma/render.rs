@@ -4,6 +4,7 @@
 
 use super::syntax::{CALL, DECLARATION, ESCAPE, PREAMBLE, RESULT, TURN};
 use super::values;
+use crate::text::{joined, trim};
 use crate::{Call, Conversation, Message, Rendered};
 
 pub(super) fn render(Conversation { tools, messages }: &Conversation) -> Rendered {
@@ -44,20 +45,11 @@ fn role(message: &Message) -> &'static str {
     }
 }
 
-fn trim(text: &str) -> &str {
-    text.trim_matches([' ', '\t', '\r', '\n'])
-}
-
-/// The texts of a turn. They are joined before they are trimmed, since Ollama joins them before a template sees them.
 fn joined_text(turn: &[Message]) -> String {
-    let texts = turn.iter().filter_map(|message| match message {
-        Message::System(text) | Message::User(text) => Some(text.as_str()),
-        _ => None,
-    });
-    trim(&Vec::from_iter(texts).join("\n\n")).to_owned()
+    trim(&joined(turn)).to_owned()
 }
 
-fn write_model_turn(Rendered { text, label_spans }: &mut Rendered, turn: &[Message], end: &str) {
+fn write_model_turn(Rendered { text, label_spans, .. }: &mut Rendered, turn: &[Message], end: &str) {
     let mut unanswered: &[Call] = &[];
     for message in turn {
         match message {

@@ -39,7 +39,7 @@ fn value(item: &Value) -> String {
 
 /// A tool's declaration, made from the part of its schema that Ollama keeps.
 pub(super) fn declaration(tool: &Tool) -> String {
-    let served: Value = tool.ollama_json().parse().unwrap_or_default();
+    let served = tool.as_ollama_keeps();
     let schema = &served["parameters"];
     let has_properties = schema["properties"].as_object().is_some_and(|all| !all.is_empty());
     let parameters = Vec::from_iter(

@@ -1,8 +1,9 @@
 //! Gemma 3's turns, with calls in Hermes tags.
 
-use crate::format::{Detection, Markers, PromptFormat};
+use crate::format::{Markers, PromptFormat};
+use crate::lookup::Detection;
 use crate::tagged::Turns;
-use crate::{Answer, Conversation, Format, Rendered, Server, Tool};
+use crate::{Answer, Conversation, Format, OllamaPrompt, Rendered, Server, Tool};
 
 /// Gemma has no system role: the system prompt and the tools open the first user turn.
 const TURNS: Turns = Turns { start: "<start_of_turn>", end: "<end_of_turn>", system: "user", model: "model" };
@@ -28,19 +29,27 @@ impl PromptFormat for Gemma {
 
     fn markers(&self) -> Markers {
         Markers {
-            turn_markers: [TURNS.start, TURNS.end],
-            call_markers: &[],
-            call_opener: None,
-            stop_tokens: &[TURNS.end],
             bos_token: Some("<bos>"),
             // The `config.json` of unsloth's copies does not list it among the ends.
             eos_token: Some("<eos>"),
-            may_be_plain_text: false,
+            ..Markers::of_turns([TURNS.start, TURNS.end], &[TURNS.end])
         }
     }
 
     fn varies_by_server(&self) -> bool {
         true
+    }
+
+    fn with_thinking(&self) -> Option<Format> {
+        None
+    }
+
+    fn thinks(&self) -> bool {
+        false
+    }
+
+    fn obstacle(&self, _: &Conversation) -> Option<&'static str> {
+        None
     }
 
     fn render(&self, conversation: &Conversation, server: Server) -> Rendered {
@@ -51,8 +60,8 @@ impl PromptFormat for Gemma {
         Answer::from_tagged_text(generation, cut_off, tools)
     }
 
-    fn ollama_template(&self, default_system: &str) -> String {
-        TURNS.ollama_template(default_system)
+    fn ollama_prompt(&self, default_system: &str) -> OllamaPrompt {
+        OllamaPrompt::Template(TURNS.ollama_template(default_system))
     }
 
     fn ollama_parser(&self) -> Option<&'static str> {

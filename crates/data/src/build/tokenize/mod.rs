@@ -5,7 +5,7 @@ mod pieces;
 use std::ops::Range;
 use std::path::Path;
 
-use tokenizers::{PostProcessorWrapper, Tokenizer};
+use tokenizers::{NormalizerWrapper, PostProcessorWrapper, Tokenizer};
 use tooltune_chat::{Call, Conversation, Format, Message, MissingMarker, Rendered, Server};
 
 use crate::check::ControlTokens;
@@ -49,6 +49,10 @@ impl Encoder {
         };
         // Post-processors also trim blanks off the offsets, which must be exact here.
         tokenizer.with_post_processor(None::<PostProcessorWrapper>);
+        // Servers leave out Qwen's Unicode normalization.
+        if matches!(tokenizer.get_normalizer(), Some(NormalizerWrapper::NFC(_))) {
+            tokenizer.with_normalizer(None::<NormalizerWrapper>).map_err(bad)?;
+        }
 
         let added = tokenizer.get_added_tokens_decoder().into_values();
         let mut special: Vec<_> = added.filter(|token| token.special).map(|token| token.content).collect();
@@ -76,8 +80,34 @@ impl Encoder {
         Ok(Tokens { ids, loss_mask })
     }
 
-    /// The first token of a reply that opens with a call.
+    /// For each labelled reply, whether the conversation's own text teaches it. Its earlier turns teach the others.
+    pub fn taught_replies(&self, conversation: &Conversation) -> Vec<bool> {
+        let rewritten = self.render(conversation).rewritten;
+        conversation.labelled_replies().map(|(index, _)| !rewritten.contains(&index)).collect()
+    }
+
+    /// The number of a reply's ids that its reasoning takes, with its markers and the blanks after them.
+    pub fn reasoning_len(&self, reply: &[u32]) -> usize {
+        let markers = self.format.reasoning_markers().filter(|_| self.format.thinks());
+        let close = markers.and_then(|[_, close]| self.tokenizer.token_to_id(close));
+        let Some(last) = reply.iter().position(|&id| Some(id) == close) else { return 0 };
+        last + 1 + reply[last + 1..].iter().take_while(|&&id| self.decode(&[id]).trim().is_empty()).count()
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The id of a marker that is one token.
+    pub fn marker_id(&self, marker: &str) -> Option<u32> {
+        self.tokenizer.token_to_id(marker)
+    }
+
+    /// The first token of a reply that opens with a call. `None` if reasoning comes first.
     pub fn call_opening(&self) -> Option<u32> {
+        if self.format.thinks() {
+            return None;
+        }
         let call = Call { name: "tool".into(), arguments: Default::default() };
         let messages = vec![Message::User("Go.".into()), Message::assistant("", vec![call])];
         let Tokens { ids, loss_mask } = self.tokens(&Conversation { tools: Vec::new(), messages }).ok()?;

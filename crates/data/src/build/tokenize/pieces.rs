@@ -10,6 +10,9 @@ use std::sync::{Mutex, PoisonError};
 use serde_json::{Value, json};
 use tokenizers::{ModelWrapper, Result, Tokenizer};
 
+/// Qwen's pattern of words, and Llama 3's but for its runs of digits. No match goes on from a letter or digit to a sign.
+const WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
 const LONGEST_CACHED: usize = 64;
 /// The most pieces in each thread's cache, which then takes some 20 MB.
 const MOST_CACHED: usize = 150_000;
@@ -94,9 +97,14 @@ fn is_plain_bpe(tokenizer: &Tokenizer) -> bool {
     let normalizer = json!(tokenizer.get_normalizer());
     let replaces_spaces =
         normalizer == json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
+    let splits_words = |step: &Value| {
+        let pattern = step["pattern"]["Regex"].as_str().map(|pattern| pattern.replace("{1,3}", ""));
+        pattern.as_deref() == Some(WORDS) && step["behavior"] == "Isolated" && step["invert"] == false
+    };
     let is_plain_step = |step: &Value| match step["type"].as_str() {
         None | Some("Digits") => true,
         Some("ByteLevel") => step["add_prefix_space"] == false,
+        Some("Split") if splits_words(step) => true,
         // Gemma's pre-tokenizer splits at spaces, which its normalizer has already replaced.
         Some("Split") => {
             replaces_spaces && step["pattern"] == json!({"String": " "}) && step["invert"] == false
@@ -106,7 +114,7 @@ fn is_plain_bpe(tokenizer: &Tokenizer) -> bool {
     let splitter = json!(tokenizer.get_pre_tokenizer());
     let steps = splitter["pretokenizers"].as_array().map_or(std::slice::from_ref(&splitter), Vec::as_slice);
     bpe.dropout.is_none()
-        && !bpe.ignore_merges
+        && (!bpe.ignore_merges || steps.iter().any(splits_words))
         && affixes.iter().all(|affix| affix.as_deref().is_none_or(str::is_empty))
         && (normalizer.is_null() || replaces_spaces)
         && steps.iter().all(is_plain_step)

@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 
 use super::fields::{Fields, Place};
-use super::{Part, Role, RowParser, ToolResult, Turn, result_text, unreadable, verdict};
-use crate::Repair;
+use super::{Part, Role, RowParser, ToolResult, Turn, join, result_text, unreadable, verdict};
 use crate::types::fault::Fault;
 use crate::util::spelling::{bare, is_among};
 
@@ -55,8 +54,8 @@ impl RowParser<'_> {
                 Turn::new(Role::Model, vec![self.call(fields)?])
             }
             (Some(kind), _) if named.is_none() && is_among(&kind, REASONING_TYPES) => {
-                self.repairs.insert(Repair::ReasoningRemoved);
-                return Ok(());
+                let Some(reasoning) = self.reasoning(&reasoning_text(message)) else { return Ok(()) };
+                Turn::new(Role::Model, vec![reasoning])
             }
             (_, name) => {
                 let role = name.map(role).transpose()?.or(usual);
@@ -105,8 +104,11 @@ impl RowParser<'_> {
 
     /// Adds to `parts` what a turn of the model's has under other keys, and returns its loss mask.
     fn beside_content(&mut self, mut fields: Fields, parts: &mut Vec<Part>) -> Result<bool, Fault> {
-        if !fields.take_all(|key, _| REASONING.contains(&key)).is_empty() {
-            self.repairs.insert(Repair::ReasoningRemoved);
+        let given = fields.take_all(|key, _| REASONING.contains(&key));
+        // Some logs have the same reasoning under several keys.
+        if let Some(text) = given.iter().map(|(_, value)| reasoning_text(value)).max_by_key(String::len) {
+            let has_reasoning = parts.iter().any(|part| matches!(part, Part::Reasoning(_)));
+            parts.splice(..0, self.reasoning(&text).filter(|_| !has_reasoning));
         }
         if let Some(refusal) = fields.take_text(&["refusal"]) {
             add_text(parts, refusal);
@@ -163,7 +165,7 @@ impl RowParser<'_> {
         let kind = bare(spelled);
         // Gemini's parts have no type: their one key tells it.
         if is_among(&kind, REASONING_TYPES) || fields.take(&["thought"]) == true {
-            self.repairs.insert(Repair::ReasoningRemoved);
+            parts.extend(self.reasoning(&reasoning_text(part)));
             return Ok(());
         } else if let Some((_, call)) = fields.take_if(&["functionCall", "function_call", "value"], |value| {
             value.is_object() || is_among(&kind, CALL_TYPES)
@@ -214,6 +216,22 @@ fn is_part(item: &Value) -> bool {
             && (item["source"].is_object() || has(&["image_url", "input_audio", "file_data", "mimeType"]))
         || is_among(&kind, RESULT_TYPES)
         || has(&["functionResponse", "function_response"])
+}
+
+/// The text of reasoning, in whatever lists and parts an API wraps it. Encrypted reasoning has none.
+fn reasoning_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(parts) => {
+            join(Vec::from_iter(parts.iter().map(reasoning_text)).iter().map(String::as_str))
+        }
+        Value::Object(part) => {
+            let keys = ["thinking", "reasoning", "text", "content", "summary"].into_iter();
+            let mut texts = keys.filter_map(|key| part.get(key)).map(reasoning_text);
+            texts.find(|text| !text.is_empty()).unwrap_or_default()
+        }
+        _ => String::new(),
+    }
 }
 
 fn add_text(parts: &mut Vec<Part>, text: &str) {

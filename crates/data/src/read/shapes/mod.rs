@@ -35,6 +35,8 @@ pub struct Reading<'a> {
     pub tools: &'a [Tool],
     /// Keys that count as absent, wherever they stand outside a schema or a call's arguments.
     pub ignore_keys: &'a [String],
+    /// Whether the reasoning that a reply opens with stays, as [`tooltune_chat::Reply::reasoning`].
+    pub keeps_reasoning: bool,
 }
 
 /// The state of parsing one row: the tools and turns found so far.
@@ -66,6 +68,7 @@ enum Role {
 
 #[derive(Clone, PartialEq)]
 enum Part {
+    Reasoning(String),
     Text(String),
     Call { id: Option<String>, call: Call },
     Result(ToolResult),
@@ -90,6 +93,15 @@ impl Turn {
 
     fn is_models(&self) -> bool {
         matches!(self.role, Role::Model | Role::Caller)
+    }
+}
+
+impl RowParser<'_> {
+    /// Reasoning as a part, unless it is removed.
+    fn reasoning(&mut self, text: &str) -> Option<Part> {
+        let kept = Some(text.trim()).filter(|text| self.reading.keeps_reasoning && !text.is_empty());
+        self.repairs.extend(kept.is_none().then_some(Repair::ReasoningRemoved));
+        kept.map(|text| Part::Reasoning(text.to_owned()))
     }
 }
 

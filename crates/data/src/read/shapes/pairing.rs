@@ -47,7 +47,7 @@ struct OpenCall {
 
 impl Transcript<'_> {
     fn add_model_turn(&mut self, Turn { parts, trainable, .. }: Turn) -> Result<(), Fault> {
-        let empty = Reply { text: String::new(), calls: Vec::new(), trainable };
+        let empty = Reply { reasoning: String::new(), text: String::new(), calls: Vec::new(), trainable };
         let mut reply = Some(empty.clone());
         for part in parts {
             let is_blank = matches!(&part, Part::Text(text) if text.trim().is_empty());
@@ -55,6 +55,13 @@ impl Transcript<'_> {
                 self.end_round(false)?;
             }
             match part {
+                Part::Reasoning(more) => {
+                    let reasoning = &mut reply.get_or_insert_with(|| empty.clone()).reasoning;
+                    // A log may keep a reply's raw text beside the reasoning that was parsed from it.
+                    if *reasoning != more {
+                        *reasoning = join([reasoning.as_str(), &more]);
+                    }
+                }
                 Part::Text(_) if is_blank => {}
                 Part::Text(text) => {
                     let reply = reply.get_or_insert_with(|| empty.clone());
@@ -81,6 +88,7 @@ impl Transcript<'_> {
         let has_parts = !parts.is_empty();
         for part in parts {
             match part {
+                Part::Reasoning(_) => _ = self.repairs.insert(Repair::ReasoningRemoved),
                 Part::Text(text) => texts.push(text),
                 Part::Result(result) if role != Role::System => self.add_result(result),
                 _ => return Err(unreadable("a call or a result stands in a turn of another role")),

@@ -50,7 +50,7 @@ impl Attention {
     }
 
     /// Each output's dot product with its gradient, laid out as the log sums are.
-    fn dots(&self, output: &Matrix, dy: &Matrix) -> Matrix {
+    pub(super) fn dots(&self, output: &Matrix, dy: &Matrix) -> Matrix {
         let (client, dots) = (&self.gpu.client, self.gpu.empty(self.log_sums.shape(), DType::F32));
         let (grid, cube, head) = self.one_plane_each(self.heads.query);
         output_dots::launch(

@@ -3,6 +3,7 @@
 //! As on the CPU, the softmax-weighted mean of the head's rows is gathered a panel of logits at a time,
 //! and rescaled whenever the largest logit so far rises. The target is kept out of the sums, so that the
 //! small gradient of a token that is nearly learned is not the difference of two rounded large ones.
+//! Under a soft cap, each row also counts by the slope of the cap at its logit.
 
 use std::{ops::Range, slice};
 
@@ -33,6 +34,7 @@ struct Scan<'a> {
     gpu: &'a Gpu,
     hidden: Matrix,
     head: &'a Frozen,
+    soft_cap: Option<f32>,
     targets: Matrix,
     /// `[tokens, STATISTICS]`
     statistics: Matrix,
@@ -41,13 +43,20 @@ struct Scan<'a> {
 }
 
 impl Gpu {
-    pub(super) fn log_probs(&self, input: Tensor<2>, head: &Frozen, targets: &[u32]) -> Tensor<2> {
+    pub(super) fn log_probs(
+        &self,
+        input: Tensor<2>,
+        head: &Frozen,
+        soft_cap: Option<f32>,
+        targets: &[u32],
+    ) -> Tensor<2> {
         let hidden = self.input(&input);
         assert!(targets.len() == hidden.rows && targets.iter().all(|&target| (target as usize) < head.rows));
         let scan = Scan {
             gpu: self,
             hidden,
             head,
+            soft_cap,
             targets: self.upload(targets),
             statistics: self.empty([targets.len(), STATISTICS], DType::F32),
             gradient: input.is_tracked().then(|| self.embedded(head, targets, 1.0)),
@@ -79,6 +88,7 @@ impl Scan<'_> {
         let hidden = View::of(&self.hidden).rows(tokens.clone());
         // The head's rows, weighted as in `OTHERS`.
         let weighted = self.gradient.as_ref().map(|_| gpu.empty([count, self.head.cols], DType::F32));
+        let inverse_cap = self.soft_cap.map_or(0.0, f32::recip);
         let limit = panel_rows(gpu.scratch_bytes(), gpu.dtype.size());
         gpu.for_each_panel(slice::from_ref(self.head), limit, |ids, rows| {
             let logits = gpu.empty([count, ids.len()], DType::F32);
@@ -97,7 +107,8 @@ impl Scan<'_> {
                     self.statistics.arg(),
                     weights.as_ref().map(Matrix::arg).into(),
                     weighted.as_ref().map(Matrix::arg).into(),
-                    PanelLaunch::new(tokens.start, ids.start, ids.len() / size, self.head.cols),
+                    PanelLaunch::new(tokens.start, ids.start, ids.len() / size, self.head.cols, inverse_cap),
+                    self.soft_cap.is_some(),
                     self.hidden.elem(),
                 );
             }
@@ -119,6 +130,7 @@ impl Scan<'_> {
                 gradient.arg(),
                 tokens.start,
                 gradient.cols / size,
+                inverse_cap,
                 gradient.elem(),
             );
         }
@@ -132,6 +144,19 @@ struct Panel {
     /// The vectors of one token's logits.
     width: usize,
     hidden_width: usize,
+    inverse_cap: f32,
+}
+
+/// `logits` under the soft cap, if there is one.
+#[cube]
+fn capped<N: Size>(logits: Vector<f32, N>, inverse_cap: f32, #[comptime] has_cap: bool) -> Vector<f32, N> {
+    if comptime![has_cap] {
+        let one = Vector::new(1.0f32);
+        let tanh = one - Vector::new(2.0f32) / ((logits * Vector::new(2.0 * inverse_cap)).exp() + one);
+        tanh / Vector::new(inverse_cap)
+    } else {
+        logits
+    }
 }
 
 /// Takes one token's logits into its statistics, writes their `weights`, and rescales `weighted` to match.
@@ -144,6 +169,7 @@ fn weigh<E: Float, N: Size>(
     mut weights: ComptimeOption<&mut [Vector<E, N>]>,
     weighted: ComptimeOption<&mut [f32]>,
     panel: Panel,
+    #[comptime] has_cap: bool,
     #[define(E)] _elem: ElemType,
 ) {
     let (row, token) = (CUBE_POS * panel.width, panel.first_token + CUBE_POS);
@@ -157,7 +183,7 @@ fn weigh<E: Float, N: Size>(
 
     let mut largest = before;
     for column in range_stepped(UNIT_POS as usize, panel.width, CUBE_DIM as usize) {
-        let vector = logits[row + column];
+        let vector = capped(logits[row + column], panel.inverse_cap, has_cap);
         #[unroll]
         for index in 0..N::value() {
             largest = max(largest, vector.extract(index));
@@ -167,7 +193,7 @@ fn weigh<E: Float, N: Size>(
 
     let mut sum = 0.0f32;
     for column in range_stepped(UNIT_POS as usize, panel.width, CUBE_DIM as usize) {
-        let vector = logits[row + column];
+        let vector = capped(logits[row + column], panel.inverse_cap, has_cap);
         let mut weight = (vector - Vector::new(largest)).exp();
         #[unroll]
         for index in 0..N::value() {
@@ -177,6 +203,10 @@ fn weigh<E: Float, N: Size>(
             }
         }
         sum += weight.vector_sum();
+        if comptime![has_cap] {
+            let tanh = vector * Vector::new(panel.inverse_cap);
+            weight *= Vector::new(1.0f32) - tanh * tanh;
+        }
         #[comptime]
         if let ComptimeOption::Some(weights) = &mut weights {
             weights[row + column] = Vector::cast_from(weight);
@@ -206,7 +236,7 @@ fn total(statistics: &[f32], token: usize) -> f32 {
     statistics[known + OTHERS] + (statistics[known + TARGET_LOGIT] - statistics[known + LARGEST]).exp()
 }
 
-/// Turns the targets' rows in `gradient` into the gradients of their tokens' cross entropy.
+/// Turns the targets' rows in `gradient` into the gradients of their tokens' cross entropy. Without a cap, `inverse_cap` is 0.
 #[cube(launch)]
 fn finish<E: Float, N: Size>(
     weighted: &[Vector<f32, N>],
@@ -214,12 +244,15 @@ fn finish<E: Float, N: Size>(
     gradient: &mut [Vector<E, N>],
     first_token: usize,
     width: usize,
+    inverse_cap: f32,
     #[define(E)] _elem: ElemType,
 ) {
     if ABSOLUTE_POS < weighted.len() {
         let (token, at) = (first_token + ABSOLUTE_POS / width, first_token * width + ABSOLUTE_POS);
         let target = Vector::<f32, N>::cast_from(gradient[at]);
-        let pull = weighted[ABSOLUTE_POS] - target * Vector::new(statistics[token * STATISTICS + OTHERS]);
+        let tanh = statistics[token * STATISTICS + TARGET_LOGIT] * inverse_cap;
+        let share = statistics[token * STATISTICS + OTHERS] * (1.0 - tanh * tanh);
+        let pull = weighted[ABSOLUTE_POS] - target * Vector::new(share);
         gradient[at] = Vector::cast_from(pull / Vector::new(total(statistics, token)));
     }
 }

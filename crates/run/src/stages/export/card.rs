@@ -20,9 +20,10 @@ pub fn text(config: &Config, model: &BaseModel, adapter: &StoredAdapter, licence
     card += &format!("{TAGS}---\n\n# A model that calls tools\n\n");
     let revision = model.revision().map_or(String::new(), |commit| format!(" at `{commit}`"));
     card += &format!(
-        "LoRA adapters merged into {}{revision}, with the `{}` prompt format.\n",
+        "LoRA adapters merged into {}{revision}, with the `{}` prompt format{}.\n",
         code(&model.name),
-        model.format
+        model.format,
+        if model.format.thinks() { " and thinking on" } else { "" }
     );
     if let Some(step) = adapter.step() {
         card += &format!("This is the checkpoint of step {step}.\n");

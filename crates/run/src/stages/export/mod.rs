@@ -70,7 +70,7 @@ impl Run {
                 let files = Vec::from_iter(exported.files.iter().map(|file| file.gguf.as_path()));
                 report.verify = self.verify_files(writer.adapter_dir(), &files)?;
             }
-            let prompting = config.prompting(base.format);
+            let prompting = writer.prompting();
             report.ollama = ollama.map(|ollama| ollama.create(&exported, prompting, host)).transpose()?;
             report.gguf = Some(GgufReport::new(exported, config, &base.architecture, options.variant));
         }

@@ -49,7 +49,8 @@ impl Ollama {
         let served = library.prompt(&name, &sent)?.with_context(|| {
             format!("{name} was created, but this Ollama does not show its prompts; update it")
         })?;
-        let trained = format.render(&meant).text;
+        let bos = format.bos_token().filter(|_| format.has_ollama_renderer()).unwrap_or_default();
+        let trained = bos.to_owned() + &format.render(&meant).text;
         ensure!(
             served == trained,
             "{name} was created, but Ollama prompts it with\n{served}\nand it was trained on\n{trained}"
@@ -69,7 +70,7 @@ fn probe() -> Conversation {
     let row = json!({"tools": [tool], "messages": [
         {"role": "user", "content": "What is the weather in Paris?"},
         {"role": "assistant", "tool_calls": [{"name": "get_weather", "arguments": {"city": "Paris <75>", "at": 9}}]},
-        {"role": "tool", "content": "18 °C"},
+        {"role": "tool", "name": "get_weather", "content": "18 °C"},
     ]});
     tooltune_data::read_conversation(&row, Default::default()).expect("the probe is a conversation")
 }

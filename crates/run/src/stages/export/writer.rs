@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use tooltune_export::{
-    Exported, MERGED_FILES, Options, Tuning, Variant, check_exportable, export_gguf, export_safetensors,
+    Exported, MERGED_FILES, Options, Prompting, Tuning, Variant, check_exportable, export_gguf,
+    export_safetensors,
 };
 use tooltune_files::{Batch, FileState};
 use tooltune_weights::Base;
@@ -83,7 +84,7 @@ impl<'a> ExportWriter<'a> {
 
     /// Downloads the weights and the licence, unless the model cannot be exported.
     pub fn fetch(&self) -> Result<()> {
-        check_exportable(self.model.dir(), self.config.prompting(self.model.format))?;
+        check_exportable(self.model.dir(), self.prompting())?;
         self.model.fetch_weights()?;
         self.model.fetch_licence()
     }
@@ -140,6 +141,11 @@ impl<'a> ExportWriter<'a> {
         self.dir.join(self.variant().folder())
     }
 
+    /// The base alone is served in its own format.
+    pub fn prompting(&self) -> Prompting<'_> {
+        self.config.prompting(self.adapter.map_or_else(|| self.model.untuned_format(), |_| self.model.format))
+    }
+
     fn options(&self) -> Options<'_> {
         let Config { data, export, .. } = self.config;
         let trained = hyperparameters::base(self.config, &self.model.architecture);
@@ -153,7 +159,7 @@ impl<'a> ExportWriter<'a> {
                 step: adapter.step(),
                 id: &adapter.id,
             }),
-            prompting: self.config.prompting(self.model.format),
+            prompting: self.prompting(),
             quants: &export.quant,
             num_ctx: export.context.unwrap_or(data.longest_example().max(LEAST_CONTEXT)),
             temperature: export.temperature,

@@ -72,6 +72,10 @@ impl Job {
         Ok(Self { engine: device::checked(engine, host)?, plan, objective, material, generator, settings })
     }
 
+    pub fn encoder(&self) -> &Encoder {
+        &self.generator.encoder
+    }
+
     /// Returns `Ok` only if training has finished and nobody asked to stop.
     pub fn run(self, config: &Config, model: &Model, host: &Host) -> Result<()> {
         // A page that cannot be written must not end the run.

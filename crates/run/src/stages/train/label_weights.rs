@@ -5,21 +5,25 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use tooltune_chat::ReplyKind;
-use tooltune_data::Example;
+use tooltune_data::{Encoder, Example};
 use tooltune_train::Sequence;
 
 /// The most that a kind's openings are weighted up for being spread over many tokens.
 const MOST_SPREAD: f32 = 4.0;
 
-/// The labelled replies of the training examples.
+/// The labelled replies of the training examples, without their reasoning.
 #[derive(Default)]
 pub struct Replies(Vec<(usize, Range<usize>, ReplyKind)>);
 
 impl Replies {
-    pub fn add(&mut self, index: usize, example: &Example) {
+    pub fn add(&mut self, index: usize, example: &Example, encoder: &Encoder) {
         let conversation = example.conversation();
-        let kinds = conversation.labelled_replies().map(|(_, reply)| reply.kind());
-        self.0.extend(example.reply_ranges().into_iter().zip(kinds).map(|(ids, kind)| (index, ids, kind)));
+        let replies = conversation.labelled_replies().zip(encoder.taught_replies(&conversation));
+        let kinds = replies.filter_map(|((_, reply), is_taught)| is_taught.then(|| reply.kind()));
+        for (ids, kind) in example.reply_ranges().into_iter().zip(kinds) {
+            let start = ids.start + encoder.reasoning_len(&example.ids[ids.clone()]);
+            self.0.push((index, start..ids.end, kind));
+        }
     }
 
     /// Makes each reply's first token, and all tokens of a call, count `weight` times. A weight of 1 changes nothing.

@@ -28,10 +28,10 @@ impl Material {
         for (index, example) in prepared.examples()?.enumerate() {
             let example = example?;
             if example.split == Split::Holdout {
-                holdout.add(index, &example);
+                holdout.add(index, &example, encoder);
                 data.holdout.push(Sequence::new(example.ids.clone(), example.loss_mask.clone()));
             } else {
-                replies.add(index, &example);
+                replies.add(index, &example, encoder);
                 if preference.pairs == Pairs::Rows {
                     pairs.extend(pair(index, &example, encoder)?);
                 }

@@ -6,6 +6,7 @@ mod label_weights;
 mod material;
 mod quiz;
 mod resume;
+mod turn_markers;
 
 use anyhow::Result;
 use tooltune_data::Prepared;
@@ -115,7 +116,12 @@ impl Run {
         base.fetch_weights()?;
         // The licence is fetched now, so that the finished run exports with no network.
         base.fetch_licence()?;
-        let model = load(&Checkpoint::open(base.dir())?, &base.name, &job.plan, job.engine.clone(), host)?;
+        let checkpoint = Checkpoint::open(base.dir())?;
+        if !resumes {
+            turn_markers::require_trained(&checkpoint, job.encoder(), &base.name)?;
+        }
+        let model = load(&checkpoint, &base.name, &job.plan, job.engine.clone(), host)?;
+        drop(checkpoint);
         // Old results go only now, so that a restart that is stopped or cannot start destroys nothing.
         host.check_stop()?;
         if restarts {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tooltune_data::Example;
+use tooltune_data::{Encoder, Example};
 use tooltune_eval::{Question, example_questions, judge};
 use tooltune_model::{Adapters, Model, Sampling};
 use tooltune_ops::mix;
@@ -42,11 +42,14 @@ impl Quiz {
     }
 
     /// Offers the turns of example number `index`.
-    pub fn add(&mut self, index: usize, example: &Example) {
+    pub fn add(&mut self, index: usize, example: &Example, encoder: &Encoder) {
         if self.most == 0 {
             return;
         }
-        for (reply, question) in example.reply_ranges().into_iter().zip(example_questions(example)) {
+        let questions =
+            example_questions(example).into_iter().zip(encoder.taught_replies(&example.conversation()));
+        let taught = questions.filter_map(|(question, is_taught)| is_taught.then_some(question));
+        for (reply, question) in example.reply_ranges().into_iter().zip(taught) {
             let rank = [self.seed, index as u64, reply.start as u64]
                 .into_iter()
                 .fold(0, |key, word| mix(key ^ word as u32));

@@ -1,4 +1,4 @@
-//! Removes reasoning that a reply holds inline, just as a reasoning field is removed.
+//! Takes out the reasoning that a reply holds inline. Only that which it opens with can be kept.
 
 use super::super::{join, unreadable};
 use super::find_at_line_start;
@@ -15,8 +15,9 @@ const TAGS: [(&str, &str); 7] = [
     ("[THINK]", "[/THINK]"),
 ];
 
-/// `text` without its leading reasoning. That is removed first, since it may itself spell calls.
-pub(super) fn without_leading<'a>(mut text: &'a str, repairs: &mut Repairs) -> Result<&'a str, Fault> {
+/// The blocks of reasoning that `text` opens with, and the rest. They come off first, since they may spell calls.
+pub(super) fn split_leading(mut text: &str) -> Result<(Vec<&str>, &str), Fault> {
+    let mut blocks = Vec::new();
     loop {
         let opened =
             TAGS.iter().find_map(|(open, close)| Some((text.trim_start().strip_prefix(open)?, open, close)));
@@ -29,8 +30,8 @@ pub(super) fn without_leading<'a>(mut text: &'a str, repairs: &mut Repairs) -> R
                 !before.contains("<think>") && (before.ends_with('\n') || after.starts_with('\n'))
             }),
         };
-        let Some((_, after)) = end else { return Ok(text) };
-        repairs.insert(Repair::ReasoningRemoved);
+        let Some((block, after)) = end else { return Ok((blocks, text)) };
+        blocks.push(block);
         text = after.trim_start();
     }
 }

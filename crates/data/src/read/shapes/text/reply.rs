@@ -58,7 +58,7 @@ const FINAL_ANSWER: &str = "Final Answer:";
 
 impl RowParser<'_> {
     pub(super) fn reply_parts(&mut self, text: &str, role: Role) -> Result<Vec<Part>, Fault> {
-        let text = reasoning::without_leading(text, self.repairs)?;
+        let (blocks, text) = reasoning::split_leading(text)?;
         let mut parts = match self.tagged(text)? {
             parts if parts.iter().any(|part| !matches!(part, Part::Text(_))) => parts,
             _ if role == Role::Caller => {
@@ -74,7 +74,7 @@ impl RowParser<'_> {
                 stray_calls::refuse(text, &self.tools)?;
             }
         }
-        Ok(parts)
+        Ok(blocks.into_iter().filter_map(|block| self.reasoning(block)).chain(parts).collect())
     }
 
     fn tagged(&mut self, mut text: &str) -> Result<Vec<Part>, Fault> {
@@ -179,7 +179,7 @@ impl RowParser<'_> {
         let mut sections = sections.iter().map(|(label, body)| (*label, body.trim()));
         while let Some((label, body)) = sections.next() {
             match label {
-                THOUGHT => _ = self.repairs.insert(Repair::ReasoningRemoved),
+                THOUGHT => parts.extend(self.reasoning(body)),
                 ACTION => match sections.next() {
                     Some((ACTION_INPUT, input)) => {
                         parts.extend(self.calls(&json!({"name": body, "arguments": input}), "a call")?)

@@ -12,6 +12,7 @@ use cubecl::{frontend::barrier::copy_async, prelude::*};
 
 use super::{
     BLOCK, Column, RUN, TEAM, Tiling,
+    exchange::Exchange,
     fragments::{SCORES, exp2, own_column, own_row, row_dot, write, zeros},
     last_first,
     mask::{Mask, Visits},
@@ -24,10 +25,10 @@ use crate::gpu::{
 
 #[derive(CubeLaunch, CubeType)]
 pub(super) struct Saved {
-    qkv: Box<[TileRow]>,
-    dy: Box<[TileRow]>,
-    log_sums: Box<[f32]>,
-    dots: Box<[f32]>,
+    pub qkv: Box<[TileRow]>,
+    pub dy: Box<[TileRow]>,
+    pub log_sums: Box<[f32]>,
+    pub dots: Box<[f32]>,
 }
 
 /// A block of queries visits runs of keys and values. Each team sums its part of the head.
@@ -156,13 +157,13 @@ pub(super) fn tiled_keys(
 }
 
 #[cube]
-fn team(#[comptime] tiling: Tiling) -> usize {
+pub(super) fn team(#[comptime] tiling: Tiling) -> usize {
     UNIT_POS as usize / TEAM % tiling.teams
 }
 
 /// The left factor of each term that this warp makes, from the two blocks on their way to `slots`.
 #[cube]
-fn hold(slots: &Slots, #[comptime] tiling: Tiling) -> Sequence<Array<FragmentA>> {
+pub(super) fn hold(slots: &Slots, #[comptime] tiling: Tiling) -> Sequence<Array<FragmentA>> {
     await_copies();
     let mut held = Sequence::new();
     #[unroll]
@@ -175,7 +176,13 @@ fn hold(slots: &Slots, #[comptime] tiling: Tiling) -> Sequence<Array<FragmentA>>
 
 /// Turns `products` into `term`. `offsets` are their queries' log sums for term 0, and their dots for term 1.
 #[cube]
-fn into_term(products: &mut Array<f32>, term: usize, offsets: &Array<f32>, scale: f32, mask: &Mask) {
+pub(super) fn into_term(
+    products: &mut Array<f32>,
+    term: usize,
+    offsets: &Array<f32>,
+    scale: f32,
+    mask: &Mask,
+) {
     if term == 0 {
         #[unroll]
         for score in 0..SCORES {
@@ -191,7 +198,7 @@ fn into_term(products: &mut Array<f32>, term: usize, offsets: &Array<f32>, scale
 }
 
 #[cube]
-fn multiply(term: &mut Array<f32>, other: &Array<f32>) {
+pub(super) fn multiply(term: &mut Array<f32>, other: &Array<f32>) {
     #[unroll]
     for score in 0..SCORES {
         term[score] *= other[score];
@@ -264,47 +271,4 @@ fn offsets_by_column(fetched: &Shared<[f32]>, slot: usize) -> Array<f32> {
         offsets[score] = fetched[slot * RUN + own_column(score)];
     }
     offsets
-}
-
-/// Passes a term from each lane of one team to the same lane of the other.
-#[derive(CubeType)]
-struct Exchange {
-    terms: Shared<[Accumulator]>,
-}
-
-#[cube]
-impl Exchange {
-    fn new(#[comptime] terms: usize) -> Self {
-        Exchange { terms: Shared::new_aligned_slice(comptime![terms * SCORES / 4 * TEAM], 16usize) }
-    }
-
-    fn give(&mut self, values: &Array<f32>, term: usize) {
-        #[unroll]
-        for part in 0..comptime![SCORES / 4] {
-            let mut vector = Accumulator::new(0.0f32);
-            #[unroll]
-            for at in 0..4usize {
-                vector.insert(at, values[comptime![4 * part + at]]);
-            }
-            self.terms[exchanged_at(term, part)] = vector;
-        }
-    }
-
-    fn take(&self, term: usize) -> Array<f32> {
-        let mut values = Array::<f32>::new(SCORES);
-        #[unroll]
-        for part in 0..comptime![SCORES / 4] {
-            let vector = self.terms[exchanged_at(term, part)];
-            #[unroll]
-            for at in 0..4usize {
-                values[comptime![4 * part + at]] = vector.extract(at);
-            }
-        }
-        values
-    }
-}
-
-#[cube]
-fn exchanged_at(term: usize, #[comptime] part: usize) -> usize {
-    (term * comptime![SCORES / 4] + part) * TEAM + UNIT_POS as usize % TEAM
 }

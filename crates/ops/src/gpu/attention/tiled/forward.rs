@@ -62,22 +62,14 @@ pub(super) fn tiled_attention(
         slots.gather(&mut weighted, &scores, VALUES, 0usize, 1usize);
     }
 
-    #[unroll]
-    for half in 0..2usize {
-        let sum = across_row(softmax.sums[half], false);
-        softmax.sums[half] = sum;
-        if own_column(0usize) == 0 {
-            log_sums[head * sizes.padded + first + own_row(half)] = softmax.bases[half] + sum.ln() * LOG2_E;
-        }
-    }
-    let factors = by_row(1.0 / softmax.sums[0], 1.0 / softmax.sums[1]);
+    let factors = softmax.finish(log_sums, head * sizes.padded + first);
     let column = Column { head, heads: sizes.query_heads, tokens };
     write(&weighted, factors, output, &column, first, 0usize, 1usize, tiling);
 }
 
 /// The online softmax of a lane's two rows, in powers of two.
 #[derive(CubeType)]
-struct Softmax {
+pub(super) struct Softmax {
     scale: f32,
     /// The scaled score whose weight is 1. It is finite, so a hidden score weighs 0 even before any is seen.
     bases: Array<f32>,
@@ -87,7 +79,7 @@ struct Softmax {
 
 #[cube]
 impl Softmax {
-    fn new(scale: f32) -> Self {
+    pub(super) fn new(scale: f32) -> Self {
         let mut bases = Array::<f32>::new(2usize);
         let mut sums = Array::<f32>::new(2usize);
         #[unroll]
@@ -99,7 +91,7 @@ impl Softmax {
     }
 
     /// If any of the warp's `scores` is too far above its base, moves every base up to its row's largest.
-    fn raise_bases(
+    pub(super) fn raise_bases(
         &mut self,
         scores: &Array<f32>,
         weighted: &mut Array<Accumulator>,
@@ -135,8 +127,21 @@ impl Softmax {
         }
     }
 
+    /// Writes the log sums of the block whose own start at `first`, and returns the factors that normalize its rows.
+    pub(super) fn finish(&mut self, log_sums: &mut [f32], first: usize) -> Accumulator {
+        #[unroll]
+        for half in 0..2usize {
+            let sum = across_row(self.sums[half], false);
+            self.sums[half] = sum;
+            if own_column(0usize) == 0 {
+                log_sums[first + own_row(half)] = self.bases[half] + sum.ln() * LOG2_E;
+            }
+        }
+        by_row(1.0 / self.sums[0], 1.0 / self.sums[1])
+    }
+
     /// Turns `scores` into weights, and adds those to the sums.
-    fn weigh(&mut self, scores: &mut Array<f32>) {
+    pub(super) fn weigh(&mut self, scores: &mut Array<f32>) {
         #[unroll]
         for score in 0..SCORES {
             let half = comptime![score / 2 % 2];

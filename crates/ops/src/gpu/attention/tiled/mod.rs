@@ -5,13 +5,15 @@
 //! through shared memory, and each is copied there while the one before it is in use.
 //!
 //! Of a lane's 255 registers, a head of 256 takes 64 for a factor, 128 for sums and 16 for scores. Where one
-//! warp cannot hold all that a kernel needs, two teams of warps share the block's rows.
+//! warp cannot hold all that a kernel needs, two teams of warps share the block's rows. A head of 512 is [`wide`].
 
 mod backward;
+mod exchange;
 mod forward;
 mod fragments;
 mod mask;
 mod slots;
+mod wide;
 
 use burn::tensor::DType;
 use cubecl::prelude::*;
@@ -38,7 +40,7 @@ const _: () = assert!(PADDING.is_multiple_of(BLOCK));
 /// What a kernel is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Tiling {
-    /// Tiles across a head.
+    /// Tiles across a head, or across half of a wide one.
     tiles: usize,
     teams: usize,
 }
@@ -46,8 +48,9 @@ pub(super) struct Tiling {
 impl Tiling {
     /// `None` if the plain kernels must serve. A hidden score is minus infinity, and `scale` must leave it so.
     pub(super) fn of(gpu: &Gpu, head: usize, scale: f32) -> Option<Self> {
-        let fits = matches!(head, 64 | 128 | 192 | 256) && scale > 0.0;
-        (fits && gpu.has_mma_for(Operation::Attention)).then_some(Self { tiles: head / SIDE, teams: 1 })
+        let fits = matches!(head, 64 | 128 | 192 | 256 | wide::HEAD) && scale > 0.0;
+        let held = if head == wide::HEAD { head / 2 } else { head };
+        (fits && gpu.has_mma_for(Operation::Attention)).then_some(Self { tiles: held / SIDE, teams: 1 })
     }
 
     /// For a backward kernel, which holds two factors and the sums of this many `gradients`.
@@ -72,6 +75,9 @@ impl Attention {
     }
 
     pub(super) fn tiled_forward(&self, tiling: Tiling, output: &Matrix) {
+        if self.heads.size == wide::HEAD {
+            return self.wide_forward(tiling, output);
+        }
         let (grid, cube) = self.cubes(tiling, self.heads.query);
         // SAFETY: tokens are clamped to the matrices' rows, and the other arrays are padded to whole blocks.
         unsafe {
@@ -90,6 +96,9 @@ impl Attention {
     }
 
     pub(super) fn tiled_backward(&self, tiling: Tiling, output: &Matrix, dy: &Matrix, gradient: &Matrix) {
+        if self.heads.size == wide::HEAD {
+            return self.wide_backward(tiling, output, dy, gradient);
+        }
         let dots = self.gpu.empty(self.log_sums.shape(), DType::F32);
         let saved =
             || backward::SavedLaunch::new(self.qkv.words(), dy.words(), self.log_sums.arg(), dots.arg());
