@@ -2,9 +2,9 @@
 """Measures a training step of tune beside PyTorch + PEFT, each in a process of its own.
 
 Exits with 1 unless every shape meets the goals. On the CPU, tune must be 2.2 times as fast (Gemma 3 270M:
-2.8) in at most a third of the peak memory; on a GPU, 1.5 times as fast, at 60% of a plain matmul's rate or
-more. With --baseline, a CPU step under a long shared prompt must also be 1.3 times as fast as that binary's.
-Run it on a machine that is doing nothing else.
+2.8; Qwen3-0.6B: 2) in at most a third of the peak memory; on a GPU, 1.5 times as fast, at 60% of a plain
+matmul's rate or more. With --baseline, a CPU step under a long shared prompt must also be 1.3 times as fast
+as that binary's. Run it on a machine that is doing nothing else.
 """
 
 import argparse
@@ -32,10 +32,10 @@ class Goals:
 
 
 GOALS = {
-    "cpu": Goals(("smollm2-135m", "gemma3-270m"), 1024, least_speed_ratio=2.2, most_memory_ratio=1 / 3),
+    "cpu": Goals(("smollm2-135m", "gemma3-270m", "qwen3-0.6b"), 1024, least_speed_ratio=2.2, most_memory_ratio=1 / 3),
     "cuda": Goals(("gemma3-12b",), 4096, least_speed_ratio=1.5, least_share_of_matmul=0.6),
 }
-GEMMA_270M_SPEED_RATIO = 2.8
+OWN_SPEED_RATIOS = {("cpu", "gemma3-270m"): 2.8, ("cpu", "qwen3-0.6b"): 2.0}
 LONG_PROMPT_SPEED_RATIO = 1.3
 LONG_PROMPT_STEPS = 3
 EXAMPLES_PER_STEP = 32
@@ -133,9 +133,8 @@ def beside_peft(tune: Path, args: argparse.Namespace) -> bool:
                 theirs[f"PyTorch {dtype}"] = figures
             elif figures := measure(*pytorch, dtype, "step", shape, length, "recompute"):
                 theirs[f"PyTorch {dtype}, recomputing"] = figures
-        stricter = (args.device, shape) == ("cpu", "gemma3-270m")
-        held_to = replace(goals, least_speed_ratio=GEMMA_270M_SPEED_RATIO) if stricter else goals
-        met.append(report(ours, theirs, best_rate, held_to))
+        least = OWN_SPEED_RATIOS.get((args.device, shape), goals.least_speed_ratio)
+        met.append(report(ours, theirs, best_rate, replace(goals, least_speed_ratio=least)))
     return all(met)
 
 

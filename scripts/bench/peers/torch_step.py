@@ -50,7 +50,7 @@ def matmul(dtype: Any) -> dict[str, float]:
 
 
 def config(shape: str) -> Any:
-    from transformers import Gemma3TextConfig, LlamaConfig
+    from transformers import Gemma3TextConfig, LlamaConfig, Qwen3Config
 
     if shape == "smollm2-135m":
         return LlamaConfig(
@@ -60,6 +60,15 @@ def config(shape: str) -> Any:
             intermediate_size=1536,
             num_attention_heads=9,
             num_key_value_heads=3,
+            tie_word_embeddings=True,
+        )
+    if shape == "qwen3-0.6b":
+        return Qwen3Config(
+            num_hidden_layers=28,
+            hidden_size=1024,
+            intermediate_size=3072,
+            num_attention_heads=16,
+            num_key_value_heads=8,
             tie_word_embeddings=True,
         )
     layers, hidden, intermediate, heads, key_heads, head_size, window = GEMMAS[shape]

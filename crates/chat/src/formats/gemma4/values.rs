@@ -83,12 +83,12 @@ pub(super) fn go_printed(item: &Value) -> String {
     }
 }
 
-/// The shortest digits, with an exponent of two digits or more unless that would be from -4 to 20.
+/// The shortest digits, with an exponent of two digits or more unless that would be from -4 to 5.
 fn go_printed_float(float: f64) -> String {
     let plain = json::go_float(float);
     let scientific = format!("{float:e}");
     let power: i32 = scientific.split_once('e').and_then(|(_, power)| power.parse().ok()).unwrap_or(0);
-    if (-4..21).contains(&power) {
+    if (-4..6).contains(&power) {
         return plain;
     }
     let digits = String::from_iter(plain.chars().take_while(|&c| c != 'e').filter(char::is_ascii_digit));
