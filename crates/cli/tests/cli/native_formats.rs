@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use tooltune_testkit::{Tiny, tiny_model};
+use tooltune_testkit::{Tiny, smollm2, tiny_model};
 
 use crate::sandbox::{RUN, Sandbox, assert_says, json_lines};
 
@@ -92,9 +92,30 @@ fn a_base_whose_turn_markers_were_never_trained_is_refused() {
 #[test]
 #[ignore = "needs peers"]
 fn every_held_out_turn_is_asked_once_though_each_has_its_own_example() {
-    let questions =
-        |kind| with_model(kind).json("run --set data.holdout=0.5")["eval"]["lines"][0]["total"].clone();
+    let questions = |kind| {
+        with_model(kind).json("run --set data.eval_sources=builtin:smoke --set data.sources=builtin:agent --set data.max_len=16384")["eval"]["lines"][0]["total"].clone()
+    };
     let unsplit = questions(Tiny::Qwen2);
     assert!(unsplit.as_u64().unwrap() > 16, "{unsplit}");
     assert_eq!(questions(Tiny::Qwen3), unsplit);
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn a_run_says_when_the_tuned_model_is_worse_than_its_base() {
+    let sandbox = Sandbox::with_small_run();
+    let calls = (0..12)
+        .map(|n| json!({"request": format!("Who is king {n}?"), "tool": "go", "tools": [{"name": "go"}]}));
+    sandbox.write("rows.jsonl", String::from_iter(calls.map(|row| format!("{row}\n"))));
+    sandbox.write(
+        "suite.jsonl",
+        json!({"request": "Who is the king of Spain?", "tools": [{"name": "go"}]}).to_string(),
+    );
+    let keys =
+        "--set eval.suites=suite.jsonl --set data.holdout=0 --set eval.max_tokens=24 --set train.lr=2e-3";
+    let printed = sandbox.ok(&format!("run {keys} --set model.id={}", smollm2().display()));
+    assert_says(
+        &printed.stderr,
+        &["the tuned model scored below its base", "it lost 1 question and gained 0"],
+    );
 }

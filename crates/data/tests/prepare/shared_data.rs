@@ -69,15 +69,22 @@ pub fn dialogues() -> Vec<Value> {
     rows
 }
 
+fn assert_ollama_sends_the_dialogues(formats: &[Format]) {
+    let rows = dialogues();
+    formats.iter().for_each(|&format| Served::start(format).assert_rows(&rows));
+}
+
 #[test]
 #[ignore = "needs TUNE_TEST_DATA"]
-fn ollama_sends_each_native_formats_training_text_at_every_model_turn() {
-    let rows = dialogues();
-    for format in [Format::QWEN2_5, Format::QWEN3, Format::LLAMA3, Format::GEMMA4_SMALL, Format::GEMMA4_LARGE]
-    {
-        Served::start(format).assert_rows(&rows);
-    }
+fn ollama_sends_the_qwen_training_text_at_every_model_turn() {
+    assert_ollama_sends_the_dialogues(&[Format::QWEN2_5, Format::QWEN3]);
     assert_ollama_sends_the_training_text(Format::QWEN3, ALL_ROWS);
+}
+
+#[test]
+#[ignore = "needs TUNE_TEST_DATA"]
+fn ollama_sends_the_llama_3_and_gemma_4_training_text_at_every_model_turn() {
+    assert_ollama_sends_the_dialogues(&[Format::LLAMA3, Format::GEMMA4_SMALL, Format::GEMMA4_LARGE]);
     assert_ollama_sends_the_training_text(Format::GEMMA4_LARGE, ALL_ROWS);
 }
 

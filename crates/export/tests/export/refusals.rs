@@ -30,6 +30,7 @@ fn layers_that_servers_would_lay_out_otherwise() {
     refused("/num_hidden_layers", json!(34), "scales RoPE by 8");
     let local = json!({ "sliding_attention": { "rope_type": "linear", "factor": 2 } });
     refused("/rope_parameters", local, "sliding-window layers");
+    refused("/model_type", json!("qwen2"), "as wide as the model");
 }
 
 #[test]

@@ -46,13 +46,18 @@ impl<'a> Sizes<'a> {
             .sum()
     }
 
-    /// The bytes of the keys and values that layers share, which last for the whole row. Their gradients take as many.
-    pub(super) fn shared_qkv(self) -> u64 {
+    /// The bytes of the shared keys and values that are held during `layer`, and of their gradients from the layers after it.
+    /// A layer from `first_kept` on keeps its own for attention anyway, unless as a copy.
+    pub(super) fn shared_qkv(self, layer: usize, first_kept: usize) -> u64 {
         let architecture = &self.workload.architecture;
-        let sources = (0..architecture.layers.len()).filter(|&layer| architecture.shares_keys(layer));
-        sources
-            .map(|layer| self.memory.activation(self.tokens, self.of_layer(layer).heads().qkv_width()))
-            .sum()
+        let bytes = |source: usize| {
+            let is_held = source < layer && (source < first_kept || self.memory.saves_copies());
+            let mut later = architecture.layers.iter().skip(layer + 1);
+            let has_gradient = source <= layer && later.any(|later| later.keys_from == Some(source));
+            let width = self.of_layer(source).heads().qkv_width();
+            (u64::from(is_held) + u64::from(has_gradient)) * self.memory.activation(self.tokens, width)
+        };
+        (0..architecture.layers.len()).filter(|&source| architecture.shares_keys(source)).map(bytes).sum()
     }
 
     /// The bytes of one copy of the layer's adapters.

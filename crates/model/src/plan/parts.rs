@@ -122,29 +122,33 @@ impl Workload {
         // A graph's first input is held whole, beside any rounded copy that its first norm keeps.
         let graph_input = if checkpointed > 0 { sizes.unshared_input() } else { 0 };
 
+        let shared = |layer| sizes.shared_qkv(layer, checkpointed);
         let mut moments = Vec::new();
         let mut waiting =
             kept_before[checkpointed] + if checkpointed == layers { few.residual() } else { graph_input };
         for layer in checkpointed..layers {
             let kept = footprint(layer, None);
-            moments.push((waiting, kept.backward));
+            moments.push((waiting, kept.backward + shared(layer)));
             waiting += kept.kept;
         }
-        moments.push((waiting, loss.backward));
+        moments.push((waiting, loss.backward + shared(layers)));
         for (layer, &waiting) in kept_before[..checkpointed].iter().enumerate() {
             let rerun = footprint(layer, mlp_chunk);
-            moments.push((waiting, graph_input + rerun.backward.max(residual + rerun.recording)));
+            moments.push((
+                waiting,
+                shared(layer) + graph_input + rerun.backward.max(residual + rerun.recording),
+            ));
         }
         // A step's old adapters and moments last until its held-out loss is known, and the gradient does not.
         let copy = self.adapter_bytes();
-        let untracked =
-            |layer| sizes.of_layer(layer).attention().then(self.mlp(layer, row.tokens, mlp_chunk));
-        let held_out = (0..layers).map(untracked).fold(loss, Footprint::then).forward;
+        let held_out =
+            (0..layers).map(|layer| footprint(layer, mlp_chunk)).fold(loss, Footprint::then).forward
+                + sizes.shared_qkv(layers, layers);
         moments.extend([(0, 3 * copy), (0, 2 * copy + held_out)]);
 
         let worst = moments.into_iter().max_by_key(|(waiting, working)| waiting + working);
         let (waiting, working) = worst.expect("there are moments");
-        (waiting, working + sizes.rotations() + 2 * sizes.shared_qkv())
+        (waiting, working + sizes.rotations())
     }
 
     /// A layer's MLP on `tokens`, which it takes `mlp_chunk` at a time.

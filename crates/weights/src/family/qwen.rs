@@ -71,6 +71,9 @@ fn read(text: Section, generation: Generation) -> Result<Architecture> {
 
     let rms_norm_eps = text.positive("rms_norm_eps", Some(1e-6))?;
     let unservable = match rope.scaling {
+        _ if generation == Generation::Qwen2 && heads * head_dim != hidden_size => {
+            Some("servers run Qwen 2.5 only with heads that together are as wide as the model".to_owned())
+        }
         RopeScaling::None | RopeScaling::Linear { .. } => None,
         _ => Some("servers do not scale Qwen's RoPE in this way".to_owned()),
     };

@@ -30,7 +30,13 @@ fn old_and_new_keys_give_one_config() {
 fn the_shapes_have_the_published_parameter_counts() {
     let millions = |name| (Architecture::shape(name).unwrap().parameters() as f64 / 1e6).round() as usize;
     let millions = Vec::from_iter(shapes().into_iter().map(millions));
-    assert_eq!(millions, [135, 268, 1000, 3880, 11_766, 27_009]);
+    assert_eq!(
+        millions,
+        [
+            135, 268, 596, 1000, 1721, 3880, 4022, 4629, 7463, 8191, 11_766, 11_907, 14_768, 27_009, 30_697,
+            32_762
+        ]
+    );
     assert_refused(Architecture::shape("gemma3-2b"), "gemma3-27b");
 }
 

@@ -19,7 +19,7 @@ impl Replies {
     pub fn add(&mut self, index: usize, example: &Example, encoder: &Encoder) {
         let conversation = example.conversation();
         let replies = conversation.labelled_replies().zip(encoder.taught_replies(&conversation));
-        let kinds = replies.filter_map(|((_, reply), is_taught)| is_taught.then(|| reply.kind()));
+        let kinds = replies.filter(|&(_, is_taught)| is_taught).map(|((_, reply), _)| reply.kind());
         for (ids, kind) in example.reply_ranges().into_iter().zip(kinds) {
             let start = ids.start + encoder.reasoning_len(&example.ids[ids.clone()]);
             self.0.push((index, start..ids.end, kind));
