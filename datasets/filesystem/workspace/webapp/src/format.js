@@ -1,0 +1,1 @@
+export const formatTide = (height) => `${height} m`;

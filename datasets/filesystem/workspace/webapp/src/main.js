@@ -1,0 +1,2 @@
+import { formatTide } from "./format.js";
+console.log(formatTide(3.2));
