@@ -283,32 +283,26 @@ fn tiled_wide_keys(
     let held = hold(&slots, tiling);
     let mut sums = zeros(tiling.tiles);
 
-    for visit in own.start..own.end {
-        let (run, mask) = (visits.token(visit), visits.mask(visit, own.as_block, sizes.window, false));
-        for head in first_head..first_head + sizes.group {
-            fetch_halves(&mut slots, &saved.qkv, &Column { head, heads, tokens }, run, TERM_0);
-            fetch_halves(
-                &mut slots,
-                &saved.dy,
-                &Column { head, heads: sizes.query_heads, tokens },
-                run,
-                TERM_1,
+    // One loop over visits and heads: with two, what the inner one hoists spills on sm_100.
+    for step in own.start * sizes.group..own.end * sizes.group {
+        let (visit, head) = (step / sizes.group, first_head + step % sizes.group);
+        let run = visits.token(visit);
+        fetch_halves(&mut slots, &saved.qkv, &Column { head, heads, tokens }, run, TERM_0);
+        fetch_halves(&mut slots, &saved.dy, &Column { head, heads: sizes.query_heads, tokens }, run, TERM_1);
+        await_copies();
+        exchange.give(&slots.scores(held.index(0usize), 2 * team + side()), team);
+        sync_cube();
+        let (known, mask) =
+            (head * sizes.padded + run, visits.mask(visit, own.as_block, sizes.window, false));
+        let mut weights = whole_term(&exchange, 0usize, &saved.log_sums, known, false, sizes.scale, &mask);
+        if team == 1 {
+            multiply(
+                &mut weights,
+                &whole_term(&exchange, 1usize, &saved.dots, known, false, sizes.scale, &mask),
             );
-            await_copies();
-            exchange.give(&slots.scores(held.index(0usize), 2 * team + side()), team);
-            sync_cube();
-            let known = head * sizes.padded + run;
-            let mut weights =
-                whole_term(&exchange, 0usize, &saved.log_sums, known, false, sizes.scale, &mask);
-            if team == 1 {
-                multiply(
-                    &mut weights,
-                    &whole_term(&exchange, 1usize, &saved.dots, known, false, sizes.scale, &mask),
-                );
-            }
-            slots.gather(&mut sums, &weights, 2 * (1 - team) + side(), 0usize, 1usize);
-            sync_cube();
         }
+        slots.gather(&mut sums, &weights, 2 * (1 - team) + side(), 0usize, 1usize);
+        sync_cube();
     }
     let column = half_of(&Column { head: select(team == 0, values.head, keys.head), heads, tokens }, side());
     let factors = Accumulator::new(select(team == 0, 1.0f32, sizes.scale));
