@@ -32,7 +32,9 @@ class Goals:
 
 
 GOALS = {
-    "cpu": Goals(("smollm2-135m", "gemma3-270m", "qwen3-0.6b"), 1024, least_speed_ratio=2.2, most_memory_ratio=1 / 3),
+    "cpu": Goals(
+        ("smollm2-135m", "gemma3-270m", "qwen3-0.6b"), 1024, least_speed_ratio=2.2, most_memory_ratio=1 / 3
+    ),
     "cuda": Goals(("gemma3-12b",), 4096, least_speed_ratio=1.5, least_share_of_matmul=0.6),
 }
 OWN_SPEED_RATIOS = {("cpu", "gemma3-270m"): 2.8, ("cpu", "qwen3-0.6b"): 2.0}

@@ -29,6 +29,9 @@ pub(crate) struct Origin {
     /// The tool's index among the source's tools of the same name, from 0.
     #[serde(default, skip_serializing_if = "is_first")]
     pub namesake: usize,
+    /// Whether a client sends the schema just so, which rules out respelling it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub verbatim: bool,
 }
 
 fn is_first(namesake: &usize) -> bool {
@@ -83,7 +86,9 @@ impl Catalog {
         let mut catalog = Self::default();
         for (ListedTool { mut definition, origin, warning }, name) in listed.into_iter().zip(names) {
             definition["name"] = name.as_str().into();
-            definition["parameters"] = inline_schema(&definition["parameters"]);
+            if !origin.verbatim {
+                definition["parameters"] = inline_schema(&definition["parameters"]);
+            }
             match read_tools(&definition).map(|mut tools| Entry { tool: tools.remove(0), origin }) {
                 Ok(entry) if filter.admits(&entry) => {
                     let invalid = schema_problem(&entry.tool)

@@ -8,6 +8,9 @@ pub enum AgentError {
     #[error(transparent)]
     Data(#[from] tooltune_data::DataError),
 
+    #[error(transparent)]
+    File(#[from] tooltune_files::FileError),
+
     #[error("{place}: {problem}")]
     Invalid { place: String, problem: String },
 

@@ -1,8 +1,9 @@
 //! A user's own tools: importing them, making data for them, and running a model with them.
 
+mod allowed;
 mod catalog;
 mod error;
-mod listing;
+mod import;
 mod mcp;
 mod nushell;
 mod process;
@@ -10,11 +11,14 @@ mod session;
 mod synth;
 mod toolbox;
 
+pub use allowed::AllowedTools;
 pub use catalog::{Catalog, Entry, Filter};
 pub use error::{AgentError, Result};
-pub use listing::read_listing;
+pub use import::{read_catalog, read_listing};
 pub use mcp::McpAddress;
 pub use process::Environment;
 pub use session::{CallStatus, ChatModel, Event, Exchange, Operator, Session, Step, Tier};
-pub use synth::{Kind, SynthData, SynthOptions, Teacher, from_teacher, from_templates};
+pub use synth::{
+    Kind, Material, Round, SynthOptions, SynthReport, TEST_FILE, TRAIN_FILE, Teacher, synthesize,
+};
 pub use toolbox::{Limits, Sources, Toolbox};

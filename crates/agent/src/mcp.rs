@@ -15,8 +15,9 @@ use serde_json::{Map, Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr};
 
+use crate::Environment;
 use crate::catalog::ListedTool;
-use crate::{Environment, listing};
+use crate::import::listing;
 
 /// How much of a server's standard error is kept, to explain a failure.
 const LOG_BYTES: usize = 2000;

@@ -3,15 +3,12 @@
 use std::fmt;
 
 use serde::Serialize;
-use tooltune_chat::{Answer, AnswerError, Answerer, Call, Conversation, Format, Message, Reply};
+use tooltune_chat::{Answer, AnswerError, Answerer, Call, Conversation, Flaw, Format, Message, Reply};
 use tooltune_client::ClientError;
 use tooltune_data::{call_problem, remove_null_arguments};
 
-use crate::toolbox::ToolOutput;
+use crate::toolbox::{MARKERS, ToolOutput, escape_control_tokens};
 use crate::{AgentError, Limits, Result, Toolbox};
-
-/// Markers to escape besides the formats' own: call and result tags, and the prefix of most other control tokens.
-const MARKERS: [&str; 5] = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<|"];
 
 /// A model, and how it may be given tools.
 pub struct ChatModel<'a> {
@@ -120,6 +117,17 @@ impl<'a> Session<'a> {
         ending?.map_err(|why| AgentError::Unfinished { model: last.model.name(), why })
     }
 
+    /// Masks the model's turns since the last request out of the loss.
+    pub fn mask_last_exchange(&mut self) {
+        for message in self.conversation.messages.iter_mut().rev() {
+            match message {
+                Message::Assistant(reply) => reply.trainable = false,
+                Message::User(_) => break,
+                _ => {}
+            }
+        }
+    }
+
     /// Lets one model call tools until it answers in text.
     fn tool_loop(
         &mut self,
@@ -128,6 +136,7 @@ impl<'a> Session<'a> {
         operator: &mut dyn Operator,
     ) -> Result<Result<Exchange, FallbackReason>> {
         let inherited = steps.len();
+        let is_last_resort = is_fallback || self.fallback.is_none();
         for round in 0.. {
             let chat_model = self.fallback.as_mut().filter(|_| is_fallback).unwrap_or(&mut self.first);
             let Some(answer) = chat_model.next_turn(&self.conversation, operator)? else {
@@ -138,10 +147,11 @@ impl<'a> Session<'a> {
                 Message::Assistant(Reply { reasoning, text: text.to_owned(), calls, trainable: true })
             };
             let tier = if is_fallback { Tier::Fallback } else { chat_model.tier() };
-            if let Some(flaw) = flaw {
+            // Small models often have nothing to say after a result, and the calls before it still count.
+            if let Some(flaw) = flaw.filter(|&flaw| flaw != Flaw::Empty || !is_last_resort) {
                 return Ok(Err(format!("its answer cannot be used: {flaw}")));
             } else if calls.is_empty() {
-                self.conversation.messages.push(reply(&text, calls));
+                self.conversation.messages.extend(flaw.is_none().then(|| reply(&text, calls)));
                 return Ok(Ok(Exchange {
                     answer: text,
                     tier,
@@ -158,8 +168,13 @@ impl<'a> Session<'a> {
                 let (status, result, kept) = self.run_call(&call, &steps[..inherited], operator);
                 // Overwrite the last result even with `None`: an older result must not pass for this one.
                 self.last_result.clone_from(&kept);
-                let step =
-                    Step { call, tier, outcome: status, result: self.escape_control_tokens(result), kept };
+                let step = Step {
+                    call,
+                    tier,
+                    outcome: status,
+                    result: escape_control_tokens(result, &self.control_tokens),
+                    kept,
+                };
                 self.conversation.messages.push(Message::ToolResult {
                     name: Some(step.call.name.clone()),
                     content: step.result.clone(),
@@ -197,16 +212,6 @@ impl<'a> Session<'a> {
                 Err(problem) => error(CallStatus::Failed, &problem),
             }
         }
-    }
-
-    /// Escapes control tokens in a result, by a space after each one's first character.
-    fn escape_control_tokens(&self, result: String) -> String {
-        let known = Format::ALL.into_iter().flat_map(Format::control_tokens).chain(MARKERS);
-        let tokens = known.map(str::to_owned).chain(self.control_tokens.iter().cloned());
-        tokens.fold(result, |result, token| {
-            let (first, rest) = token.split_at(token.ceil_char_boundary(1));
-            result.replace(&token, &format!("{first} {rest}"))
-        })
     }
 }
 

@@ -4,18 +4,21 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
-use tooltune_chat::Call;
+use tooltune_chat::{Call, Format};
 
 use crate::catalog::{Origin, count_namesakes};
 use crate::mcp::{Log, McpServer};
 use crate::nushell::Nushell;
 use crate::process::with_timeout;
-use crate::{AgentError, Catalog, Environment, Filter, McpAddress, Result};
+use crate::{AgentError, Catalog, Entry, Environment, Filter, McpAddress, Result};
 
 /// How long a source may take to start: `npx` and `uvx` may have to download a server first.
 const STARTUP: Duration = Duration::from_secs(120);
 /// How long a server has to end by itself before it is killed.
 const SHUTDOWN: Duration = Duration::from_secs(2);
+/// Markers to escape besides the formats' own: call and result tags, and the prefix of most other control tokens.
+pub(crate) const MARKERS: [&str; 5] =
+    ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<|"];
 
 #[derive(Default)]
 pub struct Sources {
@@ -117,8 +120,8 @@ impl Toolbox {
         last: Option<&str>,
         Limits { timeout, output_bytes }: Limits,
     ) -> Result<ToolOutput, String> {
-        let entry = self.catalog.entries.iter().find(|entry| entry.tool.name() == call.name);
-        let (origin, runner) = entry
+        let (origin, runner) = self
+            .entry(&call.name)
             .and_then(|entry| Some((&entry.origin, self.runner(&entry.origin)?)))
             .ok_or("there is no such tool")?;
         let work = async {
@@ -135,6 +138,10 @@ impl Toolbox {
             .block_on(with_timeout(timeout, work))
             .map_err(|error| truncate(error, output_bytes))?;
         Ok(ToolOutput { shown: truncate(returned.shown, output_bytes), ..returned })
+    }
+
+    pub(crate) fn entry(&self, name: &str) -> Option<&Entry> {
+        self.catalog.entries.iter().find(|entry| entry.tool.name() == name)
     }
 
     fn runner(&self, wanted: &Origin) -> Option<&Runner> {
@@ -163,4 +170,13 @@ fn truncate(text: String, bytes: usize) -> String {
         }
         _ => text,
     }
+}
+
+/// Escapes control tokens in a result, by a space after each one's first character. `more` are the model's own.
+pub(crate) fn escape_control_tokens(result: String, more: &[String]) -> String {
+    let known = Format::ALL.into_iter().flat_map(Format::control_tokens).chain(MARKERS);
+    known.map(str::to_owned).chain(more.iter().cloned()).fold(result, |result, token| {
+        let (first, rest) = token.split_at(token.ceil_char_boundary(1));
+        result.replace(&token, &format!("{first} {rest}"))
+    })
 }

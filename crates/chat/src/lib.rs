@@ -19,6 +19,7 @@ mod served;
 mod tagged;
 mod template;
 mod text;
+mod tool_runner;
 
 pub use answer::{Answer, AnswerError, Answerer, Flaw};
 pub use conversation::{Call, Conversation, Message, Reply};
@@ -27,6 +28,7 @@ pub use lookup::{MissingMarker, ModelFile, UnknownFormat};
 pub use openai::Dialect;
 pub use reply_kind::ReplyKind;
 pub use schema::{SchemaError, Tool};
+pub use tool_runner::ToolRunner;
 
 /// Raised whenever a conversation renders to other bytes, so that stored renderings are not reused.
 pub const RENDERER_VERSION: u32 = 1;

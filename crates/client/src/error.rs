@@ -28,6 +28,15 @@ pub enum ClientError {
 }
 
 impl ClientError {
+    /// Ollama and llama-server turn down a schema that they cannot compile with the status 500.
+    pub(crate) fn may_be_about_schema(&self) -> bool {
+        match self {
+            Self::Refused { status, .. } => matches!(status, 400 | 422),
+            Self::Failed { problem, .. } => ["schema", "grammar"].iter().any(|word| problem.contains(word)),
+            _ => false,
+        }
+    }
+
     /// Whether the server turned a request down for having tools. llama-server does so with the status 500.
     pub fn is_about_tools(&self) -> bool {
         match self {

@@ -29,6 +29,8 @@ pub struct Settings {
     /// Overrides the model's `top_k`, on Ollama's native API only. 0 keeps every token.
     pub top_k: Option<usize>,
     pub seed: u64,
+    /// A JSON schema that the answer is to follow.
+    pub schema: Option<Value>,
     /// The time limit for one attempt at one answer.
     pub timeout: Duration,
     /// How many times a transient failure is retried.
@@ -77,11 +79,28 @@ impl Served {
 
     /// The model's next turn.
     pub fn ask(&self, prompt: &Conversation) -> Result<Answer, ClientError> {
-        self.ask_with_seed(prompt, self.settings.seed)
+        self.ask_with(prompt, self.settings.clone())
     }
 
-    pub fn ask_with_seed(&self, prompt: &Conversation, seed: u64) -> Result<Answer, ClientError> {
-        let settings = Settings { seed, ..self.settings.clone() };
+    /// Text that follows `schema`, if the server can hold a model to it. Without a `seed` it is greedy.
+    pub fn ask_for_json(
+        &self,
+        prompt: &Conversation,
+        schema: Value,
+        seed: Option<u64>,
+    ) -> Result<String, ClientError> {
+        let free = match seed {
+            Some(seed) => Settings { seed, ..self.settings.clone() },
+            None => Settings { temperature: 0.0, ..self.settings.clone() },
+        };
+        let answer = match self.ask_with(prompt, Settings { schema: Some(schema), ..free.clone() }) {
+            Err(error) if error.may_be_about_schema() => self.ask_with(prompt, free),
+            answer => answer,
+        };
+        Ok(answer?.text)
+    }
+
+    fn ask_with(&self, prompt: &Conversation, settings: Settings) -> Result<Answer, ClientError> {
         match (self.chat(prompt, &settings), self.native()) {
             // A repetition loop inside a call looks like a failure, except in an unstreamed answer of the native API.
             (Err(error), Some(native)) if unfinished::broke_off(&error) => {

@@ -30,6 +30,9 @@ pub(crate) fn chat(
     if let Some(top_k) = settings.top_k {
         body["options"]["top_k"] = top_k.into();
     }
+    if let Some(schema) = &settings.schema {
+        body["format"] = schema.clone();
+    }
     // By default Ollama silently drops the messages that do not fit.
     body["truncate"] = false.into();
     // The OpenAI route has no `shift`, and from 0.30 Ollama restarts its runner whenever that changes.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tooltune_chat::{Answer, Call, Conversation, Dialect, Flaw};
 
 use crate::http::{Http, parse_chunk};
@@ -30,6 +30,10 @@ pub(crate) fn chat(
             [&refusals.max_tokens, &refusals.temperature].map(|key| !key.load(Relaxed));
         if has_temperature {
             body["temperature"] = settings.temperature.into();
+        }
+        if let Some(schema) = &settings.schema {
+            body["response_format"] =
+                json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}});
         }
         body["seed"] = settings.seed.into();
         body[if has_older_limit { "max_tokens" } else { NEWER_LIMIT_KEY }] = settings.max_tokens.into();

@@ -21,6 +21,7 @@ fn ask_with(
     let answers = answers.to_vec();
     let server = ScriptedServer::start(move |number, _| answers[number.min(answers.len() - 1)].clone());
     let settings = Settings {
+        schema: None,
         dialect,
         url: server.url() + if dialect == Dialect::OpenAi { "/v1" } else { "" },
         api_key: Some("secret".into()),

@@ -29,6 +29,8 @@ mod store;
 mod types;
 mod util;
 
+pub use augment::negatives::REFUSALS;
+pub use augment::withhold::{question_for, without_value};
 pub use build::tokenize::Encoder;
 pub use check::schema::{
     argument_problem, inline_schema, remove_null_arguments, schema_problem, serving_problem,
@@ -38,8 +40,8 @@ pub use fingerprint::{PIPELINE_VERSION, fingerprint};
 pub use prepare::prepare;
 pub use read::rows::{JsonRow, decode, read_json_rows, read_text};
 pub use read::shapes::{
-    Reading, is_marked_for_evaluation, is_marked_for_training, is_parameter_column, read_conversation,
-    read_tools, read_tools_file, template_phrasing,
+    Reading, built_in_name, is_marked_for_evaluation, is_marked_for_training, is_parameter_column,
+    read_conversation, read_tools, read_tools_file, template_phrasing,
 };
 pub use report::advice::python_client_advice;
 pub use report::overlap::Overlap;
@@ -52,4 +54,5 @@ pub use types::example::{Augmentation, Example, Split, Tokens};
 pub use types::fault::{DroppedRow, Reason, Repair};
 pub use types::options::{Augment, HoldoutBy, Options, Share, Source};
 pub use types::progress::{OnProgress, Progress};
+pub use util::prefix_filter::PrefixFilter;
 pub use util::similarity::Phrasing;

@@ -4,6 +4,9 @@ use tooltune_data::DataError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EvalError {
+    #[error("--reset failed: {0}")]
+    NotReset(String),
+
     #[error(transparent)]
     Data(#[from] DataError),
 

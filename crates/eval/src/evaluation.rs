@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tooltune_chat::{Answer, AnswerError, Answerer, Dialect};
+use tooltune_chat::{Answer, AnswerError, Answerer, Dialect, ToolRunner};
 
 use crate::clusters::clusters;
 use crate::report::Misses;
-use crate::{Comparison, Decisions, EvalError, Miss, Question, Suite, Tally, Verdict, judge};
+use crate::task::Attempt;
+use crate::{Comparison, Decisions, EvalError, Miss, Question, Suite, Tally, Verdict, require_runnable};
 
 /// The most distinct tool counts to report one by one. More are grouped into ranges.
 const MOST_TOOL_COUNTS: usize = 5;
@@ -54,23 +55,48 @@ pub struct Answers {
 }
 
 impl Answers {
+    /// Questions are asked together, turn by turn. A task whose tools really run is asked alone, after a reset.
     pub fn collect(
         role: Role,
         model: &dyn Answerer,
         questions: &[Question],
+        runner: Option<&dyn ToolRunner>,
         progress: &mut dyn FnMut(usize),
     ) -> Result<Self, EvalError> {
-        let prompts: Vec<_> = questions.iter().map(|question| &question.prompt).collect();
-        let answers = model.answer(&prompts, progress).map_err(|AnswerError { prompt, cause }| {
-            EvalError::Unanswered {
-                model: model.name(),
-                question: questions[prompt].id.clone(),
-                cause: cause.to_string(),
+        require_runnable(questions, runner)?;
+        let runner_of = |index: usize| runner.filter(|_| !questions[index].unscripted_tools().is_empty());
+        let mut attempts =
+            Vec::from_iter((0..).zip(questions).map(|(index, one)| Attempt::new(one, runner_of(index))));
+        let (alone, together): (Vec<_>, Vec<_>) =
+            (0..questions.len()).partition(|&index| runner_of(index).is_some());
+        let mut finished = 0;
+        for mut open in [together].into_iter().chain(alone.into_iter().map(|index| vec![index])) {
+            open.first()
+                .and_then(|&index| runner_of(index))
+                .map_or(Ok(()), ToolRunner::reset)
+                .map_err(EvalError::NotReset)?;
+            let (group, mut is_first_turn) = (open.len(), true);
+            while !open.is_empty() {
+                let prompts = Vec::from_iter(open.iter().map(|&index| &attempts[index].conversation));
+                // Progress counts first answers, so that it never goes back.
+                let mut report = |done| _ = is_first_turn.then(|| progress(finished + done));
+                let answers =
+                    model.answer(&prompts, &mut report).map_err(|AnswerError { prompt, cause }| {
+                        let question = questions[open[prompt]].id.clone();
+                        EvalError::Unanswered { model: model.name(), question, cause: cause.to_string() }
+                    })?;
+                open.iter().zip(answers).for_each(|(&index, answer)| attempts[index].take(answer));
+                open.retain(|&index| !attempts[index].is_over());
+                is_first_turn = false;
             }
-        })?;
-        let verdicts =
-            questions.iter().zip(&answers).map(|(question, answer)| judge(question, answer)).collect();
+            finished += group;
+        }
+        let (answers, verdicts) = attempts.into_iter().filter_map(Attempt::outcome).unzip();
         Ok(Self { role, model: model.name(), source: Provenance::default(), answers, verdicts })
+    }
+
+    pub fn are_right(&self) -> impl Iterator<Item = bool> {
+        self.verdicts.iter().map(Result::is_ok)
     }
 
     /// A record of each answer, for other programs.
@@ -83,6 +109,7 @@ impl Answers {
                 "miss": verdict.map(|verdict| verdict.miss), "detail": verdict.map(|verdict| &verdict.detail),
                 "reasoning": reasoning, "text": text, "calls": calls, "flaw": flaw, "cut_off": cut_off,
                 "kind": answer.kind(), "expected_kind": question.expected.kind(), "call_probability": call_probability,
+                "request": question.prompt.requests().last(), "expected_calls": question.expected.calls(),
             })
         })
     }

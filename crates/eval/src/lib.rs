@@ -8,6 +8,7 @@ mod report;
 mod score;
 mod statistics;
 mod suite;
+mod task;
 
 pub use decisions::Decisions;
 pub use error::EvalError;
@@ -16,3 +17,4 @@ pub use report::{ComparedCurve, ComparedScore, ComparedSuite, Curves, Report, Ru
 pub use score::{Miss, Verdict, judge};
 pub use statistics::{Comparison, Tally};
 pub use suite::{Expected, HOLDOUT, Question, Suite, example_questions, holdout_questions, read_suite};
+pub use task::require_runnable;

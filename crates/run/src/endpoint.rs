@@ -29,6 +29,7 @@ impl Endpoint {
             temperature: 0.0,
             top_k: None,
             seed: 0,
+            schema: None,
             timeout,
             retries,
         }

@@ -22,6 +22,14 @@ impl ConfigSource {
         Ok(Self { file: Some(file.as_ref().to_owned()), overrides: Values::from_assignments(assignments)? })
     }
 
+    /// Takes `preset` if there is neither a named file nor a `./tune.toml`.
+    pub fn or_preset(mut self, preset: &str) -> Self {
+        if !ConfigFile::is_given(self.file.as_deref()) {
+            self.file = Some(preset.into());
+        }
+        self
+    }
+
     /// The `[chat]` keys, which need no model. No preset stands in for a missing file.
     pub fn chat_section(&self, host: &Host) -> Result<ChatSection> {
         self.values_without_preset(host)?.section()

@@ -15,7 +15,7 @@ pub use llama_server::LlamaServer;
 pub use ollama::Ollama;
 pub use peers::{
     cuda_13_packages, cuda_packages, gemma_tokenizer, llama3_tokenizer, mcp_filesystem_server,
-    mcp_python_server, nushell, nvdisasm, peers_root, python, python_with, qwen_tokenizer,
+    mcp_python_server, nushell, nvdisasm, openapi_examples, peers_root, python, python_with, qwen_tokenizer,
     render_in_javascript, repository, shared_data, smollm2,
 };
 pub use scripted::{Posted, ScriptedServer};

@@ -57,6 +57,11 @@ pub fn mcp_filesystem_server() -> PathBuf {
     peer("mcp/node_modules/@modelcontextprotocol/server-filesystem/dist/index.js")
 }
 
+/// A folder of other people's OpenAPI documents, by version and format.
+pub fn openapi_examples() -> PathBuf {
+    peer("openapi/node_modules/@readme/oas-examples")
+}
+
 /// NVIDIA's pip packages of NVRTC and the headers.
 pub fn cuda_packages() -> PathBuf {
     peer("cuda")

@@ -140,7 +140,7 @@ impl Command {
         let parameters = json!({"type": "object", "properties": properties, "required": required});
         ListedTool {
             definition: json!({"name": self.name, "description": self.description, "parameters": parameters}),
-            origin: Origin { name: self.name.clone(), category: self.category.clone(), namesake: 0 },
+            origin: Origin { name: self.name.clone(), category: self.category.clone(), ..Origin::default() },
             warning: self.takes_code().then(|| "takes code, so `tune chat` will not run it".to_owned()),
         }
     }

@@ -5,8 +5,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Command, LAST_RESULT, Role};
 use crate::catalog::ListedTool;
+use crate::import::listing;
 use crate::toolbox::ToolOutput;
-use crate::{Environment, Filter, Sources, listing};
+use crate::{Environment, Filter, Sources};
 
 /// The limit on a command's output, before it is truncated for the model.
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;

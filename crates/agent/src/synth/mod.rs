@@ -1,24 +1,44 @@
 //! Makes training and test data for a list of tools.
 
-mod journal;
-mod slots;
+mod examples;
+mod given;
+mod rows;
 mod teacher;
-mod teacher_request;
 mod templates;
+mod tool_set;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use rand::SeedableRng;
-use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
-use tooltune_chat::{Conversation, Dialect, Tool};
-use tooltune_data::Phrasing;
+use tooltune_chat::{Conversation, Tool};
+use tooltune_files::Batch;
 
-pub use teacher::{Teacher, from_teacher};
-pub use teacher_request::Kind;
-pub use templates::from_templates;
+use crate::Result;
+use examples::Examples;
+use rows::Rows;
+pub use rows::{SynthReport, TEST_FILE, TRAIN_FILE};
+pub use teacher::{Kind, Teacher};
+use templates::Templates;
+use tool_set::ToolSet;
 
+/// The teacher's paraphrases, as a share of the rows that templates give.
+const PARAPHRASES: f64 = 0.25;
+
+/// What examples are made from.
+#[derive(Clone, Copy)]
+pub enum Material<'a> {
+    /// A file of templates, and a teacher to paraphrase them.
+    Templates(&'a Path, Option<&'a Teacher<'a>>),
+    /// A file of the user's own examples, which the teacher grows.
+    Examples(&'a Path, &'a Teacher<'a>),
+    /// The tools' schemas alone.
+    Schemas(&'a Teacher<'a>),
+}
+
+#[derive(Clone)]
 pub struct SynthOptions {
     pub tools: Vec<Tool>,
     /// How many examples to try for.
@@ -27,25 +47,62 @@ pub struct SynthOptions {
     /// The most tools that a row offers.
     pub max_tools: usize,
     pub seed: u64,
+    pub round: Round,
 }
 
-/// Rows in OpenAI's shape, with their `category` and `origin`.
-#[derive(Default)]
-pub struct SynthData {
-    pub train: Vec<Value>,
-    pub test: Vec<Value>,
-    /// For each reason to reject, the count and the first case's detail.
-    pub rejected: BTreeMap<String, (usize, String)>,
+/// A round after the default one makes other examples under the same split, and none for the test.
+#[derive(Clone, Default)]
+pub struct Round {
+    pub number: usize,
+    /// The share of misses, by the tool to call, or by the empty name where none is. Those that are missed get more examples.
+    pub misses: BTreeMap<String, f64>,
+    /// The phrasings of the test set, of which no example may be a near-copy.
+    pub held_out: Vec<String>,
 }
 
 /// An example that has passed its checks.
+#[derive(Clone)]
 struct Draft {
+    /// Of the tools, it has only those that must be on offer.
     conversation: Conversation,
     /// The first request without its argument values.
     phrasing: String,
+    /// What a right last reply holds.
+    contains: Vec<String>,
     is_test: bool,
     category: String,
     origin: Value,
+}
+
+/// Why an example is not used, and the detail.
+type Rejection = (String, String);
+
+/// Writes [`TRAIN_FILE`] and [`TEST_FILE`] into `batch`. `progress` gets the number of a teacher's answers so far, and the total.
+pub fn synthesize(
+    material: Material,
+    options: &SynthOptions,
+    batch: &mut Batch,
+    progress: &mut dyn FnMut(usize, usize),
+) -> Result<SynthReport> {
+    let tools = ToolSet::new(&options.tools);
+    let mut rows = Rows::new(options, &tools, batch)?;
+    match material {
+        Material::Templates(path, teacher) => {
+            let templates = Templates::read(path, options, &tools)?;
+            templates.fill_all(&mut rows)?;
+            if let Some(teacher) = teacher {
+                let count = (options.count as f64 * PARAPHRASES).ceil() as usize;
+                teacher.paraphrase(&templates, count, &mut rows, progress)?;
+            }
+        }
+        Material::Examples(path, teacher) => {
+            let examples = Examples::read(path, options, &tools)?;
+            examples.drafts.iter().try_for_each(|draft| rows.add(draft.clone()))?;
+            teacher.paraphrase(&examples, options.count, &mut rows, progress)?;
+        }
+        Material::Schemas(teacher) => teacher.write(&mut rows, progress)?,
+    }
+    rows.finish()
 }
 
 impl SynthOptions {
@@ -55,38 +112,21 @@ impl SynthOptions {
         random.set_stream(stream as u64);
         random
     }
-
-    /// The `needed` tools plus random distractors, in list order, so that rows that offer all tools share a prefix.
-    fn offer(&self, needed: &[&str], random: &mut ChaCha8Rng) -> Vec<Tool> {
-        let others = Vec::from_iter(self.tools.iter().map(Tool::name).filter(|name| !needed.contains(name)));
-        let room = self.max_tools.saturating_sub(self.tools.len() - others.len());
-        let offered = HashSet::<&str>::from_iter(others.sample(random, room).chain(needed).copied());
-        self.tools.iter().filter(|tool| offered.contains(tool.name())).cloned().collect()
-    }
 }
 
-impl SynthData {
-    fn reject(&mut self, reason: impl ToString, detail: impl ToString) {
-        self.rejected.entry(reason.to_string()).or_insert_with(|| (0, detail.to_string())).0 += 1;
+impl Round {
+    /// A tool that is always right still gets this share of the examples of one that is always missed.
+    const LEAST_WEIGHT: f64 = 0.2;
+
+    /// The first of the round's own random streams, and of its numbers for a teacher's answers.
+    fn start(&self) -> usize {
+        self.number << 24
     }
 
-    /// Adds the drafts as rows, except duplicates and test rows that are phrased like a training row.
-    fn add(&mut self, mut drafts: Vec<Draft>) {
-        drafts.sort_by_key(|draft| draft.is_test);
-        let (mut said, mut trained) = (HashSet::new(), HashSet::new());
-        for Draft { conversation, phrasing, is_test, category, origin } in drafts {
-            let (requests, phrasing) =
-                (Vec::from_iter(conversation.requests()).join(" "), Phrasing::of(&phrasing));
-            if !said.insert(Vec::from_iter(requests.to_lowercase().split_whitespace()).join(" ")) {
-                self.reject("repeat", requests);
-            } else if is_test && trained.iter().any(|other| phrasing.is_near_copy_of(other)) {
-                self.reject("phrased_as_in_training", requests);
-            } else {
-                let mut row = Value::from(conversation.to_json(Dialect::OpenAi));
-                (row["category"], row["origin"]) = (category.into(), origin);
-                trained.extend((!is_test).then_some(phrasing));
-                if is_test { &mut self.test } else { &mut self.train }.push(row);
-            }
-        }
+    /// From 0 to 1, for an example that calls these tools.
+    fn weight(&self, called: &[&str]) -> f64 {
+        let names = if called.is_empty() { &[""] } else { called };
+        let missed = names.iter().filter_map(|&name| self.misses.get(name).copied()).fold(0.0, f64::max);
+        if self.misses.is_empty() { 1.0 } else { Self::LEAST_WEIGHT + (1.0 - Self::LEAST_WEIGHT) * missed }
     }
 }

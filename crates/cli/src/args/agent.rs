@@ -5,6 +5,16 @@ use tooltune_agent::Kind;
 use super::parsers::{count, one_of, share, temperature};
 use super::server::ServerArgs;
 
+/// The defaults of `synth`, which `teach` takes too.
+pub mod synth {
+    pub const COUNT: usize = 600;
+    pub const TEST_SHARE: f64 = 0.15;
+    pub const MAX_TOOLS: usize = 22;
+    pub const CONCURRENCY: usize = 4;
+    pub const TEMPERATURE: f32 = 0.9;
+    pub const MAX_TOKENS: usize = 2048;
+}
+
 #[derive(clap::Subcommand)]
 pub enum ToolsCommand {
     /// Read tools from a file, an MCP server or Nushell, and show what each costs
@@ -13,7 +23,7 @@ pub enum ToolsCommand {
 
 #[derive(clap::Args)]
 pub struct ImportArgs {
-    /// A saved tools/list, OpenAI's tools, or Nushell's `scope commands | to json` [default: standard input]
+    /// A list of tools, a log, an OpenAPI document, a Python file, or Nushell's `scope commands | to json` [default: standard input]
     #[arg(conflicts_with_all = ["mcp", "nushell"])]
     pub file: Option<PathBuf>,
     /// Write the tools here, for synth and chat
@@ -32,8 +42,7 @@ pub enum Client {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Which tools")]
-pub struct ToolArgs {
+pub struct SourceArgs {
     /// An MCP server: its command line, or its URL, with any token in TUNE_MCP_TOKEN; may be repeated
     #[arg(long, value_name = "COMMAND|URL")]
     pub mcp: Vec<String>,
@@ -43,6 +52,23 @@ pub struct ToolArgs {
     /// Variables that MCP servers and Nushell get besides PATH, HOME and a few more, as in GITHUB_TOKEN,HTTPS_PROXY
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub env: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running tools")]
+pub struct RunnerArgs {
+    #[command(flatten)]
+    pub sources: SourceArgs,
+    /// The tools that may really run, unasked and on any arguments, as in ls,'read_*'
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
+    pub allow: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which tools")]
+pub struct ToolArgs {
+    #[command(flatten)]
+    pub sources: SourceArgs,
     /// Only tools with these names, as in ls,'str *'
     #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
     pub name: Vec<String>,
@@ -58,14 +84,17 @@ pub struct ToolArgs {
 }
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("way").required(true).args(["templates", "ollama", "openai"]))]
+#[command(group = clap::ArgGroup::new("way").required(true).multiple(true).args(["templates", "ollama", "openai"]))]
 pub struct SynthArgs {
     /// The tools to teach
     #[arg(long, value_name = "FILE", default_value = "tools.json")]
     pub tools: PathBuf,
-    /// Fill in these phrasings and values; needs no model
+    /// Fill in these phrasings and values; needs no model, and a teacher adds paraphrases
     #[arg(long, value_name = "FILE")]
     pub templates: Option<PathBuf>,
+    /// Have the teacher grow these examples of yours, in other words and with other values
+    #[arg(long, value_name = "FILE", requires = "server", conflicts_with = "templates")]
+    pub examples: Option<PathBuf>,
     /// Have this model in Ollama write the examples
     #[arg(long, value_name = "NAME", group = "server")]
     pub ollama: Option<String>,
@@ -76,37 +105,39 @@ pub struct SynthArgs {
     #[arg(long, value_name = "DIR", default_value = "datasets/synth")]
     pub out: PathBuf,
     /// How many examples to try for
-    #[arg(long, value_name = "N", default_value_t = 600, value_parser = count(100_000))]
+    #[arg(long, value_name = "N", default_value_t = synth::COUNT, value_parser = count(100_000))]
     pub count: usize,
     /// The share of the phrasings, and of the values, that only the test has
-    #[arg(long, value_name = "SHARE", default_value_t = 0.15, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = synth::TEST_SHARE, value_parser = share)]
     pub test: f64,
     /// The most tools that a row offers
-    #[arg(long, value_name = "N", default_value_t = 22, value_parser = count(512))]
+    #[arg(long, value_name = "N", default_value_t = synth::MAX_TOOLS, value_parser = count(512))]
     pub max_tools: usize,
     /// Seeds the values, the split and the teacher
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
     /// The kinds that a teacher writes [default: all]
-    #[arg(long, value_delimiter = ',', requires = "server")]
+    #[arg(long, value_delimiter = ',', requires = "server", conflicts_with_all = ["templates", "examples"])]
     #[arg(value_parser = one_of(Kind::ALL, Kind::name))]
     pub kind: Vec<Kind>,
     /// Requests to the teacher at a time
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = count(256))]
+    #[arg(long, value_name = "N", default_value_t = synth::CONCURRENCY, value_parser = count(256))]
     pub concurrency: usize,
     /// The teacher's temperature
-    #[arg(long, value_name = "T", default_value_t = 0.9, value_parser = temperature)]
+    #[arg(long, value_name = "T", default_value_t = synth::TEMPERATURE, value_parser = temperature)]
     pub temperature: f32,
     /// The teacher's longest answer
-    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = count(1 << 16))]
+    #[arg(long, value_name = "N", default_value_t = synth::MAX_TOKENS, value_parser = count(1 << 16))]
     pub max_tokens: usize,
+    #[command(flatten)]
+    pub runner: RunnerArgs,
     #[command(flatten)]
     pub connection: ServerArgs,
 }
 
 #[derive(clap::Args)]
 pub struct ChatArgs {
-    /// One request; without it, each line of standard input is one
+    /// One request; without it, each line of standard input is one, and the line /bad takes the last out of --log's labels
     pub request: Option<String>,
     /// The run to chat with [default: that of --config, or else the newest finished run under checkpoints/]
     #[arg(long, value_name = "DIR", conflicts_with = "server")]

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use tooltune_run::Role;
 
+use super::agent::RunnerArgs;
 use super::parsers::{one_of, share, temperature};
 use super::server::ServerArgs;
 
@@ -62,6 +63,11 @@ pub struct EvalArgs {
     /// Have the answers streamed, as most clients do
     #[arg(long, requires = "server", help_heading = SERVER_HEADING)]
     pub stream: bool,
+    #[command(flatten)]
+    pub runner: RunnerArgs,
+    /// Run this before each task whose tools really run, to undo what the last one did
+    #[arg(long, value_name = "COMMAND", requires = "allow")]
+    pub reset: Option<String>,
     #[command(flatten)]
     pub connection: ServerArgs,
 }

@@ -5,6 +5,7 @@ mod eval;
 mod export;
 mod parsers;
 mod server;
+mod teach;
 #[cfg(test)]
 mod tests;
 
@@ -18,10 +19,13 @@ use tooltune_run::ConfigSource;
 use tooltune_run::config::{Values, preset_names};
 use tooltune_weights::shapes;
 
-pub use agent::{ChatArgs, Client, ImportArgs, SynthArgs, ToolArgs, ToolsCommand};
+pub use agent::{
+    ChatArgs, Client, ImportArgs, RunnerArgs, SourceArgs, SynthArgs, ToolArgs, ToolsCommand, synth,
+};
 pub use eval::EvalArgs;
 pub use export::ExportArgs;
 use parsers::{count, one_of};
+pub use teach::TeachArgs;
 
 const COMMON_HEADING: &str = "Options of every command";
 
@@ -53,11 +57,13 @@ pub enum Command {
     Eval(Box<EvalArgs>),
     /// Show runs side by side: the settings that differ, curves, scores and a paired test
     Compare(CompareArgs),
+    /// Go from your tools to a measured model in Ollama: make data, train, export and evaluate
+    Teach(Box<TeachArgs>),
     /// Bring in your own tools
     #[command(subcommand)]
     Tools(ToolsCommand),
     /// Make training and test data for your tools, from templates or a teacher model
-    Synth(SynthArgs),
+    Synth(Box<SynthArgs>),
     /// Talk to a model, and run the tools that it calls
     Chat(Box<ChatArgs>),
     /// Measure a training or decoding step on random weights of a real model's shape

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use anyhow::{Result, bail, ensure};
 use tooltune_eval::Results;
 use tooltune_run::config::key;
@@ -25,6 +27,7 @@ pub fn main(common: &Common, args: &EvalArgs, host: Host) -> Result<()> {
         source.overrides.set(key::eval::suites, args.suite.clone())?;
     }
     let models = models(args)?;
+    let runner = args.runner.open(args.reset.as_deref(), common, &host)?;
     let run = Run::find(&source, &models.selection(args.run.clone()), host)?;
     let (report, saved) = scores_even_if_unsaved(run.evaluate(&EvalOptions {
         models,
@@ -33,6 +36,7 @@ pub fn main(common: &Common, args: &EvalArgs, host: Host) -> Result<()> {
         temperature: args.temperature,
         answers: args.answers.clone(),
         page: args.report.clone(),
+        runner: runner.map(|runner| Arc::new(runner) as _),
     }))?;
     // A closed pipe must not hide the verdict from CI.
     let printed = terminal::report(&report, common.json, scores::text);

@@ -1,11 +1,11 @@
 use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Context, Result, ensure};
-use tooltune_agent::{Catalog, Toolbox, read_listing};
+use tooltune_agent::{Catalog, read_catalog, read_listing};
 use tooltune_data::decode;
 use tooltune_run::{Host, OutputFile};
 
-use super::tool_sources::{check, read_catalog};
+use super::tool_sources::check;
 use crate::args::{Client, Common, ImportArgs};
 use crate::view::terminal;
 use crate::view::tools::{costs, warn_of_serving};
@@ -37,10 +37,10 @@ pub fn main(common: &Common, args: &ImportArgs, host: &Host) -> Result<()> {
 
 fn read(ImportArgs { file, tools, .. }: &ImportArgs) -> Result<Catalog> {
     if let Some(path) = file.as_ref().filter(|path| *path != "-") {
-        return read_catalog(path, &tools.filter());
+        return Ok(read_catalog(path, &tools.filter())?);
     }
-    if !tools.mcp.is_empty() || tools.nushell.is_some() {
-        return Ok(std::mem::take(&mut Toolbox::open(&tools.sources()?, &tools.filter())?.catalog));
+    if !tools.sources.is_empty() {
+        return Ok(std::mem::take(&mut tools.toolbox(None, &[])?.catalog));
     }
     ensure!(!io::stdin().is_terminal(), "name a file, --mcp or --nushell, or pipe a listing in");
     let text = io::read_to_string(decode(io::stdin()).take(MAX_INPUT_BYTES))

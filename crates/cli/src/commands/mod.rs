@@ -14,5 +14,6 @@ pub mod plan;
 pub mod prepare;
 pub mod run;
 pub mod synth;
+pub mod teach;
 mod tool_sources;
 pub mod train;

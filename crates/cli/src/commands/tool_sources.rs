@@ -2,12 +2,16 @@
 
 use std::env;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tooltune_agent::{Catalog, Environment, Filter, McpAddress, Sources, read_listing};
-use tooltune_data::read_text;
+use tooltune_agent::{
+    AllowedTools, Catalog, Environment, Filter, Limits, McpAddress, Sources, Toolbox, read_catalog,
+};
+use tooltune_run::Host;
+use tooltune_run::config::ChatSection;
 
-use crate::args::ToolArgs;
+use crate::args::{Common, RunnerArgs, SourceArgs, ToolArgs};
 use crate::view::terminal;
 
 impl ToolArgs {
@@ -20,7 +24,37 @@ impl ToolArgs {
         }
     }
 
-    pub fn sources(&self) -> Result<Sources> {
+    /// Starts the sources. With a `file`, its tools are on offer in place of theirs.
+    pub fn toolbox(&self, file: Option<&Path>, globs: &[String]) -> Result<Toolbox> {
+        let (sources, filter) = (Sources { globs: globs.to_vec(), ..self.sources.resolve()? }, self.filter());
+        let mut toolbox = Toolbox::open(&sources, &filter)?;
+        if let Some(path) = file {
+            toolbox.offer(read_catalog(path, &filter)?, &path.display().to_string())?;
+        }
+        Ok(toolbox)
+    }
+}
+
+impl RunnerArgs {
+    pub fn open(&self, reset: Option<&str>, common: &Common, host: &Host) -> Result<Option<AllowedTools>> {
+        ensure!(
+            self.sources.is_empty() == self.allow.is_empty(),
+            "tools run only with both --allow, and --mcp or --nushell"
+        );
+        if self.allow.is_empty() {
+            return Ok(None);
+        }
+        let toolbox = Toolbox::open(&self.sources.resolve()?, &Filter::default())?;
+        allowed_tools(toolbox, &self.allow, reset, &common.source()?.chat_section(host)?).map(Some)
+    }
+}
+
+impl SourceArgs {
+    pub fn is_empty(&self) -> bool {
+        self.mcp.is_empty() && self.nushell.is_none()
+    }
+
+    fn resolve(&self) -> Result<Sources> {
         let is_url = |typed: &&String| typed.starts_with("http://") || typed.starts_with("https://");
         let token = env::var("TUNE_MCP_TOKEN").ok().filter(|token| !token.is_empty());
         ensure!(
@@ -31,9 +65,7 @@ impl ToolArgs {
             if is_url(&typed) {
                 return Ok(McpAddress::Url { url: typed.clone(), token: token.clone() });
             }
-            let mut words = shlex::split(typed)
-                .filter(|words| !words.is_empty())
-                .context("--mcp is empty, or has an unclosed quote")?;
+            let mut words = command_line(typed, "--mcp")?;
             Ok(McpAddress::Command(words.remove(0), words))
         };
         let variable = |name: &String| {
@@ -56,8 +88,23 @@ impl ToolArgs {
     }
 }
 
-pub fn read_catalog(path: &Path, filter: &Filter) -> Result<Catalog> {
-    Ok(read_listing(&read_text(path)?, &path.display().to_string(), filter)?)
+fn command_line(typed: &str, flag: &str) -> Result<Vec<String>> {
+    let words = shlex::split(typed).filter(|words| !words.is_empty());
+    words.with_context(|| format!("{flag} is empty, or has an unclosed quote"))
+}
+
+pub fn limits(keys: &ChatSection) -> Limits {
+    Limits { timeout: Duration::from_secs(keys.tool_timeout), output_bytes: keys.max_result_bytes }
+}
+
+pub fn allowed_tools(
+    toolbox: Toolbox,
+    allow: &[String],
+    reset: Option<&str>,
+    keys: &ChatSection,
+) -> Result<AllowedTools> {
+    let reset = reset.map(|typed| command_line(typed, "--reset")).transpose()?.unwrap_or_default();
+    Ok(AllowedTools::new(toolbox, allow.to_vec(), limits(keys), reset))
 }
 
 /// Shows the catalog's warnings, and fails if it is empty.

@@ -49,6 +49,29 @@ fn say(it: impl Into<Value>) -> (&'static str, Value) {
 }
 
 #[test]
+fn an_empty_reply_is_survived_and_a_turn_marked_bad_is_not_learned() {
+    let (sandbox, tools) = (Sandbox::new(), echo());
+    let model = model(vec![
+        text(""),
+        calls(&[say("a")]),
+        text(""),
+        calls(&[say("wrong")]),
+        text("Wrong."),
+        text("Right."),
+    ]);
+    sandbox.write("requests", "Nothing\nFirst\nSecond\n/bad\nThird\n");
+    let mut command =
+        sandbox.command(&line(&model, &format!("--mcp {} --allow say_* --log log.jsonl", tools.url())));
+    let printed = finish(command.stdin(File::open(sandbox.path("requests")).unwrap()), 0);
+    assert_says(&printed.stderr, &["reply is empty", "Marked as bad"]);
+    assert_eq!(json_lines(&sandbox.text("log.jsonl")).len(), 3);
+    let shown = sandbox.ok("inspect --config smoke --set data.sources=log.jsonl --set data.holdout=0").stdout;
+    let labels = String::from_iter(shown.split('⟦').skip(1).filter_map(|rest| rest.split('⟧').next()));
+    assert_says(&labels, &[r#""it": "a""#, "Right."]);
+    assert!(shown.contains("Wrong.") && !labels.to_lowercase().contains("wrong"), "{shown}");
+}
+
+#[test]
 fn calls_are_checked_run_capped_defused_and_logged() {
     let (sandbox, tools) = (Sandbox::new(), echo());
     let model = model(vec![

@@ -8,7 +8,7 @@ use tooltune_testkit::{ScriptedServer, mcp_filesystem_server, nushell, python, s
 
 use crate::sandbox::{Sandbox, assert_says, finish};
 
-fn names(tools: &Value) -> Vec<&str> {
+pub fn names(tools: &Value) -> Vec<&str> {
     tools.as_array().unwrap().iter().map(|tool| tool["function"]["name"].as_str().unwrap()).collect()
 }
 

@@ -20,6 +20,7 @@ mod generation;
 mod hub;
 mod hugging_face;
 mod import;
+mod import_sources;
 #[cfg(unix)]
 mod mcp;
 mod native_formats;
@@ -38,6 +39,10 @@ mod secrets;
 mod served_calls;
 mod serving;
 mod synth;
+#[cfg(unix)]
+mod tasks;
+mod teach;
+mod teacher;
 mod trained;
 mod upgrade;
 #[cfg(feature = "vulkan")]

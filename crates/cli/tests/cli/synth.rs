@@ -1,13 +1,13 @@
-//! `tune synth`.
+//! `tune synth`, from templates.
 
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use tooltune_testkit::{ScriptedServer, nushell, repository};
+use tooltune_testkit::{nushell, repository};
 
 use crate::sandbox::{Sandbox, assert_says, json_lines};
 
-const TEMPLATES: &str = r#"
+pub const TEMPLATES: &str = r#"
 [values]
 city = ["Oslo", "Lima", "Pune", "Graz", "Cork", "Kobe", "Nice", "Riga", "Bern", "Baku"]
 days = [{ say = "a week", value = 7 }, { say = "two days", value = 2 }]
@@ -22,7 +22,7 @@ answer = "Hello."
 say = ["Hi", "Good day to you"]
 "#;
 
-fn with_tools() -> Sandbox {
+pub fn with_tools() -> Sandbox {
     let properties = json!({"city": {"type": "string"}, "days": {"type": "integer"}});
     let tools = json!([{"name": "weather", "parameters": {"type": "object", "properties": properties, "required": ["city"]}}, {"name": "clock"}]);
     let sandbox = Sandbox::new();
@@ -30,11 +30,11 @@ fn with_tools() -> Sandbox {
     sandbox
 }
 
-fn rows(sandbox: &Sandbox) -> [Vec<Value>; 2] {
+pub fn rows(sandbox: &Sandbox) -> [Vec<Value>; 2] {
     ["train", "test"].map(|split| json_lines(&sandbox.text(&format!("datasets/synth/{split}.jsonl"))))
 }
 
-fn assert_all_rows_are_kept(sandbox: &Sandbox) {
+pub fn assert_all_rows_are_kept(sandbox: &Sandbox) {
     let sources = "--set data.sources=datasets/synth/train.jsonl --set data.max_len=9000";
     let report = sandbox.json(&format!("prepare --strict --set model.id=builtin:tiny-gemma3 {sources}"));
     assert_eq!(report["rows_kept"], rows(sandbox)[0].len());
@@ -59,7 +59,7 @@ fn the_test_rows_of_templates_have_their_own_phrasings_and_values() {
     sandbox.ok("synth --templates t.toml --count 200 --test 25%");
     let first = rows(&sandbox);
     let arguments = |row: &Value| {
-        row["messages"][1]["tool_calls"][0]["function"]["arguments"]
+        row["messages"].as_array()?.last()?["tool_calls"][0]["function"]["arguments"]
             .as_str()
             .map(|text| text.parse::<Value>().unwrap())
     };
@@ -91,57 +91,82 @@ fn the_test_rows_of_templates_have_their_own_phrasings_and_values() {
     assert_eq!(rows(&sandbox), first);
 }
 
-/// Answers as it is asked, for the tool `weather`, but for a few mistakes.
-fn teacher_answer(number: usize, request: &Value) -> String {
-    let task = request["messages"][1]["content"].as_str().unwrap();
-    let call = |city: Value| json!({"name": "weather", "arguments": {"city": city}});
-    let turn = |calls: Vec<Value>| json!({"request": format!("q{number} w{number}"), "results": vec!["Sun"; calls.len()], "calls": calls, "answer": "Fine."});
-    let turns = match number {
-        0 => return "I would rather not.".into(),
-        1 => vec![turn(vec![call(json!(5))])],
-        _ if task.contains("none of the tools") => {
-            vec![json!({"request": "What is rain?", "answer": "Water."})]
-        }
-        _ if task.contains("two turns") => vec![turn(vec![call(json!("A"))]), turn(vec![call(json!("B"))])],
-        _ if task.contains("two or three calls") => vec![turn(vec![call(json!("A")), call(json!("B"))])],
-        _ => vec![turn(vec![call(json!("A"))])],
+const CONVERSATIONS: &str = r#"
+values = { city = ["Oslo", "Lima", "Pune", "Graz"], sky = ["sun", "rain"] }
+vague.city = ["a city"]
+
+[[example]]
+say = ["Weather where I am?", "How is it outside"]
+tool = "clock"
+result = "12:00 in {city}"
+then = [{ tool = "weather", arguments = { city = "{city}" }, result = "{sky}" }]
+answer = "There is {sky}."
+
+[[example.next]]
+say = "And in {city.2}?"
+tool = "weather"
+arguments = { city = "{city.2}" }
+result = "error: busy"
+
+[[example.next]]
+tool = "weather"
+arguments = { city = "{city.2}" }
+result = "{sky.2}"
+answer = ["It has {sky.2}."]
+
+[[example]]
+say = ["Will {city} be dry?", "Forecast for the city {city}, please"]
+tool = "weather"
+arguments = { city = "{city}" }
+ask = 1
+"#;
+
+/// A letter for each message: the user's, a turn's number of calls, text, or a result.
+fn outline(row: &Value) -> String {
+    let letter = |message: &Value| match (message["role"].as_str().unwrap(), message["tool_calls"].as_array())
+    {
+        (_, Some(calls)) => calls.len().to_string(),
+        (role, None) => role[..1].to_owned(),
     };
-    format!("Here it is:\n```json\n{}\n```", json!({ "turns": turns }))
+    row["messages"].as_array().unwrap().iter().map(letter).collect()
 }
 
 #[test]
-fn a_teachers_bad_examples_are_counted_and_a_broken_run_goes_on() {
-    let server = ScriptedServer::start(|number, request| match number {
-        7 => (500, String::new()),
-        _ => {
-            (200, json!({"message": {"content": teacher_answer(number, request)}, "done": true}).to_string())
-        }
-    });
-    let (sandbox, line) =
-        (with_tools(), format!("synth --ollama big --url {} --retries 0 --test 0", server.url()));
-    assert_says(
-        &sandbox.fails(&format!("{line} --count 18 --concurrency 1")),
-        &["status 500", "goes on from them"],
-    );
-    let report = sandbox.json(&format!("{line} --count 18"));
-    assert_eq!(server.posts().len(), 18 + 1);
-    assert_eq!(
-        report["rejected"],
-        json!({"bad_arguments": 1, "not_as_asked": 5, "repeat": 2, "unreadable": 1})
-    );
-
-    let [train, _] = rows(&sandbox);
-    assert_eq!(
-        (train.len(), HashSet::<&Value>::from_iter(train.iter().map(|row| &row["category"])).len()),
-        (9, 6)
-    );
-    assert!(
-        train
-            .iter()
-            .all(|row| row["origin"]["made_by"] == "model-written" && row["origin"]["teacher"] == "big")
-    );
+fn a_call_waits_for_the_result_that_it_uses_and_a_missing_value_is_asked_for() {
+    let sandbox = with_tools();
+    sandbox.write("t.toml", CONVERSATIONS);
+    sandbox.ok("synth --templates t.toml --count 40");
     assert_all_rows_are_kept(&sandbox);
-    assert_says(&sandbox.fails(&format!("{line} --seed 1")), &["another folder"]);
+    let [train, test] = rows(&sandbox);
+    assert_eq!(
+        HashSet::from_iter(train.iter().map(outline)),
+        HashSet::from(["u1t1tau1t1ta", "uau1"].map(String::from))
+    );
+    for row in train.iter().chain(&test).filter(|row| row["category"] == "missing value") {
+        let [request, question] = [0, 1].map(|at| row["messages"][at]["content"].as_str().unwrap());
+        assert!(["Will a city be dry?", "Forecast for a city, please"].contains(&request), "{request}");
+        assert_says(question, &["city"]);
+    }
+    let task = test.iter().find(|row| row["task"] == true).unwrap();
+    assert_eq!(task["contains"], json!([task["messages"][10]["content"]]));
+
+    for (from, to, words) in [
+        ("12:00 in {city}", "12:00", "use {city}, so each phrasing must say it"),
+        (
+            "{ city = \"{city}\" }, result",
+            "{ city = \"Rome\" }, result",
+            "have \"Rome\", which neither the user nor",
+        ),
+        ("say = \"And in {city.2}?\"", "", "has something to `say` if the turn before it has an `answer`"),
+        ("result = \"error: busy\"", "", "give a `result` for each call"),
+        ("vague.city", "vague.town", "[vague] has `town`"),
+        ("ask = 1", "ask = 2", "example 2: `ask` is a share"),
+        ("ask = 1", "weight = -1.0", "example 2: it needs something to `say`, and a `weight`"),
+        ("\"rain\"]", "2026-01-31]", "2026-01-31 in quotes"),
+    ] {
+        sandbox.write("t.toml", CONVERSATIONS.replace(from, to));
+        assert_says(&sandbox.fails("synth --templates t.toml"), &[words]);
+    }
 }
 
 #[test]

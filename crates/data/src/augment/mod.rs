@@ -5,13 +5,13 @@
 //! A negative is a branch: an example of its own that follows its row into the same pack and step. There it shares the
 //! row's prefix, so it costs few tokens, and it takes no call's place.
 
-mod negatives;
+pub(crate) mod negatives;
 mod pool;
 mod prompt;
 mod rename;
 mod shares;
 mod topic;
-mod withhold;
+pub(crate) mod withhold;
 
 use std::collections::BTreeSet;
 

@@ -20,7 +20,7 @@ const LONGEST_UNSHARED_TOOLS: usize = 2000;
 
 /// Each opens with a word that questions and answers do not, so that a reply's first token tells which it is. A model that
 /// has just said "None" or "That" goes on to make up an answer.
-const REFUSALS: [&str; 12] = [
+pub const REFUSALS: [&str; 12] = [
     "Sorry, I don't have a tool for that.",
     "Sorry, none of my tools can do that.",
     "Sorry, I can't do that with the tools that I have.",

@@ -49,9 +49,18 @@ pub(super) fn without_a_value(row: &Conversation, rng: &mut SeededRng) -> Option
         }
     }
     let (at, request, name) = rng.shuffled(options).next()?;
-    let question =
-        QUESTIONS[rng.below(QUESTIONS.len())].replace("{}", &Vec::from_iter(split(name)).join(" "));
+    let question = question_for(name, |count| rng.below(count));
     Some(branch(row, at, [Message::User(request), Message::assistant(question, Vec::new())]))
+}
+
+/// A question that names a missing parameter. `choose` gets the number of wordings, and picks one.
+pub fn question_for(parameter: &str, choose: impl FnOnce(usize) -> usize) -> String {
+    QUESTIONS[choose(QUESTIONS.len())].replace("{}", &Vec::from_iter(split(parameter)).join(" "))
+}
+
+/// `request` without `value` and the words that lead up to it. `None` unless it stands there once, and enough is left.
+pub fn without_value(request: &str, value: &str) -> Option<String> {
+    cut(request, &value.trim().to_ascii_lowercase())
 }
 
 /// A value as a request would spell it, in lower case.

@@ -2,6 +2,7 @@
 
 pub(crate) mod checksum;
 pub(crate) mod literal;
+pub(crate) mod prefix_filter;
 pub(crate) mod python;
 pub(crate) mod seeded;
 pub(crate) mod similarity;

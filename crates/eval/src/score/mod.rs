@@ -27,6 +27,7 @@ pub enum Miss {
     InventedArgument,
     WrongArgument,
     WrongReply,
+    RepeatedCall,
 }
 
 /// Why an answer is wrong.
@@ -37,7 +38,7 @@ pub struct Verdict {
 }
 
 impl Miss {
-    fn because<T>(self, detail: impl fmt::Display) -> Result<T, Verdict> {
+    pub(crate) fn because<T>(self, detail: impl fmt::Display) -> Result<T, Verdict> {
         Err(Verdict { miss: self, detail: detail.to_string() })
     }
 }
@@ -48,20 +49,29 @@ impl fmt::Display for Miss {
     }
 }
 
-/// Scores one answer. A malformed answer is always wrong, even where no call is expected.
+/// Scores one answer, and of a task only whether it begins with a call. A malformed answer is always wrong, even where no call is expected.
 pub fn judge(question: &Question, answer: &Answer) -> Result<(), Verdict> {
     if let Some(flaw) = answer.flaw {
         return Miss::Malformed.because(flaw);
     }
-    match (&question.expected.0, answer.calls.first()) {
+    match (&question.expected.reply, answer.calls.first()) {
         (Expectation::Text(_), Some(call)) => {
             Miss::NeedlessCall.because(format_args!("it calls `{}`", call.name))
         }
         (Expectation::Text(None), None) => Ok(()),
         (Expectation::Text(Some(expected)), None) => match_text(*expected, ReplyKind::of_text(&answer.text)),
         (Expectation::Calls(expected), _) => match_calls(expected, &answer.calls, &question.prompt.tools),
-        (Expectation::AnyCall, Some(_)) => Ok(()),
-        (Expectation::AnyCall, None) => Miss::MissingCall.because("it makes no call"),
+        (Expectation::AnyCall | Expectation::Task(_), Some(_)) => Ok(()),
+        (Expectation::AnyCall | Expectation::Task(_), None) => Miss::MissingCall.because("it makes no call"),
+    }?;
+    require_contained(&question.expected.contains, &answer.text)
+}
+
+pub(crate) fn require_contained(parts: &[String], text: &str) -> Result<(), Verdict> {
+    let text = text.to_lowercase();
+    match parts.iter().find(|part| !text.contains(&part.to_lowercase())) {
+        Some(part) => Miss::WrongReply.because(format_args!("it does not hold {part:?}")),
+        None => Ok(()),
     }
 }
 
@@ -82,7 +92,7 @@ pub(crate) fn described(kind: ReplyKind) -> &'static str {
     }
 }
 
-fn match_calls(expected: &[(Call, Rule)], calls: &[Call], tools: &[Tool]) -> Result<(), Verdict> {
+pub(crate) fn match_calls(expected: &[(Call, Rule)], calls: &[Call], tools: &[Tool]) -> Result<(), Verdict> {
     if let Some(call) = calls.iter().find(|call| tools.iter().all(|tool| tool.name() != call.name)) {
         return Miss::UnknownTool.because(format_args!("`{}` is not on offer", call.name));
     }
@@ -134,7 +144,11 @@ fn take_call(
     taken.map(|&call| owners[call] = Some(one)).is_some()
 }
 
-fn check_arguments((expected, rule): &(Call, Rule), call: &Call, tools: &[Tool]) -> Result<(), Verdict> {
+pub(crate) fn check_arguments(
+    (expected, rule): &(Call, Rule),
+    call: &Call,
+    tools: &[Tool],
+) -> Result<(), Verdict> {
     let (wanted, given) = (&expected.arguments, &call.arguments);
     let tool = tools.iter().find(|tool| tool.name() == call.name);
     let slot = |key: &str| {

@@ -2,6 +2,7 @@
 
 mod bfcl;
 mod requests;
+mod tasks;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -18,6 +19,7 @@ use tooltune_data::{
 use crate::EvalError;
 use crate::clusters::ClusterKeys;
 use crate::score::described;
+use crate::task::{Step, Task};
 
 /// The name of the suite that [`holdout_questions`] makes.
 pub const HOLDOUT: &str = "holdout";
@@ -62,7 +64,11 @@ impl Suite {
 }
 
 #[derive(Clone, Debug)]
-pub struct Expected(pub(crate) Expectation);
+pub struct Expected {
+    pub(crate) reply: Expectation,
+    /// What the text of the last reply must hold, in any letter case.
+    pub(crate) contains: Vec<String>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) enum Expectation {
@@ -71,6 +77,7 @@ pub(crate) enum Expectation {
     AnyCall,
     /// Text of this kind, or of any.
     Text(Option<ReplyKind>),
+    Task(Task),
 }
 
 impl Expectation {
@@ -86,9 +93,36 @@ impl Expectation {
 impl Expected {
     /// `None` if any text will do.
     pub fn kind(&self) -> Option<ReplyKind> {
-        match self.0 {
-            Expectation::Calls(_) | Expectation::AnyCall => Some(ReplyKind::Call),
+        match self.reply {
+            Expectation::Calls(_) | Expectation::AnyCall | Expectation::Task(_) => Some(ReplyKind::Call),
             Expectation::Text(kind) => kind,
+        }
+    }
+
+    /// Takes a row's `contains`, which is text, a list of texts, or null.
+    fn require_text(&mut self, contains: &Value) -> Result<(), String> {
+        let texts = contains.as_array().map_or(std::slice::from_ref(contains), Vec::as_slice);
+        for text in texts.iter().filter(|text| !text.is_null() && *text != "") {
+            self.contains.push(match text {
+                Value::String(text) => text.trim().to_owned(),
+                Value::Number(number) => number.to_string(),
+                _ => return Err("`contains` is not text or a list of texts".into()),
+            });
+        }
+        match self.reply {
+            Expectation::Calls(_) if !self.contains.is_empty() => {
+                Err("`contains` is for a reply in text; to go on after a call, put it under `steps`".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// With their arguments as the suite gives them, which may be patterns.
+    pub fn calls(&self) -> Vec<&Call> {
+        match &self.reply {
+            Expectation::Calls(calls) => calls.iter().map(|(call, _)| call).collect(),
+            Expectation::Task(task) => task.steps().map(|step| &step.expected.0).collect(),
+            Expectation::AnyCall | Expectation::Text(_) => Vec::new(),
         }
     }
 }
@@ -116,7 +150,7 @@ impl Question {
             id,
             category: category.to_owned(),
             prompt,
-            expected: Expected(expected),
+            expected: Expected { reply: expected, contains: Vec::new() },
             is_trained_on: false,
             cluster_keys,
         }
@@ -201,6 +235,12 @@ fn turns_of_row(place: &str, row: &Value, reading: Reading) -> Result<Vec<Questi
     if let Some(problem) = expected.find_map(|call| call_problem(call, &conversation.tools)) {
         return Err(format!("no answer could be right, since {problem}"));
     }
+    if row["task"] == true {
+        questions = vec![tasks::of_conversation(place, &conversation, template_phrasing(row))?];
+    }
+    if let Some(last) = questions.last_mut() {
+        last.expected.require_text(&row["contains"])?;
+    }
     if let Some(category) = row["category"].as_str() {
         questions.iter_mut().for_each(|question| category.clone_into(&mut question.category));
     }
@@ -262,11 +302,14 @@ impl fmt::Display for Expected {
                 Vec::from_iter(call.arguments.iter().map(|entry| argument(entry, rule))).join(", ")
             )
         };
-        match &self.0 {
+        let step = |Step { expected, .. }: &Step| call(expected);
+        match &self.reply {
+            Expectation::Task(task) => f.write_str(&Vec::from_iter(task.steps().map(step)).join("\n")),
             Expectation::AnyCall => f.write_str("any call"),
             Expectation::Text(None) => f.write_str("text, with no call"),
             Expectation::Text(Some(kind)) => write!(f, "{}, with no call", described(*kind)),
             Expectation::Calls(calls) => f.write_str(&Vec::from_iter(calls.iter().map(call)).join("\n")),
-        }
+        }?;
+        self.contains.iter().try_for_each(|text| write!(f, "\na reply that holds {text:?}"))
     }
 }

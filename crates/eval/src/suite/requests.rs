@@ -4,11 +4,11 @@ use serde_json::{Map, Value};
 use tooltune_chat::{Call, Conversation, Message, ReplyKind, Tool};
 use tooltune_data::{JsonRow, Reading, argument_problem, is_parameter_column, read_conversation, read_tools};
 
-use super::{Expectation, Question, Rule, default_category, require_offered};
+use super::{Expectation, Question, Rule, default_category, require_offered, tasks};
 use crate::clusters::ClusterKeys;
 use crate::score::pattern;
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 13] = [
     "request",
     "calls",
     "tool",
@@ -18,6 +18,8 @@ const KEYS: [&str; 11] = [
     "tools",
     "answer",
     "expects",
+    "contains",
+    "steps",
     "split",
     "id",
 ];
@@ -76,7 +78,7 @@ fn named_tools(offers: &Value, tools: &[Tool]) -> Result<Vec<Vec<Tool>>, String>
 }
 
 /// Rejects unknown keys: a misspelled one would silently change what is asked or expected.
-fn require_known_keys(
+pub(super) fn require_known_keys(
     row: &Value,
     what: &str,
     known: &[&str],
@@ -102,9 +104,14 @@ fn typed_question(place: String, row: &Value, reading: Reading) -> Result<Questi
 
 fn question(place: String, row: &Value, reading: Reading) -> Result<Question, String> {
     // A parameter may have the same name, and is then an argument.
-    let expects =
-        row.get("expects").filter(|value| !value.is_null() && !is_parameter_column("expects", reading.tools));
-    let ignore_keys = &[reading.ignore_keys, &Vec::from_iter(expects.map(|_| "expects".to_owned()))].concat();
+    let own_keys = ["expects", "contains", "steps"].map(|key| {
+        let is_argument =
+            row["arguments"].is_null() && !row["tool"].is_null() && is_parameter_column(key, reading.tools);
+        row.get(key).filter(|value| !value.is_null() && !is_argument).map(|value| (key.to_owned(), value))
+    });
+    let ignore_keys =
+        &Vec::from_iter(own_keys.iter().flatten().map(|(key, _)| key).chain(reading.ignore_keys).cloned());
+    let [expects, contains, steps] = own_keys.map(|own| own.map(|(_, value)| value));
     let Conversation { tools, mut messages } = read_conversation(row, Reading { ignore_keys, ..reading })?;
     let (text, calls) = match messages.pop() {
         Some(Message::Assistant(reply)) => (reply.text, reply.calls),
@@ -114,22 +121,27 @@ fn question(place: String, row: &Value, reading: Reading) -> Result<Question, St
         Some(expects) => Some(named_kind(expects, !calls.is_empty())?),
         None => (!text.trim().is_empty()).then(|| ReplyKind::of_text(&text)),
     };
-    for call @ Call { arguments, .. } in &calls {
-        require_offered(call, &tools)?;
-        arguments.values().try_for_each(pattern::validate)?;
-        require_possible(call, &tools)?;
+    calls.iter().try_for_each(|call| require_answerable(call, &tools))?;
+    if steps.is_some() && (!calls.is_empty() || expects.is_some()) {
+        return Err("a row with `steps` has its calls there, and no `tool`, `calls` or `expects`".into());
     }
+    let task = steps.map(|steps| tasks::of_steps(steps, &tools)).transpose()?;
     let prompt = Conversation { tools, messages };
     let cluster_keys = ClusterKeys::of(&prompt, &calls, None);
-    let category = row["category"].as_str().unwrap_or(default_category(calls.len()));
-    let expected = Expectation::of(&calls, &Rule::Patterns, kind);
-    Ok(Question::new(
-        row["id"].as_str().map_or(place, str::to_owned),
-        category,
-        prompt,
-        expected,
-        cluster_keys,
-    ))
+    let usual_category = if task.is_some() { tasks::CATEGORY } else { default_category(calls.len()) };
+    let category = row["category"].as_str().unwrap_or(usual_category);
+    let expected = task.map_or_else(|| Expectation::of(&calls, &Rule::Patterns, kind), Expectation::Task);
+    let id = row["id"].as_str().map_or(place, str::to_owned);
+    let mut question = Question::new(id, category, prompt, expected, cluster_keys);
+    question.expected.require_text(contains.unwrap_or(&Value::Null))?;
+    Ok(question)
+}
+
+/// Fails if no answer could be the expected call.
+pub(super) fn require_answerable(call: &Call, tools: &[Tool]) -> Result<(), String> {
+    require_offered(call, tools)?;
+    call.arguments.values().try_for_each(pattern::validate)?;
+    require_possible(call, tools)
 }
 
 fn named_kind(expects: &Value, has_calls: bool) -> Result<ReplyKind, String> {

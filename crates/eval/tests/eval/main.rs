@@ -44,7 +44,8 @@ fn evaluate(
     base: impl Fn(&Conversation) -> String,
     tuned: impl Fn(&Conversation) -> String,
 ) -> Evaluation {
-    let sit = |role, model: &dyn Answerer| Answers::collect(role, model, questions, &mut |_| {}).unwrap();
+    let sit =
+        |role, model: &dyn Answerer| Answers::collect(role, model, questions, None, &mut |_| {}).unwrap();
     Evaluation::new(
         "a suite".into(),
         &Suite { questions: questions.to_vec(), ..Suite::default() },

@@ -29,6 +29,7 @@ pub const PRESETS: &[(&str, &str)] = presets!(
     "qwen3-4b",
     "qwen3-8b",
     "qwen3-14b",
+    "teach",
     "quickstart",
     "smoke"
 );

@@ -82,7 +82,7 @@ impl Values {
         self.0.contains_key(&key)
     }
 
-    pub(crate) fn text(&self, key: Key) -> Option<&str> {
+    pub fn text(&self, key: Key) -> Option<&str> {
         self.0.get(&key)?.as_str()
     }
 

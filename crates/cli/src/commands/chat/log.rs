@@ -2,12 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tooltune_chat::{Conversation, Dialect};
 
-pub struct ChatLog(File);
+pub struct ChatLog {
+    file: File,
+    /// The row that was added last, and its bytes in the file.
+    last: Option<(Value, Range<u64>)>,
+}
 
 impl ChatLog {
     pub fn open(path: &Path) -> Result<Self> {
@@ -27,19 +33,42 @@ impl ChatLog {
             "{} is not JSONL in UTF-8, and a row would spoil it; name another file for --log",
             path.display()
         );
-        Ok(Self(file))
+        Ok(Self { file, last: None })
     }
 
-    pub fn append(&mut self, row: &Value) -> Result<()> {
+    pub fn append(&mut self, conversation: &Conversation, model: impl Into<Value>) -> Result<()> {
+        let mut row = Value::from(conversation.to_json(Dialect::OpenAi));
+        row["origin"] = json!({"made_by": "model-written", "model": model.into()});
+        self.write(row)
+    }
+
+    /// Writes the last row again, with the masks that `conversation` now has, and with a flag that `prepare` drops it for.
+    /// The rows before it have the earlier turns.
+    pub fn flag_last(&mut self, conversation: &Conversation) -> Result<()> {
+        let (mut row, bytes) = self.last.take().context("nothing has been logged yet")?;
+        ensure!(
+            self.file.metadata()?.len() == bytes.end,
+            "--log has been written to since; add \"flagged\": true to the row yourself"
+        );
+        row["messages"] = conversation.to_json(Dialect::OpenAi)["messages"].take();
+        row["flagged"] = true.into();
+        self.file.set_len(bytes.start).context("cannot write to --log")?;
+        self.write(row)
+    }
+
+    fn write(&mut self, row: Value) -> Result<()> {
         let gap = if self.ends_mid_line().context("cannot read --log")? { "\n" } else { "" };
-        self.0.write_all(format!("{gap}{row}\n").as_bytes()).context("cannot write to --log")
+        let (line, start) = (format!("{gap}{row}\n"), self.file.metadata()?.len());
+        self.file.write_all(line.as_bytes()).context("cannot write to --log")?;
+        self.last = Some((row, start..start + line.len() as u64));
+        Ok(())
     }
 
     fn ends_mid_line(&mut self) -> io::Result<bool> {
         let mut last = [b'\n'];
-        if self.0.metadata()?.len() > 0 {
-            self.0.seek(SeekFrom::End(-1))?;
-            self.0.read_exact(&mut last)?;
+        if self.file.metadata()?.len() > 0 {
+            self.file.seek(SeekFrom::End(-1))?;
+            self.file.read_exact(&mut last)?;
         }
         Ok(last != [b'\n'])
     }

@@ -3,11 +3,10 @@ mod operator;
 
 use std::env;
 use std::io::{self, IsTerminal};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
-use tooltune_agent::{ChatModel, Filter, Limits, Session, Sources, Toolbox};
+use serde_json::json;
+use tooltune_agent::{ChatModel, Filter, Session, Toolbox};
 use tooltune_chat::{Dialect, Message};
 use tooltune_client::{Served, Settings};
 use tooltune_data::read_text;
@@ -15,14 +14,20 @@ use tooltune_run::config::ChatSection;
 use tooltune_run::text::counted;
 use tooltune_run::{Host, Run, Selection, last_part};
 
-use super::tool_sources::{check, read_catalog};
+use super::tool_sources::{check, limits};
 use crate::args::{ChatArgs, Common};
 use crate::view::terminal::{self, StdoutClosed};
 use log::ChatLog;
 use operator::{Terminal, read_line};
 
+/// The line that marks the last exchange as bad.
+const BAD: &str = "/bad";
+
 pub fn main(common: &Common, args: &ChatArgs, host: Host) -> Result<()> {
-    let toolbox = open_toolbox(args)?;
+    let toolbox = args.sources.toolbox(args.tools.as_deref(), &args.glob)?;
+    if !args.sources.sources.is_empty() {
+        check(&toolbox.catalog)?;
+    }
     if let Some(name) = args.openai.as_ref().or(args.ollama.as_ref()) {
         let keys = common.source()?.chat_section(&host)?;
         let served = Served::connect(name, &settings(args, &keys)?)?;
@@ -33,19 +38,6 @@ pub fn main(common: &Common, args: &ChatArgs, host: Host) -> Result<()> {
     let (local, adapter) = run.load_for_chat(args.step)?;
     let first = ChatModel { model: &local.with(Some(&adapter))?, has_tools: true, may_use_tags: false };
     converse(common, args, &run.config().chat, toolbox, first, local.control_tokens())
-}
-
-fn open_toolbox(args: &ChatArgs) -> Result<Toolbox> {
-    let (sources, filter) =
-        (Sources { globs: args.glob.clone(), ..args.sources.sources()? }, args.sources.filter());
-    let mut toolbox = Toolbox::open(&sources, &filter)?;
-    if let Some(path) = &args.tools {
-        toolbox.offer(read_catalog(path, &filter)?, &path.display().to_string())?;
-    }
-    if !sources.mcp.is_empty() || sources.nushell.is_some() {
-        check(&toolbox.catalog)?;
-    }
-    Ok(toolbox)
 }
 
 fn settings(args: &ChatArgs, keys: &ChatSection) -> Result<Settings> {
@@ -89,9 +81,7 @@ fn converse(
         first.model.name(),
         counted(toolbox.catalog.entries.len(), "tool")
     ));
-    let limits =
-        Limits { timeout: Duration::from_secs(keys.tool_timeout), output_bytes: keys.max_result_bytes };
-    let mut session = Session::new(toolbox, first, limits, keys.max_rounds);
+    let mut session = Session::new(toolbox, first, limits(keys), keys.max_rounds);
     session.fallback =
         fallback.as_ref().map(|(name, served)| speaker(served, name, args, keys)).transpose()?;
     session.control_tokens = control_tokens.to_vec();
@@ -100,12 +90,21 @@ fn converse(
 
     let mut operator = Terminal { allowed: [&keys.allow[..], &args.allow].concat() };
     let mut answer = |request: &str| {
+        if request.eq_ignore_ascii_case(BAD) {
+            session.mask_last_exchange();
+            let log = log.as_mut().context("/bad marks a turn of the log, and there is no --log")?;
+            log.flag_last(&session.conversation)?;
+            terminal::note("Marked as bad: it will not be learned.");
+            return Ok(());
+        }
         let exchange = session.ask(request, &mut operator)?;
+        let is_empty = exchange.answer.trim().is_empty();
+        if is_empty {
+            terminal::warn("the model's reply is empty");
+        }
         // A row is logged after every request, so that Ctrl-C loses nothing. `prepare` drops a row that another goes on from.
-        if let Some(log) = &mut log {
-            let mut row = Value::from(session.conversation.to_json(Dialect::OpenAi));
-            row["origin"] = json!({"made_by": "model-written", "model": last_part(&exchange.model)});
-            log.append(&row)?;
+        if let Some(log) = log.as_mut().filter(|_| !is_empty || !exchange.calls.is_empty()) {
+            log.append(&session.conversation, last_part(&exchange.model))?;
         }
         terminal::note(format_args!("[{}] answers", exchange.tier));
         if common.json {

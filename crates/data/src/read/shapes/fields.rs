@@ -13,11 +13,11 @@ use crate::util::spelling::{bare, is_among, misspelled, resembles, words};
 /// The last words of keys that hold ids, time stamps and usage.
 const BOOKKEEPING: &str =
     "id uuid index idx at time timestamp created date duration latency ms seconds tokens count cost usage";
-/// Keys that APIs take or return beside a conversation. `origin` is `tune synth`'s, and Hermes' prompt repeats its
+/// Keys that APIs take or return beside a conversation. `origin` and `contains` are `tune synth`'s, and Hermes' prompt repeats its
 /// `schema`.
 const ROW_EXTRAS: &str = "options stop stopsequences streamoptions logprobs logitbias toolchoice toolconfig \
     generationconfig safetysettings safetyratings include headers timings billing usagemetadata citationmetadata \
-    contentfilterresults promptfilterresults providerspecificfields origin schema";
+    contentfilterresults promptfilterresults providerspecificfields origin contains schema";
 /// Keys that APIs attach to a message, a part or a call, and never show to the model.
 const MESSAGE_EXTRAS: &str = "annotations citations cachecontrol caller parsed parsedarguments logprobs artifact \
     providerspecificfields extracontent usagemetadata example iserror";

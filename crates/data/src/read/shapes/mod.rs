@@ -26,7 +26,7 @@ use crate::util::seeded;
 use crate::{Reason, Repair};
 pub(crate) use chat::{Rejected, rejected_side};
 pub use table::is_parameter_column;
-pub use tools::{read_tools, read_tools_file};
+pub use tools::{built_in_name, read_tools, read_tools_file};
 
 /// The options for reading a row.
 #[derive(Clone, Copy, Debug, Default)]

@@ -27,7 +27,7 @@ pub(super) fn tools(value: &Value, repairs: &mut Repairs) -> Result<Vec<Tool>, F
         let listed = unwrap_string(listed, "a tool", repairs)?;
         if let Some(group) = GROUP_KEYS.iter().map(|&key| &listed[key]).find(|group| !group.is_null()) {
             all.extend(tools(group, repairs)?);
-        } else if is_built_in(&listed) {
+        } else if built_in_name(&listed).is_some() {
             repairs.insert(Repair::BuiltInTool);
         } else {
             all.push(tool(listed.get("function").unwrap_or(&listed).clone(), repairs)?);
@@ -36,13 +36,13 @@ pub(super) fn tools(value: &Value, repairs: &mut Repairs) -> Result<Vec<Tool>, F
     Ok(all)
 }
 
-/// Whether this is a provider's own tool, such as a web search, which the provider runs and never describes.
-fn is_built_in(tool: &Value) -> bool {
+/// The name of a provider's own tool, such as a web search, which the provider runs and never describes.
+pub fn built_in_name(tool: &Value) -> Option<&str> {
     let mut described = ["function", "description", "parameters"].into_iter().chain(SCHEMA_KEYS);
-    let mut keys = tool.as_object().into_iter().flat_map(Map::keys);
-    let is_named_so = tool["type"].as_str().is_some_and(|kind| !kind.eq_ignore_ascii_case("function"))
-        || keys.any(|key| is_among(&bare(key), GEMINI_TOOLS));
-    is_named_so && described.all(|key| tool[key].is_null())
+    let mut keys = tool.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+    let kind = tool["type"].as_str().filter(|kind| !kind.eq_ignore_ascii_case("function"));
+    let name = kind.or_else(|| keys.find(|key| is_among(&bare(key), GEMINI_TOOLS)));
+    name.filter(|_| described.all(|key| tool[key].is_null()))
 }
 
 fn tool(mut definition: Value, repairs: &mut Repairs) -> Result<Tool, Fault> {

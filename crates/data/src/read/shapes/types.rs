@@ -11,7 +11,9 @@ const LONGEST_NAME: usize = 200;
 /// Rewrites every type in `schema` that has a standard name, and says whether there was any.
 pub(super) fn standardise(schema: &mut Value) -> bool {
     let Some(schema) = schema.as_object_mut() else { return false };
-    let spelled = schema.get("type").and_then(Value::as_str).filter(|name| !STANDARD.contains(name));
+    // Ollama's Python client sends a union as "integer, string", and the model is shown just that.
+    let is_standard = |names: &str| names.split(", ").all(|name| STANDARD.contains(&name));
+    let spelled = schema.get("type").and_then(Value::as_str).filter(|names| !is_standard(names));
     let mut changed = false;
     if let Some(standard) = spelled.and_then(schema_of) {
         schema.shift_remove("type");

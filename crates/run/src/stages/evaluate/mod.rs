@@ -4,10 +4,12 @@ mod models;
 mod saving;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tooltune_chat::ToolRunner;
 use tooltune_data::read_text;
-use tooltune_eval::{Evaluation, Role, Suite};
+use tooltune_eval::{Evaluation, Role, Suite, require_runnable};
 
 use crate::config::{Config, EvalSection};
 use crate::data::{store, suites};
@@ -17,6 +19,7 @@ use crate::host::Host;
 use crate::output_file::OutputFile;
 use crate::reports::EvalReport;
 use crate::run::Run;
+use models::Asking;
 pub use models::{Models, ServedModels};
 
 const OTHER_SUITES: &str = "name another suite, such as --suite reliability";
@@ -35,6 +38,8 @@ pub struct EvalOptions {
     pub answers: Option<PathBuf>,
     /// Write a page of this evaluation alone, and leave the run's report as it is.
     pub page: Option<PathBuf>,
+    /// Gives the results that the suites' tasks do not script.
+    pub runner: Option<Arc<dyn ToolRunner>>,
 }
 
 /// The error of an evaluation whose suites have no questions.
@@ -60,11 +65,14 @@ impl Run {
         let adapter = self.adapter(options.models.variant())?;
         let suite = self.suite(options, has_record)?;
 
+        let asking = Asking { questions: &suite.questions, runner: options.runner.as_deref(), host };
+        require_runnable(asking.questions, asking.runner)?;
+
         let temperature = options.temperature.unwrap_or(config.export.temperature);
         let answers = match &options.models {
-            Models::Served(served) => served.ask(config, temperature, &suite.questions, host)?,
+            Models::Served(served) => served.ask(config, temperature, asking)?,
             Models::Local { only, .. } => {
-                self.ask_engine(*only != Some(Role::Tuned), adapter.as_ref(), temperature, &suite.questions)?
+                self.ask_engine(*only != Some(Role::Tuned), adapter.as_ref(), temperature, asking)?
             }
         };
         let evaluation = Evaluation::new(title(&config.eval, options.system.as_deref()), &suite, &answers);

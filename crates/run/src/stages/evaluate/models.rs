@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tooltune_chat::Answerer;
+use tooltune_chat::{Answerer, ToolRunner};
 use tooltune_client::{Served, Settings};
 use tooltune_eval::{Answers, Provenance, Question, Role};
 use tooltune_export::{ADAPTER_KEY, Variant};
@@ -74,13 +74,7 @@ impl ServedModels {
         Ok(Self { endpoint, tuned: tuned.to_owned(), adapter, base: None, stream: false })
     }
 
-    pub(super) fn ask(
-        &self,
-        config: &Config,
-        temperature: f32,
-        questions: &[Question],
-        host: &Host,
-    ) -> Result<Vec<Answers>> {
+    pub(super) fn ask(&self, config: &Config, temperature: f32, asking: Asking) -> Result<Vec<Answers>> {
         let settings = Settings {
             stream: self.stream,
             temperature,
@@ -94,14 +88,14 @@ impl ServedModels {
         let models = models.collect::<Result<Vec<_>>>()?;
         // One question first, so that a mistyped name does not show only after the other model has answered everything.
         for (role, model) in models.iter().skip(1) {
-            Answers::collect(*role, model, &questions[..1], &mut |_| {})?;
+            Answers::collect(*role, model, &asking.questions[..1], asking.runner, &mut |_| {})?;
         }
         let source = |role, model: &Served| Provenance {
             adapter: self.adapter.clone().filter(|_| role == Role::Tuned),
             served: Some(model.id()),
             temperature,
         };
-        models.iter().map(|(role, model)| ask(*role, model, source(*role, model), questions, host)).collect()
+        models.iter().map(|(role, model)| asking.ask(*role, model, source(*role, model))).collect()
     }
 }
 
@@ -111,7 +105,7 @@ impl Run {
         asks_base: bool,
         adapter: Option<&StoredAdapter>,
         temperature: f32,
-        questions: &[Question],
+        asking: Asking,
     ) -> Result<Vec<Answers>> {
         let (config, host) = (&self.config, &self.host);
         let local = LocalModel::load(config, self.base()?, temperature, config.eval.max_tokens, host)?;
@@ -120,25 +114,27 @@ impl Run {
             .transpose()?;
         let base = asks_base.then_some((Role::Base, local.with(None)?, None));
         let source = |id: Option<&String>| Provenance { adapter: id.cloned(), served: None, temperature };
-        base.iter()
-            .chain(&tuned)
-            .map(|(role, model, id)| ask(*role, model, source(*id), questions, host))
-            .collect()
+        base.iter().chain(&tuned).map(|(role, model, id)| asking.ask(*role, model, source(*id))).collect()
     }
 }
 
-fn ask(
-    role: Role,
-    model: &dyn Answerer,
-    source: Provenance,
-    questions: &[Question],
-    host: &Host,
-) -> Result<Answers> {
-    host.check_stop()?;
-    let title = format!("Asking the {} model {}", role.name(), counted(questions.len(), "question"));
-    host.progress(&title, 0, questions.len());
-    let mut answers =
-        Answers::collect(role, model, questions, &mut |done| host.progress(&title, done, questions.len()))?;
-    answers.source = source;
-    Ok(answers)
+/// What every model of an evaluation is asked.
+#[derive(Clone, Copy)]
+pub(super) struct Asking<'a> {
+    pub questions: &'a [Question],
+    pub runner: Option<&'a dyn ToolRunner>,
+    pub host: &'a Host,
+}
+
+impl Asking<'_> {
+    fn ask(self, role: Role, model: &dyn Answerer, source: Provenance) -> Result<Answers> {
+        let Self { questions, runner, host } = self;
+        host.check_stop()?;
+        let title = format!("Asking the {} model {}", role.name(), counted(questions.len(), "question"));
+        let mut progress = |done| host.progress(&title, done, questions.len());
+        progress(0);
+        let mut answers = Answers::collect(role, model, questions, runner, &mut progress)?;
+        answers.source = source;
+        Ok(answers)
+    }
 }

@@ -2,47 +2,63 @@
 
 use serde_json::{Deserializer, Map, Value, json};
 
+use tooltune_data::built_in_name;
+
+use super::{Found, log};
 use crate::catalog::{ListedTool, Origin, count_namesakes};
 use crate::nushell::Command;
-use crate::{AgentError, Catalog, Filter, Result};
+use crate::{AgentError, Filter, Result};
 
-/// Reads a tool list from one JSON value or several in a row, such as a listing's pages. Errors name `place`.
-pub fn read_listing(text: &str, place: &str, filter: &Filter) -> Result<Catalog> {
-    let (items, is_cut_short) = items(text).map_err(|problem| AgentError::invalid(place, problem))?;
-    let read = |(number, item): (usize, &Value)| {
+pub(super) fn read(items: &[Value], place: &str, filter: &Filter) -> Result<Found> {
+    let mut found = Found::default();
+    for (number, item) in (1..).zip(items) {
         let listed = if Command::is_listed_in(item) {
             Command::read(item).map(|command| command.listed(&filter.flags))
+        } else if let Some(name) = built_in_name(item) {
+            found.warnings.push(passed_over(name));
+            continue;
         } else {
             listed(item)
         };
-        listed.map_err(|problem| AgentError::invalid(format!("{place}, tool {number}"), problem))
-    };
-    let mut all = (1..).zip(&items).map(read).collect::<Result<Vec<_>>>()?;
-    if items.iter().all(|item| item["origin"].is_null()) {
-        count_namesakes(&mut all);
+        found
+            .tools
+            .push(listed.map_err(|problem| AgentError::invalid(format!("{place}, tool {number}"), problem))?);
     }
-    let mut catalog = Catalog::new(all, filter);
-    catalog.warnings.extend(is_cut_short.then(|| {
-        format!("{place} ends in a `nextCursor`, so its server has more tools; --mcp gets them all")
-    }));
-    Ok(catalog)
+    if items.iter().all(|item| item["origin"].is_null()) {
+        count_namesakes(&mut found.tools);
+    }
+    Ok(found)
 }
 
-/// The items of all pages, and whether the last page has a `nextCursor`.
+pub(super) fn passed_over(built_in: &str) -> String {
+    format!("`{built_in}` is passed over: it is built into its provider, and has no schema")
+}
+
+/// The items of one JSON value or several in a row, such as a listing's pages, and whether the last page has a `nextCursor`.
 pub(crate) fn items(text: &str) -> Result<(Vec<Value>, bool), String> {
     // Nushell leaves the escape characters of its coloured examples as they are, which JSON forbids.
     let text = text.trim_start_matches('\u{feff}').replace('\u{1b}', "\\u001b");
     let (mut items, mut is_cut_short) = (Vec::new(), false);
     for page in Deserializer::from_str(&text).into_iter::<Value>() {
-        let page = page.map_err(|error| format!("it is not JSON: {error}"))?;
+        let page = page.map_err(|error| {
+            format!("it is not JSON ({error}), nor an OpenAPI document, nor Python with a function")
+        })?;
         let page = page.get("result").unwrap_or(&page);
         is_cut_short = page["nextCursor"].is_string();
-        match ["tools", "functions"].iter().find_map(|&key| page.get(key)).unwrap_or(page) {
-            Value::Array(listed) => items.extend_from_slice(listed),
+        let list = ["tools", "functions"].iter().find_map(|&key| page.get(key));
+        match list.filter(|_| !log::is_row(page)).unwrap_or(page) {
+            Value::Array(listed) => items.extend(listed.iter().flat_map(ungrouped).cloned()),
             one => items.push(one.clone()),
         }
     }
     if items.is_empty() { Err("it lists no tools".into()) } else { Ok((items, is_cut_short)) }
+}
+
+/// Gemini lists its functions in groups.
+pub(super) fn ungrouped(item: &Value) -> &[Value] {
+    let group =
+        ["functionDeclarations", "function_declarations"].iter().find_map(|&key| item[key].as_array());
+    group.map_or(std::slice::from_ref(item), Vec::as_slice)
 }
 
 /// Reads an MCP or OpenAI tool, keeping only what a model is shown.
@@ -70,7 +86,7 @@ pub(crate) fn listed(item: &Value) -> Result<ListedTool, String> {
         Value::Null => Origin {
             name: name.to_owned(),
             category: tool["category"].as_str().map(str::to_owned),
-            namesake: 0,
+            ..Origin::default()
         },
         origin => serde_json::from_value(origin.clone())
             .map_err(|error| format!("its `origin` is wrong: {error}"))?,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,7 @@ impl Journal {
             return Err(invalid("it has a newer format than this tune reads; use a newer tune"));
         } else if !bytes.is_empty() && found != header {
             return Err(invalid(
-                "it holds answers for other tools, kinds, teacher or seed; name another folder with --out",
+                "it holds answers for other tools, kinds, originals, teacher or seed; name another folder with --out",
             ));
         }
         let answers = lines
@@ -56,6 +56,12 @@ impl Journal {
         let mut journal = Self { file, path: path.to_owned(), answers: answers.collect() };
         bytes.is_empty().then(|| journal.append(&header)).transpose()?;
         Ok(journal)
+    }
+
+    /// What the journal at `path` was asked, or null.
+    pub fn asked(path: &Path) -> Value {
+        let header = File::open(path).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
+        header.and_then(|line| line.parse::<Value>().ok()).unwrap_or_default()["asked"].clone()
     }
 
     pub fn record(&mut self, number: usize, text: String) -> Result<()> {

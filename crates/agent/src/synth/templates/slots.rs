@@ -7,9 +7,11 @@ use rand_chacha::ChaCha8Rng;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::synth::given;
+
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(untagged)]
-pub(super) enum Filler {
+pub(super) enum Choice {
     /// A value that a request words differently: "five" for 5.
     Worded {
         say: String,
@@ -18,18 +20,19 @@ pub(super) enum Filler {
     Plain(Value),
 }
 
-pub(super) type Lists = BTreeMap<String, Vec<Filler>>;
+pub(super) type Lists = BTreeMap<String, Vec<Choice>>;
 
 /// The slot values of one example. A slot keeps the first value that it is given.
 pub(super) struct Filling<'a> {
     lists: &'a Lists,
-    random: &'a mut ChaCha8Rng,
-    chosen: BTreeMap<String, &'a Filler>,
+    pub random: &'a mut ChaCha8Rng,
+    chosen: BTreeMap<String, &'a Choice>,
+    used: Vec<String>,
 }
 
 impl<'a> Filling<'a> {
     pub fn new(lists: &'a Lists, random: &'a mut ChaCha8Rng) -> Self {
-        Self { lists, random, chosen: BTreeMap::new() }
+        Self { lists, random, chosen: BTreeMap::new(), used: Vec::new() }
     }
 
     /// Fills the slots with their `say` wording, for a request.
@@ -41,25 +44,23 @@ impl<'a> Filling<'a> {
         self.fill(text, false)
     }
 
-    /// Fills a call's argument. A slot that the request lacks is an error: it would teach the model to invent values.
-    pub fn argument(&mut self, template: &Value) -> Result<Value, String> {
-        let said = self.chosen.clone();
-        let value = self.value(template)?;
-        match self.chosen.keys().find(|slot| !said.contains_key(*slot)) {
-            Some(slot) => Err(format!(
-                "its arguments use {{{slot}}}, so each phrasing must say it, with no blanks in the braces"
-            )),
-            None => Ok(value),
-        }
+    /// The slots that have been filled since the last time.
+    pub fn take_used(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.used)
+    }
+
+    /// Empty for a slot that has no value yet.
+    pub fn value_of(&self, slot: &str, as_said: bool) -> String {
+        self.chosen.get(slot).map(|choice| spelled(choice, as_said)).unwrap_or_default()
     }
 
     /// Fills a JSON template. A string that is only a slot becomes the slot's value, of whatever type.
-    fn value(&mut self, template: &Value) -> Result<Value, String> {
+    pub fn value(&mut self, template: &Value) -> Result<Value, String> {
         match template {
             Value::String(text) => match slot_at(text).filter(|slot| slot.len() + 2 == text.len()) {
                 Some(slot) => self
                     .choose(slot)
-                    .map(|(Filler::Worded { value, .. } | Filler::Plain(value))| value.clone()),
+                    .map(|(Choice::Worded { value, .. } | Choice::Plain(value))| value.clone()),
                 None => self.meant(text).map(Value::from),
             },
             Value::Array(items) => items.iter().map(|item| self.value(item)).collect(),
@@ -87,35 +88,34 @@ impl<'a> Filling<'a> {
         Ok(filled + text)
     }
 
-    fn choose(&mut self, slot: &str) -> Result<&'a Filler, String> {
-        if let Some(filler) = self.chosen.get(slot) {
-            return Ok(filler);
+    fn choose(&mut self, slot: &str) -> Result<&'a Choice, String> {
+        self.used.push(slot.to_owned());
+        if let Some(choice) = self.chosen.get(slot) {
+            return Ok(choice);
         }
         let name = list_of(slot);
         let list = self.lists.get(name).ok_or_else(|| {
             format!("[values] has no list `{name}`; for the text itself write {{{{{slot}}}}}")
         })?;
-        let is_taken = |filler: &Filler| {
-            self.chosen.iter().any(|(other, taken)| list_of(other) == name && *taken == filler)
-        };
-        let free = Vec::from_iter(list.iter().filter(|filler| !is_taken(filler)));
-        let filler =
-            *free.choose(self.random).ok_or_else(|| format!("`{name}` has too few values for {{{slot}}}"))?;
-        self.chosen.insert(slot.to_owned(), filler);
-        Ok(filler)
+        let others = self.chosen.iter().filter(|(other, _)| list_of(other) == name);
+        let taken = Vec::from_iter(others.map(|(_, &choice)| choice));
+        // One more than are taken has a free one, unless the list has repeats.
+        let choice =
+            list.sample(self.random, taken.len() + 1).chain(list).find(|choice| !taken.contains(choice));
+        let choice = choice.ok_or_else(|| format!("`{name}` has too few values for {{{slot}}}"))?;
+        self.chosen.insert(slot.to_owned(), choice);
+        Ok(choice)
     }
 }
 
-fn spelled(filler: &Filler, as_said: bool) -> String {
-    match filler {
-        Filler::Worded { say, .. } if as_said => say.clone(),
-        Filler::Worded { value, .. } | Filler::Plain(value) => {
-            value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-        }
+fn spelled(choice: &Choice, as_said: bool) -> String {
+    match choice {
+        Choice::Worded { say, .. } if as_said => say.clone(),
+        Choice::Worded { value, .. } | Choice::Plain(value) => given::spelled(value),
     }
 }
 
-fn list_of(slot: &str) -> &str {
+pub(super) fn list_of(slot: &str) -> &str {
     slot.split('.').next().unwrap_or(slot)
 }
 
