@@ -1,4 +1,4 @@
-"""Prints, as a JSON list, the prompts that a model's own chat template gives. TRL keeps copies of those templates.
+"""Prints, as a JSON list, the prompts that TRL's copy of a model's own chat template gives.
 
 Usage: official_prompts.py TEMPLATE_NAME REQUESTS_JSON
 

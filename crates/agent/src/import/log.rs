@@ -8,12 +8,13 @@ use tooltune_data::{Reading, built_in_name, read_conversation, read_tools};
 use super::Found;
 use super::listing::{listed, passed_over, ungrouped};
 
-/// A row of any shape has one of these keys, and a tool has none.
+/// A row of any shape has one of these keys, and no schema.
 const ROW_KEYS: [&str; 9] =
     ["messages", "conversations", "contents", "input", "prompt", "query", "chat", "request", "body"];
 
 pub(super) fn is_row(item: &Value) -> bool {
-    ROW_KEYS.iter().any(|&key| item.get(key).is_some())
+    let has_any = |keys: &[&str]| keys.iter().any(|&key| item.get(key).is_some());
+    has_any(&ROW_KEYS) && !has_any(&["parameters", "inputSchema", "input_schema"])
 }
 
 /// A tool that changes in the course of a log is taken as it is last.

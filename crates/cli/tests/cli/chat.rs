@@ -58,8 +58,9 @@ fn an_empty_reply_is_survived_and_a_turn_marked_bad_is_not_learned() {
         calls(&[say("wrong")]),
         text("Wrong."),
         text("Right."),
+        text(""),
     ]);
-    sandbox.write("requests", "Nothing\nFirst\nSecond\n/bad\nThird\n");
+    sandbox.write("requests", "Nothing\nFirst\nSecond\n/bad\nThird\nNothing\n/bad\n");
     let mut command =
         sandbox.command(&line(&model, &format!("--mcp {} --allow say_* --log log.jsonl", tools.url())));
     let printed = finish(command.stdin(File::open(sandbox.path("requests")).unwrap()), 0);

@@ -46,7 +46,7 @@ impl Journal {
             return Err(invalid("it has a newer format than this tune reads; use a newer tune"));
         } else if !bytes.is_empty() && found != header {
             return Err(invalid(
-                "it holds answers for other tools, kinds, originals, teacher or seed; name another folder with --out",
+                "it holds answers for other tools, kinds, originals, teacher or seed; delete it, or write to another folder",
             ));
         }
         let answers = lines

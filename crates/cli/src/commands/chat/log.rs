@@ -11,7 +11,7 @@ use tooltune_chat::{Conversation, Dialect};
 
 pub struct ChatLog {
     file: File,
-    /// The row that was added last, and its bytes in the file.
+    /// The row of the last request, and its bytes in the file.
     last: Option<(Value, Range<u64>)>,
 }
 
@@ -42,10 +42,15 @@ impl ChatLog {
         self.write(row)
     }
 
+    /// Makes the last row final: a new request has come.
+    pub fn settle(&mut self) {
+        self.last = None;
+    }
+
     /// Writes the last row again, with the masks that `conversation` now has, and with a flag that `prepare` drops it for.
     /// The rows before it have the earlier turns.
     pub fn flag_last(&mut self, conversation: &Conversation) -> Result<()> {
-        let (mut row, bytes) = self.last.take().context("nothing has been logged yet")?;
+        let Some((mut row, bytes)) = self.last.take() else { return Ok(()) };
         ensure!(
             self.file.metadata()?.len() == bytes.end,
             "--log has been written to since; add \"flagged\": true to the row yourself"

@@ -89,21 +89,27 @@ fn converse(
     session.conversation.messages.extend(system.map(|text| Message::System(text.trim().to_owned())));
 
     let mut operator = Terminal { allowed: [&keys.allow[..], &args.allow].concat() };
+    let mut has_exchange = false;
     let mut answer = |request: &str| {
         if request.eq_ignore_ascii_case(BAD) {
-            session.mask_last_exchange();
             let log = log.as_mut().context("/bad marks a turn of the log, and there is no --log")?;
+            if has_exchange {
+                session.mask_last_exchange();
+            }
             log.flag_last(&session.conversation)?;
             terminal::note("Marked as bad: it will not be learned.");
             return Ok(());
         }
-        let exchange = session.ask(request, &mut operator)?;
-        let is_empty = exchange.answer.trim().is_empty();
-        if is_empty {
+        log.iter_mut().for_each(ChatLog::settle);
+        let earlier = session.conversation.messages.len();
+        let exchange = session.ask(request, &mut operator);
+        has_exchange = session.conversation.messages.len() > earlier;
+        let exchange = exchange?;
+        if exchange.answer.trim().is_empty() {
             terminal::warn("the model's reply is empty");
         }
         // A row is logged after every request, so that Ctrl-C loses nothing. `prepare` drops a row that another goes on from.
-        if let Some(log) = log.as_mut().filter(|_| !is_empty || !exchange.calls.is_empty()) {
+        if let Some(log) = log.as_mut().filter(|_| has_exchange) {
             log.append(&session.conversation, last_part(&exchange.model))?;
         }
         terminal::note(format_args!("[{}] answers", exchange.tier));
