@@ -15,8 +15,12 @@ pub struct Ollama(Server);
 
 impl Ollama {
     pub fn start() -> Self {
-        Self(Server::start(&peer(PROGRAM), "/api/version", |command, address, scratch| {
+        // ggml's threads spin while they wait for each other, and crawl if another test has one's core. Only root may
+        // give them priority; for other users `nice` warns, and runs the program as it is.
+        Self(Server::start(Path::new("nice"), "/api/version", |command, address, scratch| {
             command
+                .args(["-n", "-7"])
+                .arg(peer(PROGRAM))
                 .arg("serve")
                 .env("OLLAMA_HOST", address.to_string())
                 .env("OLLAMA_MODELS", scratch.join("models"))

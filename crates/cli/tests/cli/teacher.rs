@@ -48,8 +48,9 @@ fn said(reply: Value) -> (u16, String) {
     (200, json!({"message": {"content": format!("Here:\n```json\n{reply}\n```")}, "done": true}).to_string())
 }
 
+/// tiny_http starts with four threads, and may leave a connection waiting if several more open at once.
 fn line(server: &ScriptedServer, flags: &str) -> String {
-    format!("synth --ollama big --url {} --retries 0 {flags}", server.url())
+    format!("synth --ollama big --url {} --retries 0 --concurrency 2 {flags}", server.url())
 }
 
 #[test]
@@ -58,7 +59,10 @@ fn every_kind_is_written_and_a_broken_run_goes_on() {
         |number, request| if number == 9 { (500, String::new()) } else { said(reply(request)) },
     );
     let (sandbox, line) = (with_tools(), line(&server, "--test 0 --count 48"));
-    assert_says(&sandbox.fails(&format!("{line} --concurrency 1")), &["status 500", "goes on from them"]);
+    assert_says(
+        &sandbox.fails(&line.replace("concurrency 2", "concurrency 1")),
+        &["status 500", "goes on from them"],
+    );
     sandbox.ok(&line);
     let (asked, [train, _]) = (server.posts().len(), rows(&sandbox));
     assert_eq!(HashSet::<&Value>::from_iter(train.iter().map(|row| &row["category"])).len(), 8);
