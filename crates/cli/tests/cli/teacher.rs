@@ -30,7 +30,7 @@ fn reply(request: &Value) -> Value {
     let seed = &request["options"]["seed"];
     match Vec::from_iter(request["format"]["properties"].as_object().unwrap().keys().map(String::as_str))[..]
     {
-        ["values"] => json!({"values": CITIES}),
+        ["city"] => json!({"city": CITIES}),
         ["request"] => {
             let tasks = question
                 .lines()

@@ -124,7 +124,7 @@ impl<'a> Interview<'a> {
                 .chain(name.bytes())
                 .fold(turn, |hash, byte| hash.wrapping_mul(257) ^ usize::from(byte));
             let seed = self.options.random(stream).random_range(0..1 << 31);
-            *pool = self.ask(prompts::values(tool, name, schema), Some("values"), Some(seed))?;
+            *pool = self.ask(prompts::values(tool, name, schema), Some(name), Some(seed))?;
             pool.retain(|text| !text.trim().is_empty());
         }
         Ok(pool.clone())
@@ -224,7 +224,8 @@ impl Case<'_> {
             offered.extend((!offered.contains(&tool)).then_some(tool));
         }
         offered.shuffle(&mut self.random);
-        let theirs: Vec<Call> = self.interview.ask(prompts::calls(&offered, request), Some("calls"), None)?;
+        let theirs: Vec<Call> =
+            self.interview.ask(prompts::calls(&offered, request, calls.len().max(1)), Some("calls"), None)?;
         let given = Given::of(request);
         if theirs.len() == calls.len()
             && calls.iter().all(|ours| theirs.iter().any(|call| agrees(ours, call, &given)))

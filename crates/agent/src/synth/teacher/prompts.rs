@@ -65,13 +65,16 @@ pub(super) fn task(tool: &Tool, call: &Call) -> String {
     )
 }
 
-/// Gives `values`.
+/// Gives a list under the parameter's own name, which keeps a small teacher from listing the tool's outputs instead.
 pub(super) fn values(tool: &Tool, name: &str, schema: &Value) -> Prompt {
     let examples = [
-        ("Task: Get the weather. Parameter: city", json!({"values": ["Oslo", "Cape Town", "Lima", "Pune"]})),
         (
-            "Task: Upload a file. Parameter: path",
-            json!({"values": ["notes.txt", "photos/cat.png", "src/app.js", "tax/2021.pdf"]}),
+            "Tool: get_weather. Give examples of its `city`.",
+            json!({"city": ["Oslo", "Cape Town", "Lima", "Pune"]}),
+        ),
+        (
+            "Tool: upload_file. Give examples of its `path`.",
+            json!({"path": ["notes.txt", "photos/cat.png", "src/app.js", "tax/2021.pdf"]}),
         ),
     ];
     let about = schema["description"].as_str().map(|text| format!(" ({text})")).unwrap_or_default();
@@ -80,8 +83,8 @@ pub(super) fn values(tool: &Tool, name: &str, schema: &Value) -> Prompt {
             "You list {VALUES} short, realistic and very different values for a parameter, and no placeholders."
         ),
         &examples,
-        format!("Task: {}. Parameter: {name}{about}", action(tool)),
-        json!({"values": {"type": "array", "items": text(LONGEST_VALUE), "minItems": VALUES, "maxItems": VALUES}}),
+        format!("Tool: {}. Give examples of its `{name}`{about}.", tool.name()),
+        json!({name: {"type": "array", "items": text(LONGEST_VALUE), "minItems": VALUES, "maxItems": VALUES}}),
     )
 }
 
@@ -167,7 +170,8 @@ pub(super) fn answer(request: &str, results: &str) -> Prompt {
 }
 
 /// Gives `calls`: the teacher's own response to a request. The tools come last, so that a server keeps the rest in its cache.
-pub(super) fn calls(tools: &[&Tool], request: &str) -> Prompt {
+/// A small teacher fills a list to its limit, so that is `most`.
+pub(super) fn calls(tools: &[&Tool], request: &str, most: usize) -> Prompt {
     let weather = |city| json!({"name": "get_weather", "arguments": {"city": city}});
     let listed = "Tools:\nset_timer(minutes): Set a timer\nget_weather(city, days?): Get the weather in a city\nRequest:";
     let examples = [
@@ -190,7 +194,7 @@ pub(super) fn calls(tools: &[&Tool], request: &str) -> Prompt {
         "You choose the tool calls that a request needs, or none if no tool does what it asks.",
         &examples.each_ref().map(|(asked, reply)| (asked.as_str(), reply.clone())),
         format!("Tools:\n{}Request: {request}", String::from_iter(tools.iter().map(line))),
-        json!({"calls": {"type": "array", "items": {"anyOf": Value::from_iter(tools.iter().map(call))}, "maxItems": 4}}),
+        json!({"calls": {"type": "array", "items": {"anyOf": Value::from_iter(tools.iter().map(call))}, "maxItems": most}}),
     )
 }
 
