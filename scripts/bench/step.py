@@ -38,6 +38,8 @@ GOALS = {
     "cuda": Goals(("gemma3-12b",), 4096, least_speed_ratio=1.5, least_share_of_matmul=0.6),
 }
 OWN_SPEED_RATIOS = {("cpu", "gemma3-270m"): 2.8, ("cpu", "qwen3-0.6b"): 2.0}
+# The base that the preset trains on. The other shapes are measured on NF4.
+OWN_KEYS = {"qwen3-0.6b": {"model.base": "bf16"}}
 LONG_PROMPT_SPEED_RATIO = 1.3
 LONG_PROMPT_STEPS = 3
 EXAMPLES_PER_STEP = 32
@@ -128,7 +130,7 @@ def beside_peft(tune: Path, args: argparse.Namespace) -> bool:
     for shape in args.shape or goals.shapes:
         print(f"\n{shape}, {length} tokens", flush=True)
         bench = ["bench", "--shape", shape, "--len", length, "--set", f"train.device={args.device}", "--json"]
-        ours = measure(tune, *bench)
+        ours = measure(tune, *bench, *flags(OWN_KEYS.get(shape, {})))
         theirs = {}
         for dtype in dtypes:
             if figures := measure(*pytorch, dtype, "step", shape, length):
