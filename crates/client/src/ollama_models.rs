@@ -25,6 +25,16 @@ impl OllamaModels {
         }
     }
 
+    /// Whether a model of this name is there whose file `tune` did not write.
+    pub fn has_foreign(&self, model: &str) -> bool {
+        let is_ours = |shown: &Value| {
+            shown["model_info"]
+                .as_object()
+                .is_some_and(|keys| keys.keys().any(|key| key.starts_with("tooltune.")))
+        };
+        ollama::show(&self.0, model).is_ok_and(|shown| !is_ours(&shown))
+    }
+
     /// Does what `ollama create` does. `fields` are those of `/api/create` that a Modelfile would give.
     pub fn create(&self, model: &str, gguf: &Path, mut fields: Value) -> Result<(), ClientError> {
         let unreadable = |cause| ClientError::Read { path: gguf.to_owned(), cause };

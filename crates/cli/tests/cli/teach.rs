@@ -1,7 +1,7 @@
 //! `tune teach`, with a tiny model and real Ollama.
 
 use serde_json::Value;
-use tooltune_testkit::Ollama;
+use tooltune_testkit::{Ollama, ScriptedServer};
 
 use crate::sandbox::{assert_says, json_lines};
 use crate::synth::{TEMPLATES, with_tools};
@@ -60,4 +60,13 @@ fn nothing_begins_without_an_ollama_to_serve_the_result() {
     ));
     assert_says(&refusal, &["no Ollama answers"]);
     assert_eq!(sandbox.list("."), ["tools.json"]);
+}
+
+#[test]
+fn a_model_in_ollama_that_tune_did_not_write_is_not_replaced() {
+    // It shows a model under any name.
+    let (sandbox, ollama) = (with_tools(), ScriptedServer::parrot());
+    let refusal =
+        sandbox.fails(&format!("teach m --tools tools.json --templates t.toml --url {}", ollama.url()));
+    assert_says(&refusal, &["a model m that tune did not write", "--force"]);
 }

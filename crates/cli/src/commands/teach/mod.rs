@@ -42,7 +42,14 @@ struct Course<'a> {
 
 pub fn main(common: &Common, args: &TeachArgs, host: Host) -> Result<()> {
     let ollama = &args.connection.endpoint(false)?;
-    OllamaModels::connect(&ollama.settings(1))?;
+    let library = OllamaModels::connect(&ollama.settings(1))?;
+    let base = format!("{}-base", args.model);
+    for name in [&args.model, &base] {
+        ensure!(
+            host.force || !library.has_foreign(name),
+            "Ollama has a model {name} that tune did not write; choose another name, or add --force to replace it"
+        );
+    }
     let mut source = common.source()?.or_preset(PRESET);
     let name = args.model.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "-");
     let data = &Path::new(DATA).join(&name);
@@ -75,7 +82,6 @@ pub fn main(common: &Common, args: &TeachArgs, host: Host) -> Result<()> {
     terminal::note(course.estimate()?);
     let (run, rounds) = course.train_all_rounds()?;
 
-    let base = format!("{}-base", args.model);
     course.serve(&run, Variant::Base, &base)?;
     let mut served = ServedModels::connect(&args.model, ollama.clone())?;
     served.base = Some(base);
