@@ -1,4 +1,4 @@
-//! A new user's first run, whole. It has a binary of its own so that no other test takes its cores.
+//! A new user's first run. It has a binary of its own so that no other test takes its cores.
 
 use std::fs;
 use std::path::Path;
@@ -92,12 +92,28 @@ fn assert_bfcl_agrees_on_real_generations(folder: &Path) {
     assert_eq!(Vec::from_iter(ours.iter().map(|answer| answer["correct"] == true)), theirs);
 }
 
+/// Its training alone takes 25 minutes on two cores with AVX2, so `scripts/test` runs it only by name.
 #[test]
 #[ignore = "needs peers"]
-fn the_quickstart_model_calls_tools_that_it_never_saw() {
+fn the_whole_quickstart_teaches_tools_that_the_model_never_saw() {
     let scratch = tempfile::tempdir().unwrap();
-    let folder = scratch.path();
-    let run = tune(folder, "run --config quickstart.toml");
+    let ollama = train_and_serve(scratch.path(), "");
+    fs::write(scratch.path().join("one-tool.jsonl"), with_one_tool()).unwrap();
+    tune(
+        scratch.path(),
+        &format!("eval --suite one-tool.jsonl --ollama tuned --url {} --fail-under 85%", ollama.url()),
+    );
+}
+
+#[test]
+#[ignore = "needs peers"]
+fn a_short_quickstart_beats_its_base_and_is_served_as_it_was_scored() {
+    train_and_serve(tempfile::tempdir().unwrap().path(), " --set train.max_steps=40");
+}
+
+/// Returns an Ollama that has the model as `tuned`.
+fn train_and_serve(folder: &Path, flags: &str) -> Ollama {
+    let run = tune(folder, &format!("run --config quickstart.toml{flags}"));
     assert_eq!(run["prepare"]["advice"], json!([]));
     println!("{}", run["eval"]["lines"]);
     let change = &run["eval"]["comparison"];
@@ -106,11 +122,6 @@ fn the_quickstart_model_calls_tools_that_it_never_saw() {
 
     let ollama = Ollama::start();
     ollama.create("tuned", &folder.join("checkpoints/quickstart/export/Modelfile"));
-    fs::write(folder.join("one-tool.jsonl"), with_one_tool()).unwrap();
-    tune(
-        folder,
-        &format!("eval --suite one-tool.jsonl --ollama tuned --url {} --fail-under 85%", ollama.url()),
-    );
     assert_ollama_answers_alike_by_every_route(folder, &ollama.url());
 
     let llama = LlamaServer::start(&folder.join("checkpoints/quickstart/export/model-q8_0.gguf"));
@@ -133,4 +144,5 @@ fn the_quickstart_model_calls_tools_that_it_never_saw() {
         &format!("--openai tuned --url {}/v1 --limit 4", llama.url()),
         |request| first(llama.post(openai, request)),
     );
+    ollama
 }

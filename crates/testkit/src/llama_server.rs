@@ -12,8 +12,17 @@ pub struct LlamaServer(Server);
 
 impl LlamaServer {
     pub fn start(gguf: &Path) -> Self {
+        Self::with(gguf, &[])
+    }
+
+    /// Keeps attention in f32, where the default is f16.
+    pub fn rounding_least(gguf: &Path) -> Self {
+        Self::with(gguf, &["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"])
+    }
+
+    fn with(gguf: &Path, flags: &[&str]) -> Self {
         Self(Server::start(&peer("llama.cpp/bin/llama-server"), "/health", |command, address, _| {
-            command.arg("--model").arg(gguf);
+            command.arg("--model").arg(gguf).args(flags);
             command.args(["--host", &address.ip().to_string(), "--port", &address.port().to_string()]);
             // One thread, since tests run side by side and ggml's threads spin while they wait.
             command.args(["--ctx-size", "4096", "--parallel", "1", "--threads", "1", "--offline"]);

@@ -15,6 +15,15 @@ pub struct Ollama(Server);
 
 impl Ollama {
     pub fn start() -> Self {
+        Self::with(&[])
+    }
+
+    /// On a CPU, flash attention sums its values in f16. The cache stays in f16, as Ollama has no wider one.
+    pub fn rounding_least() -> Self {
+        Self::with(&[("OLLAMA_FLASH_ATTENTION", "0")])
+    }
+
+    fn with(variables: &[(&str, &str)]) -> Self {
         // ggml's threads spin while they wait for each other, and crawl if another test has one's core. Only root may
         // give them priority; for other users `nice` warns, and runs the program as it is.
         Self(Server::start(Path::new("nice"), "/api/version", |command, address, scratch| {
@@ -24,7 +33,8 @@ impl Ollama {
                 .arg("serve")
                 .env("OLLAMA_HOST", address.to_string())
                 .env("OLLAMA_MODELS", scratch.join("models"))
-                .env("OLLAMA_NO_CLOUD", "1");
+                .env("OLLAMA_NO_CLOUD", "1")
+                .envs(variables.iter().copied());
         }))
     }
 

@@ -112,6 +112,11 @@ impl SynthOptions {
         random.set_stream(stream as u64);
         random
     }
+
+    /// The stream of a text's hash, which starts from `start`.
+    fn random_for(&self, text: &str, start: usize) -> ChaCha8Rng {
+        self.random(text.bytes().fold(start, |hash, byte| hash.wrapping_mul(257).wrapping_add(byte.into())))
+    }
 }
 
 impl Round {

@@ -38,6 +38,10 @@ fn reply(request: &Value) -> Value {
             json!({"request": format!("w{seed} x{seed} y{seed} {}", Vec::from_iter(tasks).join(" and "))})
         }
         ["calls"] => json!({"calls": calls_for(question.rsplit("Request: ").next().unwrap())}),
+        ["tool"] => {
+            let calls = calls_for(question.rsplit("Request: ").next().unwrap());
+            json!({"tool": calls[0]["name"].as_str().unwrap_or("no tool")})
+        }
         ["result"] => json!({"result": "sunshine"}),
         ["answer"] => json!({"answer": format!("It gave {}.", question.rsplit("Result: ").next().unwrap())}),
         _ => json!({"request": format!("What is rain{seed}?"), "answer": "Water."}),
@@ -83,13 +87,15 @@ fn a_request_that_lacks_a_value_or_that_the_teacher_answers_otherwise_is_rejecte
         ("request", json!("How is the weather?"), "unsaid_value"),
         ("calls", json!([{"name": "weather", "arguments": {"city": "Rome"}}]), "disagreed"),
         ("calls", json!("none"), "unreadable"),
+        ("tool", json!("weather"), "disagreed"),
     ] {
         let server = ScriptedServer::start(move |_, request| {
             let mut reply = reply(request);
             reply.get_mut(key).into_iter().for_each(|right| *right = wrong.clone());
             said(reply)
         });
-        let refusal = with_tools().fails(&line(&server, "--kind explicit --count 1"));
+        let kind = if key == "tool" { "refusal" } else { "explicit" };
+        let refusal = with_tools().fails(&line(&server, &format!("--kind {kind} --count 1")));
         assert_says(&refusal, &[&format!("Rejected 1 as {reason}"), "no example is left"]);
     }
 }
@@ -98,7 +104,7 @@ fn a_request_that_lacks_a_value_or_that_the_teacher_answers_otherwise_is_rejecte
 fn a_server_that_refuses_a_schema_is_asked_without() {
     let server = ScriptedServer::start(|_, request| match request.get("format") {
         Some(_) => (400, r#"{"error": "unknown field"}"#.into()),
-        None => said(json!({"request": "What is rain?", "answer": "Water.", "calls": []})),
+        None => said(json!({"request": "What is rain?", "answer": "Water.", "tool": "no tool"})),
     });
     assert_eq!(with_tools().json(&line(&server, "--kind no-tool --count 1 --test 0"))["train"]["rows"], 1);
 }

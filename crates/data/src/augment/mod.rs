@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 use tooltune_chat::{Conversation, Tool};
 
-use crate::build::body::ExampleBody;
+use crate::build::body::{ExampleBody, ToolsShown};
 use crate::build::builder::ExampleBuilder;
 use crate::build::record::{PlannedExample, Record};
 use crate::build::turns::shared_len;
@@ -88,6 +88,12 @@ struct Draft {
     tools: Vec<Tool>,
 }
 
+impl Draft {
+    fn shown(&self) -> ToolsShown {
+        if self.augmented.contains(&Augmentation::NamesOnly) { ToolsShown::Names } else { ToolsShown::Whole }
+    }
+}
+
 impl Augmenter<'_> {
     fn examples(&self, index: usize, record: &Record, copies: usize) -> Result<Vec<PlannedExample>, Failure> {
         let Some(stats) = record.kept() else { return Ok(Vec::new()) };
@@ -129,6 +135,12 @@ impl Augmenter<'_> {
                 examples.push(self.finish(draft)?);
                 continue;
             }
+            // This draw has a stream of its own, so that it changes no other. A pair's sides are rendered later, whole.
+            let is_abridged =
+                SeededRng::new(seeded::rank(*seed, "names only", key)).chance(augment.names_only);
+            if is_abridged && !draft.tools.is_empty() && draft.rejected.is_none() {
+                draft.augmented.push(Augmentation::NamesOnly);
+            }
             let (draft, example) = self.vary(draft, &mut rng)?;
             let branches = self.branches(&draft, &example, &mut rng).map_err(Failure::Run)?;
             examples.extend([example].into_iter().chain(branches));
@@ -146,9 +158,11 @@ impl Augmenter<'_> {
         } else {
             Vec::new()
         };
-        // A rejected reply, or reasoning, would still have the old names.
-        let mut renames =
-            rng.chance(augment.rename) && draft.rejected.is_none() && !self.options.format.thinks();
+        // A rejected reply, or reasoning, would still have the old names. A new one means nothing without its description.
+        let mut renames = rng.chance(augment.rename)
+            && draft.rejected.is_none()
+            && !self.options.format.thinks()
+            && draft.shown() == ToolsShown::Whole;
         loop {
             let mut varied = draft.clone();
             if !added.is_empty() {
@@ -168,11 +182,12 @@ impl Augmenter<'_> {
     }
 
     fn finish(&self, draft: Draft) -> Result<PlannedExample, Failure> {
+        let shown = draft.shown();
         let Draft { as_read, mut conversation, rejected, augmented, .. } = draft;
         if augmented == as_read.augmented {
             return Ok(as_read);
         }
-        let (body, mut size) = self.builder.build(&mut conversation).map_err(|fault| {
+        let (body, mut size) = self.builder.build(&mut conversation, shown).map_err(|fault| {
             let context =
                 if augmented.contains(&Augmentation::Prompt) { "under augment.prompt, " } else { "" };
             Failure::Row(fault.reason.because(format!("{context}{}", fault.detail)))
@@ -200,7 +215,8 @@ impl Augmenter<'_> {
         let trunk_ids = self.builder.spill.get_body(trunk.slot)?.ids;
         for kind in kinds {
             let negative = self.negative(kind, row, rng);
-            let Some(Ok((body, size))) = negative.map(|mut negative| self.builder.build(&mut negative))
+            let Some(Ok((body, size))) =
+                negative.map(|mut negative| self.builder.build(&mut negative, row.shown()))
             else {
                 continue;
             };

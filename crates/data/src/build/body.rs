@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tooltune_chat::{Conversation, Dialect, Message, Rendered};
+use tooltune_chat::{Conversation, Dialect, Message, Rendered, Tool};
 
 use crate::Encoder;
 use crate::types::fault::Fault;
@@ -44,15 +44,23 @@ pub(crate) struct ExampleStats {
     pub teaches_reasoning: bool,
 }
 
+/// How much of its tools an example's text has.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ToolsShown {
+    Whole,
+    Names,
+}
+
 impl ExampleBody {
     pub fn new(
         conversation: &Conversation,
+        shown: ToolsShown,
         encoder: &Encoder,
         limit: usize,
     ) -> Result<(Self, ExampleStats), Fault> {
-        let (mut whole, size, mut rewritten) = Self::of_one_text(conversation, encoder, limit)?;
+        let (mut whole, size, mut rewritten) = Self::of_one_text(conversation, shown, encoder, limit)?;
         while let Some(earlier) = conversation.with_labels_on(&rewritten) {
-            let (body, size, still_rewritten) = Self::of_one_text(&earlier, encoder, limit)?;
+            let (body, size, still_rewritten) = Self::of_one_text(&earlier, shown, encoder, limit)?;
             whole.earlier.push((body, size));
             rewritten = still_rewritten;
         }
@@ -63,12 +71,16 @@ impl ExampleBody {
     /// The example of the conversation's own text, and the places of the labelled replies that it does not teach.
     fn of_one_text(
         conversation: &Conversation,
+        shown: ToolsShown,
         encoder: &Encoder,
         limit: usize,
     ) -> Result<(Self, ExampleStats, Vec<usize>), Fault> {
-        let rendered = encoder.render(conversation);
+        let abridged = (shown == ToolsShown::Names).then(|| with_names_for_tools(conversation));
+        let seen = abridged.as_ref().unwrap_or(conversation);
+        let rendered = encoder.render(seen);
         let (ids, label_ids) = encoder.encode(&rendered, limit)?;
-        let Rendered { text, label_spans, rewritten } = rendered;
+        let Rendered { text, label_spans, mut rewritten } = rendered;
+        rewritten.iter_mut().for_each(|place| *place -= seen.messages.len() - conversation.messages.len());
         let taught = || conversation.labelled_replies().filter(|(index, _)| !rewritten.contains(index));
         let follows_request =
             |index: usize| matches!(conversation.messages[..index].last(), Some(Message::User(_)));
@@ -80,7 +92,7 @@ impl ExampleBody {
             offers_tools: !conversation.tools.is_empty(),
             turns: turns().count(),
             turns_without_call: turns().filter(|(_, reply)| reply.calls.is_empty()).count(),
-            prefix: prefix_hash(conversation),
+            prefix: prefix_hash(seen),
             is_pair: false,
             has_earlier_turns: false,
             teaches_reasoning: taught().any(|(_, reply)| !reply.reasoning.is_empty()),
@@ -91,6 +103,13 @@ impl ExampleBody {
             Self { json, text, label_spans, ids, label_ids, replies, rejected: None, earlier: Vec::new() };
         Ok((body, size, rewritten))
     }
+}
+
+fn with_names_for_tools(conversation: &Conversation) -> Conversation {
+    let names = Vec::from_iter(conversation.tools.iter().map(Tool::name)).join(", ");
+    let mut abridged = Conversation { tools: Vec::new(), messages: conversation.messages.clone() };
+    abridged.prepend_system(&format!("Tools: {names}"));
+    abridged
 }
 
 fn prefix_hash(conversation: &Conversation) -> u64 {

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use tooltune_chat::{Conversation, Server, Tool};
 
-use crate::build::body::{ExampleBody, ExampleStats};
+use crate::build::body::{ExampleBody, ExampleStats, ToolsShown};
 use crate::build::record::{Record, RowStats};
 use crate::build::spill::Spill;
 use crate::read::rows::{self, RawRow};
@@ -104,7 +104,7 @@ impl ExampleBuilder<'_> {
         let unchecked = check::check(&mut conversation, &self.encoder.control_tokens, &mut repairs)?;
         check::fit_to_format(&mut conversation, self.options.format, &mut repairs)?;
         let (mut body, mut size) =
-            ExampleBody::new(&conversation, self.encoder, self.options.longest_example())?;
+            ExampleBody::new(&conversation, ToolsShown::Whole, self.encoder, self.options.longest_example())?;
         if let Some(side) = rejected {
             // A pair is two completions of one prompt, each in one text.
             body.rejected = self.rejected(&side, &conversation, reading).filter(|_| !size.has_earlier_turns);
@@ -144,9 +144,13 @@ impl ExampleBuilder<'_> {
     }
 
     /// Checks, renders and tokenizes a conversation that augmentation has made.
-    pub fn build(self, conversation: &mut Conversation) -> Result<(ExampleBody, ExampleStats), Fault> {
+    pub fn build(
+        self,
+        conversation: &mut Conversation,
+        shown: ToolsShown,
+    ) -> Result<(ExampleBody, ExampleStats), Fault> {
         check::check(conversation, &self.encoder.control_tokens, &mut Repairs::new())?;
-        ExampleBody::new(conversation, self.encoder, self.options.longest_example())
+        ExampleBody::new(conversation, shown, self.encoder, self.options.longest_example())
     }
 }
 

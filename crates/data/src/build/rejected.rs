@@ -4,7 +4,7 @@
 use serde_json::Value;
 use tooltune_chat::{Conversation, Dialect, Message};
 
-use crate::build::body::ExampleBody;
+use crate::build::body::{ExampleBody, ToolsShown};
 use crate::build::builder::ExampleBuilder;
 use crate::read::shapes::{self, Rejected};
 use crate::types::example::prompt_len;
@@ -34,7 +34,8 @@ impl ExampleBuilder<'_> {
         if rejected.messages.iter().any(|message| self.encoder.control_tokens.are_in(message)) {
             return None;
         }
-        let built = ExampleBody::new(&rejected, self.encoder, self.options.longest_example());
+        let built =
+            ExampleBody::new(&rejected, ToolsShown::Whole, self.encoder, self.options.longest_example());
         built.ok().filter(|(_, size)| !size.has_earlier_turns)?;
         let completion =
             Conversation { tools: Vec::new(), messages: rejected.messages.split_off(prompt.len()) };

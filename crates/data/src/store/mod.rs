@@ -11,9 +11,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
-use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, UInt32Type, UInt64Type};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{UInt32Type, UInt64Type};
+use arrow_array::{Array, ArrayRef, ListArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
+use arrow_buffer::OffsetBuffer;
+use arrow_schema::{ArrowError, DataType, Field};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::Compression;
@@ -152,7 +154,7 @@ fn column_bytes(body: &ExampleBody) -> usize {
 
 type Parts<'a> = (&'a Record<'a>, &'a PlannedExample, ExampleBody);
 
-fn to_batch(examples: &[Parts]) -> arrow::error::Result<RecordBatch> {
+fn to_batch(examples: &[Parts]) -> Result<RecordBatch, ArrowError> {
     fn strings<T: AsRef<str>>(values: impl Iterator<Item = T>) -> ArrayRef {
         Arc::new(StringArray::from_iter_values(values))
     }

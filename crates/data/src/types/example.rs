@@ -126,6 +126,8 @@ pub enum Augmentation {
     ValueWithheld,
     Distractors,
     Renamed,
+    /// The text only names the tools. The conversation has them whole.
+    NamesOnly,
     Prompt,
     /// The row is under `augment.prompt`, and calls tools that the prompt lacks.
     OwnTools,

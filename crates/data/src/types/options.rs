@@ -148,11 +148,18 @@ pub struct Augment {
     pub value_withheld: Share,
     /// The share of rows whose tools and parameters get meaningless names.
     pub rename: f64,
+    /// The share of rows whose prompt only names its tools. Earlier fingerprints lack it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub names_only: f64,
     /// A file with the system prompt and the tools that go before the rows of `prompt_sources`, or of all sources.
     #[serde(skip_serializing)]
     pub prompt: Option<String>,
     #[serde(skip_serializing)]
     pub prompt_sources: Vec<String>,
+}
+
+fn is_zero(share: &f64) -> bool {
+    *share == 0.0
 }
 
 impl Augment {
@@ -163,6 +170,7 @@ impl Augment {
     pub(crate) fn draws(&self) -> bool {
         self.distractors > 0.0
             || self.rename > 0.0
+            || self.names_only > 0.0
             || ![self.no_tool, self.tool_removed, self.value_withheld].iter().all(Share::is_zero)
     }
 

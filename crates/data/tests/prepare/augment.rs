@@ -98,6 +98,25 @@ fn renaming_reaches_the_calls_and_spares_a_name_that_the_user_says() {
 }
 
 #[test]
+fn a_text_that_only_names_its_tools_has_the_same_labels_and_conversation() {
+    let rows =
+        Vec::from_iter((0..40).map(|n| row(&format!("Is it {n} degrees?"), "get_weather", "Says how warm.")));
+    let examples =
+        |names_only| with(Augment { names_only, ..Augment::default() }).rows(&rows).unwrap().examples;
+    let labels = |example: &Example| {
+        Vec::from_iter(example.reply_ranges().into_iter().map(|ids| example.ids[ids].to_vec()))
+    };
+    let (whole, mixed) = (examples(0.0), examples(0.75));
+    let abridged = |example: &Example| example.augmented == [Augmentation::NamesOnly];
+    assert!((24..=36).contains(&mixed.iter().filter(|example| abridged(example)).count()));
+    for (whole, example) in whole.iter().zip(&mixed) {
+        assert_eq!((&example.json, labels(example)), (&whole.json, labels(whole)));
+        assert_eq!(example.text.contains("Tools: get_weather"), abridged(example), "{}", example.text);
+        assert_eq!(example.text.contains("how warm"), !abridged(example), "{}", example.text);
+    }
+}
+
+#[test]
 fn augmentation_follows_the_seed_and_never_touches_the_holdout() {
     let loaded = |augment: Augment, seed| {
         let mut bench = with(augment);
@@ -111,6 +130,7 @@ fn augmentation_follows_the_seed_and_never_touches_the_holdout() {
         tool_removed: Share::Given(0.5),
         value_withheld: Share::Given(0.5),
         rename: 0.5,
+        names_only: 0.5,
         ..Augment::default()
     };
     assert!(

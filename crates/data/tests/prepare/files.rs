@@ -3,8 +3,8 @@
 use std::io::{Cursor, Write};
 use std::sync::{Arc, Mutex};
 
-use arrow::json::ReaderBuilder;
-use arrow::json::reader::infer_json_schema;
+use arrow_json::ReaderBuilder;
+use arrow_json::reader::infer_json_schema;
 use flate2::write::GzEncoder;
 use parquet::arrow::ArrowWriter;
 use serde_json::{Value, json};

@@ -215,7 +215,10 @@ fn log_probabilities_in_both_servers_are_those_of_transformers() {
     let mut worst = 0f64;
     for ((name, fixture, base), reference) in cases.iter().zip(references.lines()) {
         let reference: Value = reference.parse().unwrap();
-        let (llama, ollama) = serve(fixture, *base, Quant::F32);
+        let exported = fixture.export(*base, Quant::F32);
+        let (llama, ollama) =
+            (LlamaServer::rounding_least(&exported.files[0].gguf), Ollama::rounding_least());
+        ollama.create("exported", exported.modelfile_path.as_ref().unwrap());
         let (mut llama_error, mut ollama_error) = (0f64, 0f64);
         let distance = |served: f64, expected: &Value| (served - expected.as_f64().unwrap()).abs();
         for (i, (prompt, _)) in prompts(fixture).iter().enumerate() {

@@ -74,6 +74,8 @@ sections! {
         value_withheld: Share = fixed(Rule::ShareOrAuto).or("auto").formerly("0.0"),
         /// The share whose tools and parameters are renamed
         rename: f64 = fixed(SHARE_OR_ALL).or("0.0"),
+        /// The share whose prompt only names its tools
+        names_only: f64 = fixed(SHARE).or("0.0"),
         /// A system prompt and tools to put before the rows
         prompt: Option<String> = fixed(Rule::Text),
         /// Those of `data.sources` that get the prompt

@@ -157,10 +157,21 @@ impl From<&AugmentSection> for Augment {
             tool_removed,
             value_withheld,
             rename,
+            names_only,
             prompt,
             prompt_sources,
         } = section.clone();
-        Self { distractors, max_tools, no_tool, tool_removed, value_withheld, rename, prompt, prompt_sources }
+        Self {
+            distractors,
+            max_tools,
+            no_tool,
+            tool_removed,
+            value_withheld,
+            rename,
+            names_only,
+            prompt,
+            prompt_sources,
+        }
     }
 }
 

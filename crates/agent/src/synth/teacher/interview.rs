@@ -89,7 +89,7 @@ impl<'a> Interview<'a> {
                     .choose(&mut case.random)
                     .copied()
                     .unwrap_or_default();
-                let request = case.request(&format!("Task: {task}. Values: any that you like"), "")?;
+                let request = case.request(&format!("Task: {task}. Values: any that you like"), &[], "")?;
                 case.require_agreement(&request, &[], target)?;
                 let answer = REFUSALS.choose(&mut case.random).map(|&text| text.to_owned());
                 vec![Turn { request, answer, ..Turn::default() }]
@@ -118,12 +118,7 @@ impl<'a> Interview<'a> {
             Arc::clone(self.pools.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default());
         let mut pool = pool.lock().unwrap_or_else(PoisonError::into_inner);
         if pool.is_empty() {
-            let stream = tool
-                .name()
-                .bytes()
-                .chain(name.bytes())
-                .fold(turn, |hash, byte| hash.wrapping_mul(257) ^ usize::from(byte));
-            let seed = self.options.random(stream).random_range(0..1 << 31);
+            let seed = self.options.random_for(&[tool.name(), name].concat(), turn).random_range(0..1 << 31);
             *pool = self.ask(prompts::values(tool, name, schema), Some(name), Some(seed))?;
             pool.retain(|text| !text.trim().is_empty());
         }
@@ -145,9 +140,9 @@ impl Case<'_> {
         draw(&mut Draw { tool, texts, random: &mut self.random, used: &mut self.used })
     }
 
-    fn request(&mut self, tasks: &str, hint: &str) -> Result<String, Failure> {
+    fn request(&mut self, tasks: &str, calls: &[Call], hint: &str) -> Result<String, Failure> {
         let style = format!("{}{hint}", self.voice());
-        Ok(self.ask::<String>(prompts::request(tasks, &style), Some("request"))?.trim().to_owned())
+        Ok(self.ask::<String>(prompts::request(tasks, calls, &style), Some("request"))?.trim().to_owned())
     }
 
     /// A turn with a call of each of `tools`. It is answered if the tools may run, or else with made-up results if it `goes_on`.
@@ -168,7 +163,7 @@ impl Case<'_> {
         let tasks = Vec::from_iter(tools.iter().zip(&calls).map(|(tool, call)| prompts::task(tool, call)));
         let hint =
             earlier.map_or(hint.to_owned(), |earlier| format!(", and follows this one: {}", earlier.request));
-        let request = self.request(&tasks.join("\n"), &hint)?;
+        let request = self.request(&tasks.join("\n"), &calls, &hint)?;
         require_given(&calls, &Given::of(&request), self.interview.tools)?;
         self.require_agreement(&request, &calls, tools[0])?;
 
@@ -224,8 +219,13 @@ impl Case<'_> {
             offered.extend((!offered.contains(&tool)).then_some(tool));
         }
         offered.shuffle(&mut self.random);
+        if calls.is_empty() {
+            let tool: String = self.interview.ask(prompts::choice(&offered, request), Some("tool"), None)?;
+            let disagreed = || rejection("disagreed", format!("for {request:?} it calls `{tool}`")).into();
+            return if tool == prompts::NO_TOOL { Ok(()) } else { Err(disagreed()) };
+        }
         let theirs: Vec<Call> =
-            self.interview.ask(prompts::calls(&offered, request, calls.len().max(1)), Some("calls"), None)?;
+            self.interview.ask(prompts::calls(&offered, request, calls.len()), Some("calls"), None)?;
         let given = Given::of(request);
         if theirs.len() == calls.len()
             && calls.iter().all(|ours| theirs.iter().any(|call| agrees(ours, call, &given)))

@@ -44,10 +44,9 @@ impl Paraphrase {
                 .skip_while(|message| matches!(message, Message::System(_)))
                 .count()
                 == 2;
-        let all_calls = Vec::from_iter(original.conversation.calls().cloned());
+        let kept_calls = Vec::from_iter(original.conversation.calls().filter(|_| !has_new_values).cloned());
         let (request, calls) = opening(&mut original.conversation.messages)
             .ok_or(rejection("not_as_asked", "no reply follows its request"))?;
-        let all_calls = if has_new_values { Vec::new() } else { all_calls };
         let spellings = serde_json::json!(calls).to_string();
         for call in calls.iter_mut().filter(|_| has_new_values) {
             let Some(tool) = tools.get(&call.name) else { continue };
@@ -64,7 +63,8 @@ impl Paraphrase {
         let voice = case.voice();
         let reworded: String = case.ask(prompts::paraphrase(request, voice), Some("request"))?;
         let (before, after) = (Given::of(request), Given::of(&reworded));
-        let values = calls.iter().chain(&all_calls).flat_map(|call| call.arguments.values()).flat_map(leaves);
+        let values =
+            calls.iter().chain(&kept_calls).flat_map(|call| call.arguments.values()).flat_map(leaves);
         if let Some(lost) = values.into_iter().find(|value| before.has(value) && !after.has(value)) {
             return Err(rejection("unsaid_value", format!("nobody says {lost}")).into());
         }

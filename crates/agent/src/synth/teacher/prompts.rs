@@ -6,7 +6,7 @@ use tooltune_chat::{Call, Conversation, Message, Tool};
 
 use super::rejection;
 use crate::synth::Rejection;
-use crate::synth::given::words;
+use crate::synth::given::{leaves, spelled, words};
 
 /// Styles to ask for: without one, a model writes the same few requests again and again.
 pub(super) const VOICES: [&str; 7] = [
@@ -22,6 +22,10 @@ pub(super) const VOICES: [&str; 7] = [
 const VALUES: usize = 8;
 const LONGEST_VALUE: usize = 60;
 const LONGEST_TEXT: usize = 400;
+/// What [`choice`] gives where no tool fits. No tool's name has a space.
+pub(super) const NO_TOOL: &str = "no tool";
+const EXAMPLE_TOOLS: &str =
+    "Tools:\nset_timer(minutes): Set a timer\nget_weather(city, days?): Get the weather in a city\nRequest:";
 
 pub(super) struct Prompt {
     pub conversation: Conversation,
@@ -48,16 +52,27 @@ fn text(longest: usize) -> Value {
     json!({"type": "string", "maxLength": longest})
 }
 
+fn first_sentence(text: &str) -> &str {
+    text.lines().next().unwrap_or_default().split(". ").next().unwrap_or_default().trim_end_matches('.')
+}
+
 /// The first sentence of the description, or else the name.
 pub(super) fn action(tool: &Tool) -> String {
-    let first = tool.description().lines().next().unwrap_or_default().split(". ").next().unwrap_or_default();
-    let name = || Vec::from_iter(words(tool.name())).join(" ");
-    if first.is_empty() { name() } else { first.trim_end_matches('.').to_owned() }
+    let first = first_sentence(tool.description());
+    if first.is_empty() { Vec::from_iter(words(tool.name())).join(" ") } else { first.to_owned() }
+}
+
+/// What an optional parameter means, in brackets. The tool's first sentence seldom says that.
+fn meaning(tool: &Tool, name: &str) -> String {
+    let description = tool.parameters()["properties"][name]["description"].as_str();
+    let description = description.filter(|_| tool.required().all(|required| required != name));
+    description.map(|text| format!(" ({})", first_sentence(text))).unwrap_or_default()
 }
 
 /// A call as a line of [`request`]'s question.
 pub(super) fn task(tool: &Tool, call: &Call) -> String {
-    let values = Vec::from_iter(call.arguments.iter().map(|(name, value)| format!("{name} = {value}")));
+    let value = |(name, value): (&String, &Value)| format!("{name}{} = {value}", meaning(tool, name));
+    let values = Vec::from_iter(call.arguments.iter().map(value));
     format!(
         "Task: {}. Values: {}",
         action(tool),
@@ -88,26 +103,33 @@ pub(super) fn values(tool: &Tool, name: &str, schema: &Value) -> Prompt {
     )
 }
 
-/// Gives `request`. `tasks` has a line for each call.
-pub(super) fn request(tasks: &str, style: &str) -> Prompt {
+/// Gives `request`. `tasks` has a line for each of `calls`. A small teacher drops values unless they come last.
+pub(super) fn request(tasks: &str, calls: &[Call], style: &str) -> Prompt {
     let examples = [
         (
-            "Task: Get the weather in a city. Values: city = \"Oslo\", days = 3\nThe message is a question.",
+            "Task: Get the weather in a city. Values: city = \"Oslo\", days = 3\nThe message is a question. It contains: Oslo, 3",
             json!({"request": "What will the weather be in Oslo for the next 3 days?"}),
-        ),
-        (
-            "Task: Upload a file. Values: path = \"tax/2021.pdf\"\nTask: Set a timer. Values: minutes = 15\nThe message is casual.",
-            json!({"request": "hey, upload tax/2021.pdf and start a 15 minute timer"}),
         ),
         (
             "Task: List the printers. Values: none\nThe message is an order.",
             json!({"request": "Show me all the printers."}),
         ),
+        (
+            "Task: Upload a file. Values: path = \"tax/2021.pdf\"\nTask: Set a timer. Values: minutes = 15\nThe message is casual. It contains: tax/2021.pdf, 15",
+            json!({"request": "hey, upload tax/2021.pdf and start a 15 minute timer"}),
+        ),
+        (
+            "Task: Play the songs of an album. Values: album = \"music/Blue\"\nThe message is polite and complete. It contains: music/Blue",
+            json!({"request": "Could you please play the songs in music/Blue?"}),
+        ),
     ];
+    let values = calls.iter().flat_map(|call| call.arguments.values()).flat_map(leaves);
+    let values = Vec::from_iter(values.map(spelled)).join(", ");
+    let contains = if values.is_empty() { values } else { format!(" It contains: {values}") };
     prompt(
         "You write the message that a user types to have an assistant do each task. It holds every value, spelled exactly so, and no other.",
         &examples,
-        format!("{tasks}\nThe message is {style}."),
+        format!("{tasks}\nThe message is {style}.{contains}"),
         json!({"request": text(LONGEST_TEXT)}),
     )
 }
@@ -173,18 +195,13 @@ pub(super) fn answer(request: &str, results: &str) -> Prompt {
 /// A small teacher fills a list to its limit, so that is `most`.
 pub(super) fn calls(tools: &[&Tool], request: &str, most: usize) -> Prompt {
     let weather = |city| json!({"name": "get_weather", "arguments": {"city": city}});
-    let listed = "Tools:\nset_timer(minutes): Set a timer\nget_weather(city, days?): Get the weather in a city\nRequest:";
     let examples = [
         ("Is it cold in Oslo?", json!([weather("Oslo")])),
         ("Order me a pizza.", json!([])),
         ("Weather in Lima, and in Pune", json!([weather("Lima"), weather("Pune")])),
     ];
-    let examples = examples.map(|(request, calls)| (format!("{listed} {request}"), json!({"calls": calls})));
-    let line = |tool: &&Tool| {
-        let mark = |name| if tool.required().any(|required| required == name) { "" } else { "?" };
-        let names = Vec::from_iter(tool.properties().map(|(name, _)| format!("{name}{}", mark(name))));
-        format!("{}({}): {}\n", tool.name(), names.join(", "), action(tool))
-    };
+    let examples =
+        examples.map(|(request, calls)| (format!("{EXAMPLE_TOOLS} {request}"), json!({"calls": calls})));
     let call = |tool: &&Tool| {
         let arguments =
             Some(tool.parameters().clone()).filter(Value::is_object).unwrap_or(json!({"type": "object"}));
@@ -193,9 +210,37 @@ pub(super) fn calls(tools: &[&Tool], request: &str, most: usize) -> Prompt {
     prompt(
         "You choose the tool calls that a request needs, or none if no tool does what it asks.",
         &examples.each_ref().map(|(asked, reply)| (asked.as_str(), reply.clone())),
-        format!("Tools:\n{}Request: {request}", String::from_iter(tools.iter().map(line))),
+        offer(tools, request),
         json!({"calls": {"type": "array", "items": {"anyOf": Value::from_iter(tools.iter().map(call))}, "maxItems": most}}),
     )
+}
+
+/// Gives `tool`: the name of the one that a request needs, or [`NO_TOOL`]. A small teacher never leaves [`calls`] empty.
+pub(super) fn choice(tools: &[&Tool], request: &str) -> Prompt {
+    let examples = [
+        ("Order me a pizza.", NO_TOOL),
+        ("Is it cold in Oslo?", "get_weather"),
+        ("What does humidity mean?", NO_TOOL),
+    ];
+    let examples =
+        examples.map(|(request, tool)| (format!("{EXAMPLE_TOOLS} {request}"), json!({"tool": tool})));
+    let names = Vec::from_iter([NO_TOOL].into_iter().chain(tools.iter().map(|tool| tool.name())));
+    prompt(
+        &format!("You name the tool that does what a request asks, or say \"{NO_TOOL}\"."),
+        &examples.each_ref().map(|(asked, reply)| (asked.as_str(), reply.clone())),
+        offer(tools, request),
+        json!({"tool": {"type": "string", "enum": names}}),
+    )
+}
+
+fn offer(tools: &[&Tool], request: &str) -> String {
+    let line = |tool: &&Tool| {
+        let mark = |name| if tool.required().any(|required| required == name) { "" } else { "?" };
+        let parameter = |(name, _)| format!("{name}{}{}", mark(name), meaning(tool, name));
+        let parameters = Vec::from_iter(tool.properties().map(parameter));
+        format!("{}({}): {}\n", tool.name(), parameters.join(", "), action(tool))
+    };
+    format!("Tools:\n{}Request: {request}", String::from_iter(tools.iter().map(line)))
 }
 
 /// The first JSON object of a reply, after any reasoning.

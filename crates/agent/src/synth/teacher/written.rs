@@ -131,9 +131,7 @@ impl Written {
         conversation.tools.extend(tools.neighbours(target, 1).into_iter().chain([target]).cloned());
 
         // The split goes by a hash of the phrasing, so that its rows are all in training or all in the test.
-        let stream =
-            phrasing.bytes().fold(0usize, |hash, byte| hash.wrapping_mul(257).wrapping_add(byte.into()));
-        let is_test = options.random(stream).random_bool(options.test_share);
+        let is_test = options.random_for(&phrasing, 0).random_bool(options.test_share);
         Ok(Draft {
             conversation,
             phrasing,

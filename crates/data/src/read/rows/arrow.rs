@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::BufReader;
 use std::panic::{self, AssertUnwindSafe};
 
-use arrow::array::RecordBatch;
-use arrow::error::ArrowError;
-use arrow::json::LineDelimitedWriter;
+use arrow_array::RecordBatch;
 use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_json::LineDelimitedWriter;
+use arrow_schema::ArrowError;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::{MAX_ROW_BYTES, RawRow, ReadError, Sink, utf8};
