@@ -48,11 +48,11 @@ fn with_one_tool() -> String {
     suite["requests"].as_array().unwrap().iter().map(alone).collect()
 }
 
-fn assert_ollama_answers_alike_by_every_route(folder: &Path, url: &str) {
+fn assert_ollama_answers_alike_by_every_route(folder: &Path, url: &str, questions: &str) {
     let routes = [format!("--ollama tuned --url {url}"), format!("--openai tuned --url {url}/v1")];
-    let ways = routes.iter().flat_map(|route| {
-        ["", " --stream"].map(|stream| format!("--suite reliability --limit 4 {route}{stream}"))
-    });
+    let ways = routes
+        .iter()
+        .flat_map(|route| ["", " --stream"].map(|stream| format!("{questions} {route}{stream}")));
     let calls: Vec<_> = ways
         .map(|way| Value::from_iter(answers(folder, &way).iter().map(|answer| answer["calls"].clone())))
         .collect();
@@ -98,7 +98,11 @@ fn assert_bfcl_agrees_on_real_generations(folder: &Path) {
 fn the_whole_quickstart_teaches_tools_that_the_model_never_saw() {
     let scratch = tempfile::tempdir().unwrap();
     let ollama = train_and_serve(scratch.path(), "");
-    fs::write(scratch.path().join("one-tool.jsonl"), with_one_tool()).unwrap();
+    assert_ollama_answers_alike_by_every_route(
+        scratch.path(),
+        &ollama.url(),
+        "--suite reliability --limit 4",
+    );
     tune(
         scratch.path(),
         &format!("eval --suite one-tool.jsonl --ollama tuned --url {} --fail-under 85%", ollama.url()),
@@ -108,10 +112,16 @@ fn the_whole_quickstart_teaches_tools_that_the_model_never_saw() {
 #[test]
 #[ignore = "needs peers"]
 fn a_short_quickstart_beats_its_base_and_is_served_as_it_was_scored() {
-    train_and_serve(tempfile::tempdir().unwrap().path(), " --set train.max_steps=40");
+    let scratch = tempfile::tempdir().unwrap();
+    let ollama = train_and_serve(scratch.path(), " --set train.max_steps=40");
+    assert_ollama_answers_alike_by_every_route(
+        scratch.path(),
+        &ollama.url(),
+        "--suite one-tool.jsonl --limit 10",
+    );
 }
 
-/// Returns an Ollama that has the model as `tuned`.
+/// Returns an Ollama that has the model as `tuned`, and leaves the suite `one-tool.jsonl` in `folder`.
 fn train_and_serve(folder: &Path, flags: &str) -> Ollama {
     let run = tune(folder, &format!("run --config quickstart.toml{flags}"));
     assert_eq!(run["prepare"]["advice"], json!([]));
@@ -122,7 +132,7 @@ fn train_and_serve(folder: &Path, flags: &str) -> Ollama {
 
     let ollama = Ollama::start();
     ollama.create("tuned", &folder.join("checkpoints/quickstart/export/Modelfile"));
-    assert_ollama_answers_alike_by_every_route(folder, &ollama.url());
+    fs::write(folder.join("one-tool.jsonl"), with_one_tool()).unwrap();
 
     let llama = LlamaServer::start(&folder.join("checkpoints/quickstart/export/model-q8_0.gguf"));
     let (url, openai) = (ollama.url(), "/v1/chat/completions");
