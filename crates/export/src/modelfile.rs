@@ -56,6 +56,17 @@ impl Modelfile {
         self.parameters.num_ctx
     }
 
+    /// The files from which the hub makes a model for `ollama run`, and `None` for each that it must lack. The hub has no
+    /// file that names a renderer.
+    pub fn hub_files(&self) -> [(&'static str, Option<String>); 3] {
+        let template = match &self.prompt {
+            OllamaPrompt::Template(template) => Some(template.clone()),
+            OllamaPrompt::Renderer(_) => None,
+        };
+        let params = serde_json::to_string(&self.parameters).ok();
+        [("template", template), ("system", self.system.clone()), ("params", params)]
+    }
+
     /// The file's text. `gguf_name` is relative to the Modelfile, so the two can be moved together.
     pub fn text(&self, gguf_name: &str) -> String {
         let Parameters { stop, num_ctx, repeat_penalty, temperature, top_k, top_p } = self.parameters;

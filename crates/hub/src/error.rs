@@ -60,6 +60,9 @@ pub enum HubError {
     #[error("the download of {what} broke off ({cause}); run the command again to go on from there")]
     BrokeOff { what: String, cause: String },
 
+    #[error("nothing was pushed to `{id}`: {cause}")]
+    NotPushed { id: String, cause: String },
+
     #[error("{} holds folders more than {limit} deep; does a link lead back into it?", path.display())]
     TooDeep { path: PathBuf, limit: usize },
 

@@ -81,18 +81,34 @@ impl Hub {
     }
 
     fn send_with_retries(&self, request: &Request, token: Option<&str>) -> Result<Response, HubError> {
-        let unavailable = |cause| self.unavailable(request.what, cause);
+        let url = self.url(request.path, request.what)?;
+        self.retry(request.what, |client| Ok(self.follow(client, url.clone(), request, token)))
+    }
+
+    /// `path` is the segments below the endpoint.
+    pub fn url(&self, path: &[&str], what: &str) -> Result<Url, HubError> {
+        let unavailable = |cause| self.unavailable(what, cause);
         let mut url = Url::parse(&self.access.endpoint).map_err(|error| unavailable(error.to_string()))?;
         url.path_segments_mut()
             .map_err(|()| unavailable("that is no URL".into()))?
             .pop_if_empty()
-            .extend(request.path);
+            .extend(path);
+        Ok(url)
+    }
+
+    /// Repeats `attempt` while its failure may pass. The client follows no redirect.
+    pub fn retry(
+        &self,
+        what: &str,
+        attempt: impl Fn(&Client) -> Result<reqwest::Result<Response>, HubError>,
+    ) -> Result<Response, HubError> {
+        let unavailable = |cause| self.unavailable(what, cause);
         let client = Client::builder().redirect(redirect::Policy::none()).timeout(self.access.timeout);
         let client = client.user_agent(concat!("tooltune/", env!("CARGO_PKG_VERSION"))).build();
         let client = client.map_err(|error| unavailable(self.cause(&error)))?;
         let (mut waited, mut failures) = (Duration::ZERO, 0);
         loop {
-            let sent = self.follow(&client, url.clone(), request, token);
+            let sent = attempt(&client)?;
             let may_pass = match &sent {
                 Ok(response) => matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504),
                 Err(error) => !error.is_timeout() && !error.is_builder(),
@@ -163,7 +179,7 @@ impl Hub {
     }
 
     /// The server's message in a refusal.
-    fn message(&self, response: Response) -> String {
+    pub fn message(&self, response: Response) -> String {
         let in_header = header(&response, "x-error-message").map(str::to_owned);
         let reason = response.status().canonical_reason().unwrap_or_default();
         let in_body = || {

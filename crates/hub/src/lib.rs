@@ -1,4 +1,4 @@
-//! Turns a folder or a Hugging Face id into local files.
+//! Turns a folder or a Hugging Face id into local files, and pushes files to the hub.
 //!
 //! A branch or tag is resolved to a commit once, when the [`Repo`] is opened, and every file comes from
 //! that commit. Files lie in the cache that all Hugging Face tools share.
@@ -9,6 +9,8 @@ mod download;
 mod error;
 mod folder;
 mod http;
+mod lfs;
+mod push;
 mod remote;
 mod spec;
 #[cfg(test)]
@@ -22,6 +24,7 @@ use std::time::Duration;
 
 use access::Access;
 pub use error::HubError;
+pub use push::{Content, Destination, OnUpload};
 use remote::Remote;
 use spec::Spec;
 

@@ -32,7 +32,7 @@ impl<'a> Spec<'a> {
     }
 }
 
-fn is_hub_id(id: &str) -> bool {
+pub(crate) fn is_hub_id(id: &str) -> bool {
     let is_name = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

@@ -54,7 +54,7 @@ pub use select::Selection;
 pub use source::ConfigSource;
 pub use stages::compare::compare;
 pub use stages::evaluate::{EvalOptions, Models, NotSaved, NothingHeldOut, ServedModels};
-pub use stages::export::{ExportOptions, OllamaModel};
+pub use stages::export::{ExportOptions, HubRepo, OllamaModel};
 pub use stages::prepare::PrepareOptions;
 pub use stages::train::TrainOptions;
 pub use tooltune_eval::Role;

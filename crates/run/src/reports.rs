@@ -115,6 +115,18 @@ pub struct ExportReport {
     pub safetensors: Option<PathBuf>,
     pub verify: Vec<VerifyReport>,
     pub ollama: Option<OllamaReport>,
+    pub push: Option<PushReport>,
+}
+
+/// A commit to a repository on the hub.
+#[derive(Serialize)]
+pub struct PushReport {
+    pub repo: String,
+    pub commit: String,
+    pub private: bool,
+    pub files: Vec<String>,
+    /// The command that runs it from the hub, if the hub can give Ollama its prompt.
+    pub ollama_run: Option<String>,
 }
 
 #[derive(Serialize)]

@@ -1,5 +1,5 @@
 //! A Hugging Face hub on loopback that answers as the real one does, for the routes that we use:
-//! `/api/{models,datasets}/ID/revision/REV`, `[/datasets]/ID/resolve/REV/FILE`, and Xet's.
+//! `/api/{models,datasets}/ID/revision/REV`, `[/datasets]/ID/resolve/REV/FILE`, Xet's, and those of uploads.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -12,9 +12,12 @@ use std::thread::{self, JoinHandle};
 use serde_json::json;
 use tiny_http::{Header, Request, Response, Server};
 
+use crate::uploads::{Uploads, WRITE_TOKEN};
 use crate::xet;
 
-type Files = BTreeMap<String, Vec<u8>>;
+pub(crate) type Files = BTreeMap<String, Vec<u8>>;
+/// The commits of each `models/ID` or `datasets/ID`. The last is `main`.
+pub(crate) type Repos = HashMap<String, Vec<(String, Files)>>;
 pub(crate) type Reply = Response<Cursor<Vec<u8>>>;
 
 /// A mock hub that serves until it is dropped. Point `HF_ENDPOINT` at [`StandInHub::url`].
@@ -37,8 +40,8 @@ pub enum HubFault {
 
 #[derive(Default)]
 struct State {
-    /// The commits of each `models/ID` or `datasets/ID`. The last is `main`.
-    repos: HashMap<String, Vec<(String, Files)>>,
+    repos: Repos,
+    uploads: Uploads,
     /// For each gated id, the token of the one account that has accepted the licence.
     gates: HashMap<String, String>,
     /// The fault to inject, the prefix of the requests that get it, and how many more do.
@@ -62,9 +65,11 @@ impl StandInHub {
             let (server, state) = (server.clone(), state.clone());
             move || {
                 let mut stalled = Vec::new();
-                for request in server.incoming_requests() {
+                for mut request in server.incoming_requests() {
+                    let mut body = Vec::new();
+                    let _ = request.as_reader().read_to_end(&mut body);
                     let mut state = state.lock().unwrap();
-                    let (reply, fault) = (state.answer(&request), state.take_fault());
+                    let (reply, fault) = (state.answer(&request, &body), state.take_fault());
                     drop(state);
                     // A test may have killed the client.
                     let _ = match fault {
@@ -103,6 +108,11 @@ impl StandInHub {
     /// As [`StandInHub::add_dataset`], under the hash of a real commit.
     pub fn add_dataset_at(&self, id: &str, commit: &str, dir: &Path) {
         self.commit(format!("datasets/{id}"), Some(commit), dir);
+    }
+
+    /// The files of a model's `main`.
+    pub fn files(&self, id: &str) -> BTreeMap<String, Vec<u8>> {
+        self.state.lock().unwrap().repos[&format!("models/{id}")].last().unwrap().1.clone()
     }
 
     /// Makes the repository's files need this token. Its list of files stays public.
@@ -162,7 +172,7 @@ impl State {
         Some(*fault)
     }
 
-    fn answer(&mut self, request: &Request) -> Reply {
+    fn answer(&mut self, request: &Request, body: &[u8]) -> Reply {
         let sent = |name| {
             request
                 .headers()
@@ -190,6 +200,9 @@ impl State {
         let (is_cdn, path) =
             request.url().strip_prefix("/cdn").map_or((false, request.url()), |path| (true, path));
         let parts: Vec<_> = path.split('/').skip(1).collect();
+        if let Some(reply) = self.uploads.answer(&mut self.repos, &self.url, &parts, token, body) {
+            return reply;
+        }
         let (section, owner, name, revision, file) = match parts[..] {
             ["api", _, _, _, "xet-read-token", _] => return xet::grant(&self.url),
             ["xet", ref route @ ..] => {
@@ -207,7 +220,9 @@ impl State {
             _ => return refusal(404, "NoSuchRoute"),
         };
         let id = format!("{owner}/{name}");
-        let Some(commits) = self.repos.get(&format!("{section}/{id}")) else {
+        let is_private = self.uploads.private.contains(&id);
+        let is_visible = !is_private || token == Some(WRITE_TOKEN);
+        let Some(commits) = self.repos.get(&format!("{section}/{id}")).filter(|_| is_visible) else {
             return refusal(if token.is_some() { 404 } else { 401 }, "RepoNotFound");
         };
         let Some((commit, files)) = commits.iter().rfind(|(sha, _)| revision == "main" || revision == sha)
@@ -217,7 +232,7 @@ impl State {
         let Some(file) = file else {
             let siblings: Vec<_> = files.keys().map(|name| json!({ "rfilename": name })).collect();
             return Response::from_string(
-                json!({ "id": id, "sha": commit, "siblings": siblings }).to_string(),
+                json!({ "id": id, "sha": commit, "private": is_private, "siblings": siblings }).to_string(),
             );
         };
         if self.gates.get(&id).is_some_and(|accepted| token != Some(accepted)) {
@@ -262,7 +277,7 @@ fn redirect(status: u16, to: &str) -> Reply {
     Response::from_string("").with_status_code(status).with_header(header("Location", to))
 }
 
-fn refusal(status: u16, code: &str) -> Reply {
+pub(crate) fn refusal(status: u16, code: &str) -> Reply {
     Response::from_string(json!({ "error": code }).to_string())
         .with_status_code(status)
         .with_header(header("X-Error-Code", code))

@@ -8,6 +8,7 @@ mod peers;
 mod scripted;
 mod server;
 mod tiny;
+mod uploads;
 mod xet;
 
 pub use hub::{HubFault, StandInHub};
@@ -20,3 +21,4 @@ pub use peers::{
 };
 pub use scripted::{Posted, ScriptedServer};
 pub use tiny::{Tiny, add_token, gemma4_tokenizer, tiny_model};
+pub use uploads::WRITE_TOKEN;

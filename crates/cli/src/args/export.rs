@@ -34,6 +34,15 @@ pub struct ExportArgs {
     /// Create the model under this name on a running Ollama, and check the prompt that it gets there
     #[arg(long, value_name = "NAME", group = "server")]
     pub ollama: Option<String>,
+    /// Upload the GGUF files, the card and what `ollama run` needs to this repository on the Hugging Face hub, privately
+    #[arg(long, value_name = "OWNER/NAME", conflicts_with_all = ["base", "safetensors"])]
+    pub push: Option<String>,
+    /// Upload the adapter, as PEFT loads it, and merge nothing
+    #[arg(long, requires = "push", conflicts_with_all = ["gguf", "quant", "out", "verify", "ollama"])]
+    pub adapter_only: bool,
+    /// Let everyone see a new repository, or push to one that is public
+    #[arg(long, requires = "push")]
+    pub public: bool,
     #[command(flatten)]
     pub connection: ServerArgs,
 }

@@ -1,7 +1,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tooltune_run::config::key;
-use tooltune_run::{ExportOptions, Host, OllamaModel, Run, Selection, Variant};
+use tooltune_run::{ExportOptions, Host, HubRepo, OllamaModel, Run, Selection, Variant};
 
 use crate::args::{Common, ExportArgs};
 use crate::view::{export, terminal};
@@ -23,7 +23,7 @@ pub fn main(common: &Common, args: ExportArgs, host: Host) -> Result<()> {
 
     if let Some(Some(file)) = &args.verify {
         ensure!(
-            args.ollama.is_none() && !args.safetensors,
+            args.ollama.is_none() && args.push.is_none() && !args.safetensors,
             "--verify FILE writes nothing; leave out the file, or what else is asked for"
         );
         let verified = run.verify(variant, file)?;
@@ -37,10 +37,11 @@ pub fn main(common: &Common, args: ExportArgs, host: Host) -> Result<()> {
     let options = ExportOptions {
         variant,
         dir: args.out,
-        gguf: args.gguf || !args.safetensors,
+        gguf: args.gguf || !(args.safetensors || args.adapter_only),
         safetensors: args.safetensors,
         verify: args.verify.is_some(),
         ollama: args.ollama.map(|name| OllamaModel { name, endpoint }),
+        push: args.push.map(|id| HubRepo { id, is_public: args.public, takes_adapter: args.adapter_only }),
     };
     if !options.writes_gguf()
         && args.quant.iter().any(|quant| !["f32", "bf16"].contains(&&*quant.to_lowercase()))

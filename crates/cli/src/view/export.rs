@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tooltune_export::{CacheType, Serving};
-use tooltune_run::reports::{ExportReport, GgufReport, OllamaReport};
+use tooltune_run::reports::{ExportReport, GgufReport, OllamaReport, PushReport};
 use tooltune_run::text;
 
 use super::terminal::printable;
@@ -21,7 +21,19 @@ pub fn text(report: &ExportReport) -> String {
             None => format!("To serve it:\n{}", gguf.ollama_create.as_ref().unwrap_or(&gguf.llama_server)),
         });
     }
+    lines.extend(report.push.iter().map(pushed));
     lines.join("\n")
+}
+
+fn pushed(PushReport { repo, private, files, ollama_run, .. }: &PushReport) -> String {
+    let key = if *private { ", once your account there has Ollama's SSH key" } else { "" };
+    let run =
+        ollama_run.as_ref().map(|line| format!(" To run it from there{key}:\n{line}")).unwrap_or_default();
+    format!(
+        "Pushed {} to {repo}, which is {}.{run}",
+        files.join(", "),
+        if *private { "private" } else { "public" }
+    )
 }
 
 fn created(OllamaReport { name, answer, .. }: &OllamaReport) -> String {

@@ -29,6 +29,7 @@ mod parity;
 mod peft;
 mod plan;
 mod promises;
+mod push;
 mod rerun;
 #[cfg(unix)]
 mod resume;

@@ -12,7 +12,13 @@ use crate::model::base::BaseModel;
 
 const TAGS: &str = "pipeline_tag: text-generation\ntags: [function-calling, lora]\n";
 
-pub fn text(config: &Config, model: &BaseModel, adapter: &StoredAdapter, licence: &str) -> Result<String> {
+pub fn text(
+    config: &Config,
+    model: &BaseModel,
+    adapter: &StoredAdapter,
+    is_merged: bool,
+    licence: &str,
+) -> Result<String> {
     let mut card = String::from("---\n");
     if model.revision().is_some() {
         card += &format!("base_model: {}\n", Value::from(&*model.name));
@@ -20,7 +26,8 @@ pub fn text(config: &Config, model: &BaseModel, adapter: &StoredAdapter, licence
     card += &format!("{TAGS}---\n\n# A model that calls tools\n\n");
     let revision = model.revision().map_or(String::new(), |commit| format!(" at `{commit}`"));
     card += &format!(
-        "LoRA adapters merged into {}{revision}, with the `{}` prompt format{}.\n",
+        "LoRA adapters {} {}{revision}, with the `{}` prompt format{}.\n",
+        if is_merged { "merged into" } else { "for" },
         code(&model.name),
         model.format,
         if model.format.thinks() { " and thinking on" } else { "" }

@@ -2,18 +2,21 @@
 
 mod card;
 mod ollama;
+mod push;
 mod serving;
 pub(super) mod writer;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tooltune_export::Variant;
 
 use crate::reports::{ExportReport, GgufReport};
 use crate::run::Run;
 use ollama::Ollama;
 pub use ollama::OllamaModel;
+pub use push::HubRepo;
+use push::Push;
 use writer::ExportWriter;
 
 /// The default writes the final model as GGUF, in the types of `export.quant`, into the run's `export/`.
@@ -27,6 +30,8 @@ pub struct ExportOptions {
     pub verify: bool,
     /// Write GGUF, create this model from it, and check the prompt that it gets there.
     pub ollama: Option<OllamaModel>,
+    /// Write GGUF and push that, or else push the adapter.
+    pub push: Option<HubRepo>,
 }
 
 impl Default for ExportOptions {
@@ -38,13 +43,17 @@ impl Default for ExportOptions {
             safetensors: false,
             verify: false,
             ollama: None,
+            push: None,
         }
     }
 }
 
 impl ExportOptions {
     pub fn writes_gguf(&self) -> bool {
-        self.gguf || self.verify || self.ollama.is_some()
+        self.gguf
+            || self.verify
+            || self.ollama.is_some()
+            || self.push.as_ref().is_some_and(|repo| !repo.takes_adapter)
     }
 }
 
@@ -61,9 +70,20 @@ impl Run {
         let writer = ExportWriter { adapter: adapter.as_ref(), dir, ..ExportWriter::new(config, base, host) };
         options.writes_gguf().then(|| writer.claim_gguf(options.variant)).transpose()?;
         options.safetensors.then(|| writer.claim_safetensors()).transpose()?;
-        writer.fetch()?;
+        ensure!(
+            options.push.is_none() || adapter.is_some(),
+            "only a tuned model is pushed, and not its base"
+        );
+        let push = options.push.as_ref().map(|repo| Push::open(repo, host)).transpose()?;
+        if options.writes_gguf() || options.safetensors {
+            writer.fetch()?
+        } else {
+            base.fetch_licence()?
+        }
 
         let mut report = ExportReport::default();
+        let pushed_adapter =
+            writer.adapter_dir().filter(|_| options.push.as_ref().is_some_and(|repo| repo.takes_adapter));
         if options.writes_gguf() {
             let exported = writer.gguf()?;
             if options.verify {
@@ -72,9 +92,14 @@ impl Run {
             }
             let prompting = writer.prompting();
             report.ollama = ollama.map(|ollama| ollama.create(&exported, prompting, host)).transpose()?;
+            let push = push.as_ref().filter(|_| pushed_adapter.is_none());
+            report.push = push.map(|push| push.gguf(&writer, &exported)).transpose()?;
             report.gguf = Some(GgufReport::new(exported, config, &base.architecture, options.variant));
         }
         report.safetensors = options.safetensors.then(|| writer.safetensors()).transpose()?;
+        if let Some((push, dir)) = push.zip(pushed_adapter) {
+            report.push = Some(push.adapter(&writer, dir)?);
+        }
         Ok(report)
     }
 

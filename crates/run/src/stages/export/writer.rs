@@ -122,11 +122,17 @@ impl<'a> ExportWriter<'a> {
                 adapter.dir.display()
             );
             if !self.is_left_alone(&batch, card)? {
-                let licence = self.options().licence_notice(&self.model.architecture)?;
-                batch.write(card, card::text(self.config, self.model, adapter, &licence)?)?;
+                self.card(true)?.map_or(Ok(()), |text| batch.write(card, text))?;
             }
         }
         Ok(batch.commit()?)
+    }
+
+    /// The card of the merged model, or else of its adapter. The base has none.
+    pub fn card(&self, is_merged: bool) -> Result<Option<String>> {
+        let Some(adapter) = self.adapter else { return Ok(None) };
+        let licence = self.options().licence_notice(&self.model.architecture)?;
+        card::text(self.config, self.model, adapter, is_merged, &licence).map(Some)
     }
 
     pub fn variant(&self) -> Variant {
