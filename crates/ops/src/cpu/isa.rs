@@ -20,10 +20,14 @@ pub(crate) enum Level {
     Avx512Vnni,
     #[cfg(target_arch = "x86_64")]
     Avx512Bf16,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
+    #[cfg(target_arch = "aarch64")]
+    NeonBf16,
 }
 
 impl Isa {
-    /// This processor's instruction sets, slowest first.
+    /// This processor's instruction sets, oldest first.
     pub(crate) fn available() -> Vec<Self> {
         let levels = [
             #[cfg(test)]
@@ -40,13 +44,23 @@ impl Isa {
                 Level::Avx512Bf16,
                 is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512dq"),
             ),
+            #[cfg(target_arch = "aarch64")]
+            (Level::Neon, std::arch::is_aarch64_feature_detected!("neon")),
+            #[cfg(target_arch = "aarch64")]
+            (Level::NeonBf16, std::arch::is_aarch64_feature_detected!("bf16")),
         ];
         // Each level uses the instructions of those before it.
         levels.into_iter().map_while(|(level, present)| present.then_some(Self(level))).collect()
     }
 
     pub(crate) fn best() -> Self {
-        Self::available().pop().unwrap_or(Self(Level::Portable))
+        let newest = Self::available().pop().unwrap_or(Self(Level::Portable));
+        // Apple's cores multiply bf16 more slowly than f32.
+        #[cfg(all(target_arch = "aarch64", target_vendor = "apple"))]
+        if newest.has_bf16() {
+            return Self(Level::Neon);
+        }
+        newest
     }
 
     /// What a user types to choose this set, such as `avx512-vnni`.
@@ -71,6 +85,10 @@ impl Isa {
             Level::Avx512Vnni => "AVX-512 VNNI",
             #[cfg(target_arch = "x86_64")]
             Level::Avx512Bf16 => "AVX-512 BF16",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => "NEON",
+            #[cfg(target_arch = "aarch64")]
+            Level::NeonBf16 => "NEON BF16",
         }
     }
 
@@ -88,6 +106,16 @@ impl Isa {
     pub(super) fn has_bf16(self) -> bool {
         self.0 == Level::Avx512Bf16
     }
+
+    #[cfg(target_arch = "aarch64")]
+    pub(super) fn has_neon(self) -> bool {
+        matches!(self.0, Level::Neon | Level::NeonBf16)
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    pub(super) fn has_bf16(self) -> bool {
+        self.0 == Level::NeonBf16
+    }
 }
 
 /// Starts to load the cache line at `address`, which need not be valid.
@@ -98,10 +126,16 @@ pub(super) fn prefetch<T>(_address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast())
     };
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags))
+    };
 }
 
 /// Compiles plain loops once for each instruction set. Each function gains an [`Isa`] as its first
-/// argument. What it calls must be `#[inline(always)]` to be compiled along with it.
+/// argument. What it calls must be `#[inline(always)]` to be compiled along with it. On Arm, the portable version is
+/// NEON already.
 macro_rules! vectorized {
     ($($(#[$doc:meta])* $vis:vis fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $(-> $out:ty)? $body:block)*) => {$(
         $(#[$doc])*

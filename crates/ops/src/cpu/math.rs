@@ -63,7 +63,7 @@ pub(super) fn dot_inline(x: &[f32], y: &[f32]) -> f32 {
     reduce(x, y, 0.0, |total, x, y| total + x * y, |a, b| a + b)
 }
 
-/// Rounds to bf16. The processor's own instruction takes a denormal for zero, as its products do.
+/// Rounds to bf16. AVX-512's own instruction takes a denormal for zero, as its products do.
 pub(super) fn narrow(isa: Isa, from: &[f32], to: &mut [u16]) {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
@@ -84,6 +84,12 @@ pub(super) fn narrow(isa: Isa, from: &[f32], to: &mut [u16]) {
     if isa.has_bf16() {
         // SAFETY: the instructions are present.
         return unsafe { avx512_bf16(from, to) };
+    }
+    #[cfg(target_arch = "aarch64")]
+    if isa.has_bf16() {
+        // SAFETY: the instructions are present.
+        let done = unsafe { super::neon::narrow(from, to) };
+        return narrow_by_integers(isa, &from[done..], &mut to[done..]);
     }
     narrow_by_integers(isa, from, to);
 }

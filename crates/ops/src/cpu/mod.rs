@@ -15,6 +15,8 @@ mod lora;
 pub(crate) mod loss;
 mod math;
 mod matmul;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod norm;
 mod rope;
 mod sample;

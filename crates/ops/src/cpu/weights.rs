@@ -150,6 +150,16 @@ impl Nf4Slices<'_> {
             // SAFETY: the instructions are present.
             return unsafe { self.look_up_bf16(start, out) };
         }
+        #[cfg(target_arch = "aarch64")]
+        if isa.has_bf16() && start.is_multiple_of(32) && out.len().is_multiple_of(32) {
+            for (at, out) in (start..).step_by(32).zip(out.chunks_mut(32)) {
+                // SAFETY: the instructions are present.
+                unsafe {
+                    super::neon::look_up_bf16(self.levels, self.scale(at / BLOCK), &self.codes[at / 2..], out)
+                };
+            }
+            return;
+        }
         let mut floats = [0.0; 4 * BLOCK];
         for (index, out) in out.chunks_mut(floats.len()).enumerate() {
             self.expand(isa, start + index * floats.len(), &mut floats[..out.len()]);
@@ -188,7 +198,7 @@ impl Nf4Slices<'_> {
             let scale = self.scale(at / BLOCK);
             let (piece, after) = rest.split_at_mut((BLOCK - at % BLOCK).min(rest.len()));
             let done = if at.is_multiple_of(2) {
-                look_up_eights(isa, self.levels, scale, &codes[at / 2..], piece)
+                look_up_vectors(isa, self.levels, scale, &codes[at / 2..], piece)
             } else {
                 0
             };
@@ -201,14 +211,19 @@ impl Nf4Slices<'_> {
 }
 
 /// Returns how many of `out` it has filled.
-#[cfg(not(target_arch = "x86_64"))]
-fn look_up_eights(_: Isa, _: &[f32; 16], _: f32, _: &[u8], _: &mut [f32]) -> usize {
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+fn look_up_vectors(_: Isa, _: &[f32; 16], _: f32, _: &[u8], _: &mut [f32]) -> usize {
     0
 }
 
-/// Returns how many of `out` it has filled.
+#[cfg(target_arch = "aarch64")]
+fn look_up_vectors(isa: Isa, levels: &[f32; 16], scale: f32, codes: &[u8], out: &mut [f32]) -> usize {
+    // SAFETY: the instructions are present.
+    if isa.has_neon() { unsafe { super::neon::look_up(levels, scale, codes, out) } } else { 0 }
+}
+
 #[cfg(target_arch = "x86_64")]
-fn look_up_eights(isa: Isa, levels: &[f32; 16], scale: f32, codes: &[u8], out: &mut [f32]) -> usize {
+fn look_up_vectors(isa: Isa, levels: &[f32; 16], scale: f32, codes: &[u8], out: &mut [f32]) -> usize {
     use std::arch::x86_64::*;
 
     #[target_feature(enable = "avx2")]

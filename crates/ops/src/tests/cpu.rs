@@ -8,16 +8,27 @@ use crate::{
     cpu::{Cpu, Isa},
 };
 
+fn assert_agrees(engine: &Engine, depth: Depth) {
+    for outcome in Operation::ALL.map(|operation| operation.check(engine, depth)) {
+        println!("{}: {outcome}", engine.name());
+        assert!(outcome.passed(), "{}: {outcome}", engine.name());
+    }
+}
+
 #[test]
 fn every_operation_agrees_in_every_instruction_set() {
     for isa in Isa::available() {
         for precision in [Precision::F32, Precision::Bf16] {
-            let engine = Engine(Arc::new(Cpu::new(isa, precision)));
-            for outcome in Operation::ALL.map(|operation| operation.check(&engine, Depth::Full)) {
-                println!("{}: {outcome}", engine.name());
-                assert!(outcome.passed(), "{}: {outcome}", engine.name());
-            }
+            assert_agrees(&Engine(Arc::new(Cpu::new(isa, precision))), Depth::Full);
         }
+    }
+}
+
+/// Short enough for an emulator.
+#[test]
+fn the_quick_cases_agree_in_the_default_instruction_set() {
+    for precision in [Precision::F32, Precision::Bf16] {
+        assert_agrees(&Engine::cpu(precision), Depth::Quick);
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+#[cfg(target_arch = "aarch64")]
+use super::vector::arm;
 #[cfg(target_arch = "x86_64")]
 use super::vector::x86;
 use super::{
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::cpu::isa::{Isa, Level, prefetch};
 
-/// Rows in a tile. With two vectors a row this fills AVX2's 16 registers, and with four AVX-512's 32.
+/// Rows in a tile. With two vectors a row this fills AVX2's 16 registers, and with four the 32 of AVX-512 or NEON.
 pub(in crate::cpu) const TILE_ROWS: usize = 6;
 /// The lanes of the widest vector. A right factor's rows must be readable to a multiple of this.
 pub(in crate::cpu) const MAX_LANES: usize = 16;
@@ -53,6 +55,8 @@ impl Kernel {
             Level::Avx512Bf16 => Words::Bf16Pairs,
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 | Level::Avx512Vnni => Words::I16Pairs,
+            #[cfg(target_arch = "aarch64")]
+            Level::NeonBf16 => Words::Bf16Pairs,
             _ => Words::F32,
         };
         Self { isa, words }
@@ -75,6 +79,8 @@ impl Kernel {
             Level::Portable => 16,
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => 16,
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon | Level::NeonBf16 => 16,
             #[cfg(any(test, target_arch = "x86_64"))]
             _ => 64,
         }
@@ -119,6 +125,10 @@ impl Kernel {
                 (Level::Avx512Bf16, Words::Bf16Pairs) => product.run::<x86::Avx512Bf16, 4>(),
                 #[cfg(target_arch = "x86_64")]
                 (Level::Avx512 | Level::Avx512Vnni | Level::Avx512Bf16, _) => product.run::<x86::Avx512, 4>(),
+                #[cfg(target_arch = "aarch64")]
+                (Level::NeonBf16, Words::Bf16Pairs) => product.run::<arm::Neon<true>, 4>(),
+                #[cfg(target_arch = "aarch64")]
+                (Level::Neon | Level::NeonBf16, _) => product.run::<arm::Neon<false>, 4>(),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Transposition of 32-bit words, in squares of eight or sixteen where the processor can.
+//! Transposition of 32-bit words, in squares of four, eight or sixteen where the processor can.
 
 use super::{View, ViewMut};
 use crate::cpu::Isa;
@@ -16,12 +16,38 @@ pub(in crate::cpu) fn transpose(isa: Isa, from: View, mut to: ViewMut) {
 }
 
 /// Returns the shape of the part of `from` that it has done.
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn whole_squares(_: Isa, _: View, _: ViewMut) -> [usize; 2] {
     [0, 0]
 }
 
-/// Returns the shape of the part of `from` that it has done.
+#[cfg(target_arch = "aarch64")]
+fn whole_squares(isa: Isa, from: View, to: ViewMut) -> [usize; 2] {
+    use std::arch::aarch64::*;
+
+    use bytemuck::cast;
+
+    #[target_feature(enable = "neon")]
+    fn neon(from: View, mut to: ViewMut) -> [usize; 2] {
+        let done @ [rows, cols] = from.shape.map(|len| len - len % 4);
+        for row in (0..rows).step_by(4) {
+            let lines = [0, 1, 2, 3].map(|line| from.row(row + line)[..cols].as_chunks::<4>().0);
+            for square in 0..cols / 4 {
+                let [a, b, c, d]: [float32x4_t; 4] = lines.map(|line| cast(line[square]));
+                let (ac, bd) = (vzipq_f32(a, c), vzipq_f32(b, d));
+                let (left, right) = (vzipq_f32(ac.0, bd.0), vzipq_f32(ac.1, bd.1));
+                for (col, column) in [left.0, left.1, right.0, right.1].into_iter().enumerate() {
+                    to.row(4 * square + col)[row..row + 4].copy_from_slice(&cast::<_, [f32; 4]>(column));
+                }
+            }
+        }
+        done
+    }
+
+    // SAFETY: the instructions are present.
+    if isa.has_neon() { unsafe { neon(from, to) } } else { [0, 0] }
+}
+
 #[cfg(target_arch = "x86_64")]
 fn whole_squares(isa: Isa, from: View, to: ViewMut) -> [usize; 2] {
     use std::arch::x86_64::*;

@@ -17,7 +17,7 @@ pub(super) trait Vector: Copy {
     unsafe fn splat(from: *const f32) -> Self;
     unsafe fn store(self, to: *mut f32);
     unsafe fn add(self, other: Self) -> Self;
-    /// `self + a * b`; where a lane holds two values, `self` plus both products.
+    /// `self + a * b`, where `a` is a splat. If a lane holds two values, `self` plus both products.
     unsafe fn accumulate(self, a: Self, b: Self) -> Self;
     /// Integer sums as floats, times both steps.
     unsafe fn to_floats(self, _row_step: Self, _col_steps: Self) -> Self {
@@ -60,15 +60,61 @@ impl<const LANES: usize, const PAIRS: bool> Vector for Portable<LANES, PAIRS> {
         let low = |pair: f32| f32::from_bits(pair.to_bits() << 16);
         Self(std::array::from_fn(|lane| {
             let (total, a, b) = (self.0[lane], a.0[lane], b.0[lane]);
-            if PAIRS {
-                total + high(a) * high(b) + low(a) * low(b)
-            } else if cfg!(target_arch = "aarch64") {
-                a.mul_add(b, total)
-            } else {
-                // Without the instruction, `mul_add` is a library call.
-                total + a * b
-            }
+            // Without the instruction, `mul_add` would be a library call.
+            if PAIRS { total + high(a) * high(b) + low(a) * low(b) } else { total + a * b }
         }))
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+pub(super) mod arm {
+    use std::arch::aarch64::*;
+
+    use super::Vector;
+    use crate::cpu::neon::dot_bf16;
+
+    #[derive(Clone, Copy)]
+    pub struct Neon<const BF16: bool>(float32x4_t);
+
+    #[allow(unsafe_op_in_unsafe_fn, reason = "the bodies are instructions, under the trait's contract")]
+    impl<const BF16: bool> Vector for Neon<BF16> {
+        const LANES: usize = 4;
+
+        #[inline(never)]
+        unsafe fn with_instructions(work: impl FnOnce()) {
+            #[target_feature(enable = "neon,bf16")]
+            fn with_bf16(work: impl FnOnce()) {
+                work();
+            }
+            if BF16 { with_bf16(work) } else { work() }
+        }
+
+        #[inline(always)]
+        unsafe fn load(from: *const f32) -> Self {
+            Self(vld1q_f32(from))
+        }
+
+        #[inline(always)]
+        unsafe fn splat(from: *const f32) -> Self {
+            Self(vdupq_n_f32(*from))
+        }
+
+        #[inline(always)]
+        unsafe fn store(self, to: *mut f32) {
+            vst1q_f32(to, self.0)
+        }
+
+        #[inline(always)]
+        unsafe fn add(self, other: Self) -> Self {
+            Self(vaddq_f32(self.0, other.0))
+        }
+
+        #[inline(always)]
+        unsafe fn accumulate(self, a: Self, b: Self) -> Self {
+            // Both instructions can multiply by one lane, which turns the splat into a plain load.
+            let a = vgetq_lane_f32::<0>(a.0);
+            Self(if BF16 { dot_bf16(self.0, a, b.0) } else { vfmaq_n_f32(self.0, b.0, a) })
+        }
     }
 }
 
