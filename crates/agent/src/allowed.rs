@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use tooltune_chat::{Call, ToolRunner};
 use tooltune_data::call_problem;
 
+use crate::process::executable;
 use crate::toolbox::escape_control_tokens;
 use crate::{Filter, Limits, Toolbox};
 
@@ -46,7 +47,7 @@ impl ToolRunner for AllowedTools {
     fn reset(&self) -> Result<(), String> {
         *self.last_result.lock().unwrap_or_else(PoisonError::into_inner) = None;
         let [program, arguments @ ..] = &self.reset[..] else { return Ok(()) };
-        match Command::new(program).args(arguments).stdin(Stdio::null()).output() {
+        match Command::new(executable(program)).args(arguments).stdin(Stdio::null()).output() {
             Ok(output) if output.status.success() => Ok(()),
             Ok(output) => Err(format!(
                 "`{program}` ended with {}: {}",

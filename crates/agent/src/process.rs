@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -34,7 +35,7 @@ pub struct Environment(pub Vec<(String, OsString)>);
 impl Environment {
     /// A command with all three streams piped. The program is killed when its handle is dropped.
     pub(crate) fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(executable(program));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let inherited = INHERITED.iter().filter_map(|&name| Some((name, env::var_os(name)?)));
         command.env_clear().envs(inherited).envs(self.0.clone());
@@ -49,6 +50,15 @@ impl Environment {
             .filter_map(|(name, value)| Some((name, value.to_str().filter(|value| value.len() >= 8)?)));
         secrets.fold(text, |text, (name, value)| text.replace(value, &format!("${name}")))
     }
+}
+
+/// Windows looks only for `.exe` files, while `npx` and its like are `.cmd` files.
+pub(crate) fn executable(program: &str) -> PathBuf {
+    #[cfg(windows)]
+    if let Ok(path) = which::which(program) {
+        return path;
+    }
+    program.into()
 }
 
 pub(crate) async fn with_timeout<T>(

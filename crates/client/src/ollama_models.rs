@@ -1,13 +1,11 @@
 //! The models that an Ollama holds: adding one, and seeing the prompt that it would be given.
 
 use std::fs::File;
-use std::io;
 use std::path::Path;
 
-use digest_io::IoWrapper;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use tooltune_chat::{Conversation, Dialect};
+use tooltune_files::sha256;
 
 use crate::http::{Http, parse_chunk};
 use crate::{ClientError, Settings, ollama, request};
@@ -38,9 +36,7 @@ impl OllamaModels {
     /// Does what `ollama create` does. `fields` are those of `/api/create` that a Modelfile would give.
     pub fn create(&self, model: &str, gguf: &Path, mut fields: Value) -> Result<(), ClientError> {
         let unreadable = |cause| ClientError::Read { path: gguf.to_owned(), cause };
-        let mut hash = IoWrapper(Sha256::new());
-        File::open(gguf).and_then(|mut file| io::copy(&mut file, &mut hash)).map_err(unreadable)?;
-        let digest = format!("sha256:{}", hex::encode(hash.0.finalize()));
+        let digest = format!("sha256:{}", File::open(gguf).and_then(sha256).map_err(unreadable)?);
         self.0.upload(&format!("/api/blobs/{digest}"), File::open(gguf).map_err(unreadable)?)?;
         (fields["model"], fields["stream"]) = (model.into(), false.into());
         fields["files"] = json!({ "model.gguf": digest });

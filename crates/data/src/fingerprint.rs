@@ -7,11 +7,11 @@ use std::fs::File;
 
 use serde_json::json;
 use tooltune_chat::RENDERER_VERSION;
+use tooltune_files::sha256;
 
 use crate::augment::Prompt;
 use crate::source::Sources;
 use crate::types::source_file::SourceFile;
-use crate::util::checksum::sha256;
 use crate::{DataError, OnProgress, Options, store};
 
 /// The pipeline's version. Raise it whenever a reader, a check, the split, augmentation or packing gives another result

@@ -83,7 +83,7 @@ impl Batch {
         let (mut manifest, mut changed) = (Manifest::load(&self.dir), Vec::new());
         for file in std::mem::take(&mut self.written) {
             let name = file.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let (new, old) = (Stamp::of(file.temporary_path())?, self.admit(&manifest, &name)?);
+            let (new, old) = (file.stamp()?, self.admit(&manifest, &name)?);
             if !old.is_some_and(|old| old.has_content_of(&new)) {
                 file.sync()?;
                 manifest.record(&name, [new].into_iter().chain(old).collect());
@@ -98,8 +98,9 @@ impl Batch {
         let doomed = self.removed.iter().map(|name| self.dir.join(name));
         let doomed = Vec::from_iter(doomed.chain(changed.iter().skip(1).map(|file| file.path().to_owned())));
         // Hold the old files open: freeing gigabytes takes seconds, and is then put off until after the renames.
+        // Not on Windows, where some file systems keep an open file's name taken.
         let old = doomed.iter().map(PathBuf::as_path).chain(changed.first().map(PendingFile::path));
-        let _held_open = Vec::from_iter(old.map(File::open));
+        let _held_open = Vec::from_iter(old.filter(|_| cfg!(unix)).map(File::open));
         doomed.iter().try_for_each(|path| unless_absent(fs::remove_file(path), path))?;
         changed.into_iter().try_for_each(PendingFile::rename)?;
 

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::manifest::{Manifest, Stamp};
-use crate::{FileError, Result, or_current};
+use crate::{FileError, Result, cache_dir, or_current, sha256};
 
 /// A subfolder's temporary name while it is written or deleted.
 const SCRATCH: &str = ".partial";
@@ -13,7 +13,7 @@ const SCRATCH: &str = ".partial";
 /// A folder that is locked until this is dropped or the process dies.
 pub struct Folder {
     dir: PathBuf,
-    /// `None` on Windows and NFS, which cannot lock a folder; writing there must still be possible.
+    /// `None` where the file system, as NFS, cannot lock a folder; writing there must still be possible.
     lock: Option<File>,
 }
 
@@ -21,7 +21,7 @@ impl Folder {
     /// Locks a folder, creating it if it is missing and waiting for any other holder.
     pub fn lock(dir: &Path) -> Result<Self> {
         fs::create_dir_all(or_current(dir)).map_err(FileError::io("write", dir))?;
-        let lock = File::open(or_current(dir)).ok().filter(|folder| folder.lock().is_ok());
+        let lock = lockable(or_current(dir)).filter(|file| file.lock().is_ok());
         Ok(Self { dir: dir.to_owned(), lock })
     }
 
@@ -72,6 +72,17 @@ impl Folder {
             format!("{SCRATCH}-{}", std::process::id())
         })
     }
+}
+
+/// The folder itself. Windows cannot lock one, so there a file in the cache stands for it.
+fn lockable(dir: &Path) -> Option<File> {
+    if !cfg!(windows) {
+        return File::open(dir).ok();
+    }
+    let name = sha256(dir.canonicalize().ok()?.as_os_str().as_encoded_bytes()).ok()?;
+    let locks = cache_dir().ok()?.join("locks");
+    fs::create_dir_all(&locks).ok()?;
+    File::options().write(true).create(true).truncate(false).open(locks.join(name)).ok()
 }
 
 pub(crate) fn unless_absent(removal: io::Result<()>, path: &Path) -> Result<()> {

@@ -4,6 +4,7 @@
 //! [`PendingFile`] and [`Folder::write_folder`] are for caches and checkpoints. A [`Batch`] is for users' files.
 
 mod batch;
+mod checksum;
 mod folder;
 mod manifest;
 mod pending;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 pub use batch::Batch;
+pub use checksum::sha256;
 pub use folder::Folder;
 pub use manifest::{FileState, MANIFEST};
 pub use pending::{PendingFile, write_file};

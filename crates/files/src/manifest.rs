@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -36,22 +36,19 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     pub fn of(path: &Path) -> Result<Self> {
-        let read = || {
-            let file = File::open(path)?;
-            let (metadata, mut hash) = (file.metadata()?, crc32fast::Hasher::new());
-            let mut reader = BufReader::with_capacity(1 << 20, file);
-            while let block @ [_, ..] = reader.fill_buf()? {
-                let len = block.len();
-                hash.update(block);
-                reader.consume(len);
-            }
-            io::Result::Ok(Self {
-                bytes: metadata.len(),
-                crc32: hash.finalize(),
-                modified: modified(&metadata),
-            })
-        };
-        read().map_err(FileError::io("read", path))
+        File::open(path).and_then(|file| Self::read(&file)).map_err(FileError::io("read", path))
+    }
+
+    pub fn read(mut file: &File) -> io::Result<Self> {
+        file.rewind()?;
+        let (metadata, mut hash) = (file.metadata()?, crc32fast::Hasher::new());
+        let mut reader = BufReader::with_capacity(1 << 20, file);
+        while let block @ [_, ..] = reader.fill_buf()? {
+            let len = block.len();
+            hash.update(block);
+            reader.consume(len);
+        }
+        Ok(Self { bytes: metadata.len(), crc32: hash.finalize(), modified: modified(&metadata) })
     }
 
     pub fn has_content_of(&self, other: &Self) -> bool {

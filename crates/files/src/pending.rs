@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use crate::manifest::Stamp;
 use crate::{FileError, Result, folder, folder_of};
 
 const SUFFIX: &str = ".partial";
@@ -69,19 +70,20 @@ impl PendingFile {
         folder::sync(&dir)
     }
 
-    pub(crate) fn temporary_path(&self) -> &Path {
-        self.file.path()
+    pub(crate) fn stamp(&self) -> Result<Stamp> {
+        // Through the handle that holds the lock, since on Windows no other may read.
+        Stamp::read(self.file.as_file()).map_err(FileError::io("read", self.file.path()))
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
         self.file.as_file().sync_all().map_err(FileError::io("write", &self.path))
     }
 
-    pub(crate) fn rename(self) -> Result<()> {
-        self.file
-            .persist(&self.path)
-            .map(drop)
-            .map_err(|failed| FileError::io("write", &self.path)(failed.error))
+    pub(crate) fn rename(mut self) -> Result<()> {
+        // Not `persist`, which on Windows cannot replace a file that is open.
+        fs::rename(self.file.path(), &self.path).map_err(FileError::io("write", &self.path))?;
+        self.file.disable_cleanup(true);
+        Ok(())
     }
 }
 

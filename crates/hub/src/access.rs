@@ -24,7 +24,9 @@ impl Access {
                 .unwrap_or("https://huggingface.co")
                 .trim_end_matches('/')
                 .into(),
-            cache: hf_hub::resolve_cache_dir(),
+            cache: variable("HF_HUB_CACHE")
+                .or_else(|| variable("HUGGINGFACE_HUB_CACHE"))
+                .map_or_else(|| hf_home().join("hub"), PathBuf::from),
             offline: is_set("HF_HUB_OFFLINE"),
             use_xet: !is_set("HF_HUB_DISABLE_XET"),
             timeout: Duration::from_secs(seconds.filter(|&seconds: &u64| seconds > 0).unwrap_or(60)),
@@ -33,12 +35,17 @@ impl Access {
     }
 }
 
+/// Not hf-hub's, which takes `/tmp` for the home folder where `HOME` is not set, as on Windows.
+fn hf_home() -> PathBuf {
+    let in_home = || env::home_dir().unwrap_or_default().join(".cache");
+    let caches = || variable("XDG_CACHE_HOME").map_or_else(in_home, PathBuf::from);
+    variable("HF_HOME").map_or_else(|| caches().join("huggingface"), PathBuf::from)
+}
+
 /// The token in `HF_TOKEN`, or else the one that `hf auth login` stored.
 fn token() -> Option<String> {
-    let stored = || {
-        fs::read_to_string(variable("HF_TOKEN_PATH").map_or(hf_hub::hf_home().join("token"), PathBuf::from))
-            .ok()
-    };
+    let stored =
+        || fs::read_to_string(variable("HF_TOKEN_PATH").map_or(hf_home().join("token"), PathBuf::from)).ok();
     variable("HF_TOKEN")
         .or_else(stored)
         .map(|token| token.trim().to_owned())

@@ -9,7 +9,7 @@ use reqwest::Method;
 use crate::cache::RepoCache;
 use crate::http::{Hub, Request, header};
 use crate::spec::is_plain_path;
-use crate::{Download, HubError, Kind, xet};
+use crate::{Download, HubError, Kind};
 
 /// How many attempts in a row may bring no new byte before the download fails.
 const MAX_STALLED_ATTEMPTS: usize = 3;
@@ -45,7 +45,8 @@ pub(crate) fn download(hub: &Hub, cache: &RepoCache, commit: &str, file: &str) -
 
     // Xet cannot resume, and hf-hub would send a refused token. Xet writes in order, so plain HTTP can resume after it.
     if is_in_xet && hub.access.use_xet && !hub.is_anonymous() && !blob.exists() && !incomplete.exists() {
-        xet::try_download(hub, commit, file, size.unwrap_or_default());
+        #[cfg(feature = "xet")]
+        crate::xet::try_download(hub, commit, file, size.unwrap_or_default());
     }
     let _lock = cache.lock_blob(&etag)?;
     if !blob.exists() {

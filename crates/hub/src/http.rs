@@ -5,6 +5,7 @@
 
 use std::error::Error;
 use std::io::Read;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::Duration;
@@ -31,6 +32,7 @@ pub(crate) struct Hub {
     pub progress: OnDownload,
     /// Whether the hub refused the token and then answered without it.
     is_anonymous: AtomicBool,
+    client: OnceLock<reqwest::Result<Client>>,
 }
 
 pub(crate) struct Request<'a> {
@@ -45,7 +47,14 @@ pub(crate) struct Request<'a> {
 
 impl Hub {
     pub fn new(kind: Kind, id: &str, access: Access, progress: OnDownload) -> Self {
-        Self { kind, id: id.to_owned(), access, progress, is_anonymous: false.into() }
+        Self {
+            kind,
+            id: id.to_owned(),
+            access,
+            progress,
+            is_anonymous: false.into(),
+            client: OnceLock::new(),
+        }
     }
 
     pub fn is_anonymous(&self) -> bool {
@@ -103,12 +112,14 @@ impl Hub {
         attempt: impl Fn(&Client) -> Result<reqwest::Result<Response>, HubError>,
     ) -> Result<Response, HubError> {
         let unavailable = |cause| self.unavailable(what, cause);
-        let client = Client::builder().redirect(redirect::Policy::none()).timeout(self.access.timeout);
-        let client = client.user_agent(concat!("tooltune/", env!("CARGO_PKG_VERSION"))).build();
-        let client = client.map_err(|error| unavailable(self.cause(&error)))?;
+        let client = self.client.get_or_init(|| {
+            let client = Client::builder().redirect(redirect::Policy::none()).timeout(self.access.timeout);
+            client.user_agent(concat!("tooltune/", env!("CARGO_PKG_VERSION"))).build()
+        });
+        let client = client.as_ref().map_err(|error| unavailable(self.cause(error)))?;
         let (mut waited, mut failures) = (Duration::ZERO, 0);
         loop {
-            let sent = attempt(&client)?;
+            let sent = attempt(client)?;
             let may_pass = match &sent {
                 Ok(response) => matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504),
                 Err(error) => !error.is_timeout() && !error.is_builder(),

@@ -10,7 +10,7 @@ use reqwest::blocking::{Body, RequestBuilder, Response};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Method, Url};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use tooltune_files::sha256;
 
 use crate::http::header;
 use crate::{Destination, HubError, OnUpload};
@@ -31,9 +31,7 @@ struct Part {
 impl Destination {
     /// Returns the file's SHA-256. A file that the hub has is not sent again.
     pub(crate) fn store(&self, name: &str, path: &Path, size: u64) -> Result<String, HubError> {
-        let mut hasher = digest_io::IoWrapper(Sha256::new());
-        File::open(path).and_then(|mut file| io::copy(&mut file, &mut hasher)).map_err(HubError::io(path))?;
-        let oid = hex::encode(hasher.0.finalize());
+        let oid = File::open(path).and_then(sha256).map_err(HubError::io(path))?;
         let object = json!({"oid": oid, "size": size});
 
         let route = format!("{}.git/info/lfs/objects/batch", self.hub.id);

@@ -15,6 +15,7 @@ mod remote;
 mod spec;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "xet")]
 mod xet;
 
 use std::fmt;

@@ -100,7 +100,8 @@ impl Destination {
             lines.push(if mode["shouldIgnore"] == true {
                 return Err(self.failure(format!("its .gitignore leaves out {name}")));
             } else if let (Some("lfs"), Content::File(path)) = (mode["uploadMode"].as_str(), content) {
-                let (size, oid) = (content.len()?, self.store(name, path, content.len()?)?);
+                let size = content.len()?;
+                let oid = self.store(name, path, size)?;
                 json!({"key": "lfsFile", "value": {"path": name, "algo": "sha256", "oid": oid, "size": size}})
             } else {
                 let whole = BASE64_STANDARD.encode(content.first(u64::MAX)?);

@@ -72,7 +72,7 @@ impl Remote {
 
 fn list(hub: &Hub, revision: &str) -> Result<Listing, HubError> {
     let what = &format!("the {} `{}`", hub.kind, hub.id);
-    let (owner, name) = hf_hub::split_id(&hub.id);
+    let (owner, name) = hub.id.split_once('/').unwrap_or_default();
     let path = &["api", hub.kind.plural(), owner, name, "revision", revision];
     let response = hub.send(&Request { method: Method::GET, path, from: 0, what })?;
     let info: Value = response.json().map_err(|error| hub.unavailable(what, hub.cause(&error)))?;

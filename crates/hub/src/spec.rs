@@ -43,7 +43,9 @@ pub(crate) fn is_hub_id(id: &str) -> bool {
 
 /// Whether no part is empty, hidden or `..`. Revisions and file names become paths in the cache.
 pub(crate) fn is_plain_path(name: &str) -> bool {
-    !name.contains(['\\', '\n']) && name.split('/').all(|part| !part.is_empty() && !part.starts_with('.'))
+    // On Windows, a path that starts with `C:` replaces the one that it is joined to.
+    let forbidden: &[char] = if cfg!(windows) { &['\\', '\n', ':'] } else { &['\\', '\n'] };
+    !name.contains(forbidden) && name.split('/').all(|part| !part.is_empty() && !part.starts_with('.'))
 }
 
 pub(crate) fn is_commit(revision: &str) -> bool {

@@ -222,6 +222,7 @@ fn an_expired_token_costs_no_public_repository_and_is_named_for_the_others() {
     assert!(message.contains("OAuth token has") && !message.contains("spelling"), "{message}");
 }
 
+#[cfg(feature = "xet")]
 #[test]
 fn large_files_come_by_xet_unless_it_is_turned_off_blocked_or_silent() {
     let text = String::from_iter((0..50_000).map(|number| number.to_string()));

@@ -25,9 +25,22 @@ pub fn counted(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
-/// Quoted so that a POSIX shell reads it back as one word.
+/// Quoted so that a POSIX shell, or on Windows PowerShell, reads it back as one word.
 pub(crate) fn shell_word(word: &str) -> String {
+    if cfg!(windows) {
+        return powershell_word(word);
+    }
     shlex::Quoter::new().allow_nul(true).quote(word).expect("only a NUL is refused").into_owned()
+}
+
+fn powershell_word(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || r"\/:._-".contains(c)) {
+        return word.to_owned();
+    }
+    // PowerShell takes typographic quotes for plain ones.
+    let escaped =
+        "'‘’‚‛".chars().fold(word.to_owned(), |word, quote| word.replace(quote, &format!("{quote}{quote}")));
+    format!("'{escaped}'")
 }
 
 pub(crate) fn shell_path(path: &Path) -> String {
@@ -37,6 +50,12 @@ pub(crate) fn shell_path(path: &Path) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn powershell_gets_paths_as_they_are_and_other_text_in_quotes() {
+        let quoted = [r"C:\runs\a-1", r"my runs\$a", "<|end|>", "it's ’", ""].map(powershell_word);
+        assert_eq!(quoted, [r"C:\runs\a-1", r"'my runs\$a'", "'<|end|>'", "'it''s ’’'", "''"]);
+    }
 
     #[test]
     fn numbers_get_separators_and_units() {

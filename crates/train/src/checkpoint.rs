@@ -6,15 +6,12 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use digest_io::IoWrapper;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use sha2::{Digest, Sha256};
-use tooltune_files::write_file;
+use tooltune_files::{sha256, write_file};
 use tooltune_model::{Adapters, Model};
 use tooltune_ops::Moments;
 use tooltune_weights::Adapter;
@@ -165,9 +162,5 @@ pub(crate) fn read_versioned<T: DeserializeOwned>(path: &Path, known: u32) -> Re
 }
 
 fn digest(path: &Path) -> Result<String> {
-    let mut hash = IoWrapper(Sha256::new());
-    File::open(path)
-        .and_then(|mut file| io::copy(&mut file, &mut hash))
-        .map_err(TrainError::io("read", path))?;
-    Ok(hex::encode(hash.0.finalize()))
+    File::open(path).and_then(sha256).map_err(TrainError::io("read", path))
 }

@@ -62,7 +62,8 @@ impl Log {
             let logged = fs::read(&lines_path)?;
             let (kept, lengths): (Vec<_>, Vec<_>) =
                 whole_lines(&logged).take_while(|(metrics, _)| metrics.step <= done).unzip();
-            file.set_len(lengths.iter().sum::<usize>() as u64)?;
+            // On Windows a file that is open to append cannot be cut.
+            File::options().write(true).open(&lines_path)?.set_len(lengths.iter().sum::<usize>() as u64)?;
             Ok((file, kept))
         };
         let (lines, kept) = open_lines().map_err(TrainError::io("open", &lines_path))?;

@@ -89,8 +89,16 @@ impl SourceArgs {
 }
 
 fn command_line(typed: &str, flag: &str) -> Result<Vec<String>> {
-    let words = shlex::split(typed).filter(|words| !words.is_empty());
-    words.with_context(|| format!("{flag} is empty, or has an unclosed quote"))
+    let words = if cfg!(windows) { split_keeping_backslashes(typed) } else { shlex::split(typed) };
+    words
+        .filter(|words| !words.is_empty())
+        .with_context(|| format!("{flag} is empty, or has an unclosed quote"))
+}
+
+/// For Windows, where a backslash is part of a path. No argument can hold the NUL that stands in for it.
+fn split_keeping_backslashes(typed: &str) -> Option<Vec<String>> {
+    let words = shlex::split(&typed.replace('\\', "\0"))?;
+    Some(words.iter().map(|word| word.replace('\0', "\\")).collect())
 }
 
 pub fn limits(keys: &ChatSection) -> Limits {
@@ -112,4 +120,15 @@ pub fn check(catalog: &Catalog) -> Result<()> {
     catalog.warnings.iter().for_each(terminal::warn);
     ensure!(!catalog.entries.is_empty(), "no tool is left; check --name, --category and --exclude");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_windows_command_keeps_its_paths() {
+        let words = split_keeping_backslashes(r#""C:\Program Files\node.exe" .\server.js '\\host\a b\'"#);
+        assert_eq!(words.unwrap(), [r"C:\Program Files\node.exe", r".\server.js", r"\\host\a b\"]);
+    }
 }

@@ -195,3 +195,22 @@ fn a_model_that_cannot_work_is_refused_before_its_weights_are_fetched() {
         assert_eq!(fetched_weights(&sandbox), 0);
     }
 }
+
+#[test]
+fn the_cache_lies_where_huggingface_hub_keeps_it() {
+    // Each variable wins over those before it, and an empty one counts as unset.
+    let places = [
+        ("HF_HOME", "", "home/.cache/huggingface/hub"),
+        ("XDG_CACHE_HOME", "caches", "caches/huggingface/hub"),
+        ("HF_HOME", "hf", "hf/hub"),
+        ("HUGGINGFACE_HUB_CACHE", "older", "older"),
+        ("HF_HUB_CACHE", "newer", "newer"),
+    ];
+    let sandbox = Sandbox::with_small_run();
+    publish(&sandbox);
+    let mut command = sandbox.command(&format!("prepare {FROM_HUB}"));
+    for (variable, value, cache) in places {
+        finish(command.env(variable, value), 0);
+        assert!(sandbox.path(cache).join("models--acme--tiny").is_dir(), "{variable}");
+    }
+}

@@ -26,7 +26,7 @@ mod tests {
 
     #[test]
     fn the_quickstart_still_begins_with_the_rows_of_version_0_1() {
-        let hash = crate::util::checksum::sha256(as_of(3, QUICKSTART.as_bytes())).unwrap();
+        let hash = tooltune_files::sha256(as_of(3, QUICKSTART.as_bytes())).unwrap();
         assert_eq!(hash, "f4d238f2fa9c3ebb3c2395f6bc8248438a46ab0d881b7761128e1af62484ccd2");
     }
 }

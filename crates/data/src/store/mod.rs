@@ -23,12 +23,11 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tooltune_files::Folder;
+use tooltune_files::{Folder, sha256};
 
 use crate::build::body::ExampleBody;
 use crate::build::record::{PlannedExample, Record};
 use crate::build::spill::Spill;
-use crate::util::checksum::sha256;
 use crate::{DataError, DroppedRow, Example, Split, Summary, Tokens};
 
 pub(crate) const VERSION: u32 = 1;

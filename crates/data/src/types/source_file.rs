@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use tooltune_chat::Tool;
+use tooltune_files::sha256;
 
 use crate::source::builtin;
-use crate::util::checksum::sha256;
 use crate::{DataError, Split};
 
 pub(crate) struct SourceFile {

@@ -1,6 +1,5 @@
-//! Hashing, seeded random numbers, text similarity and lenient parsing, which several stages use.
+//! Seeded random numbers, text similarity and lenient parsing, which several stages use.
 
-pub(crate) mod checksum;
 pub(crate) mod literal;
 pub(crate) mod prefix_filter;
 pub(crate) mod python;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,14 @@ impl Journal {
         let (failed, invalid) =
             (AgentError::io(path), |problem| AgentError::invalid(path.display(), problem));
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(&failed)?;
-        let mut file = File::options().read(true).append(true).create(true).open(path).map_err(&failed)?;
+        // Not opened to append: on Windows such a file cannot be cut.
+        let mut file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .map_err(&failed)?;
         if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
             return Err(invalid("another tune is writing it"));
         }
@@ -52,7 +59,7 @@ impl Journal {
         let answers = lines
             .filter_map(|line| serde_json::from_slice(line).ok())
             .map(|Line { number, text }| (number, text));
-        file.set_len(bytes.len() as u64).map_err(&failed)?;
+        file.set_len(bytes.len() as u64).and_then(|()| file.seek(SeekFrom::End(0))).map_err(&failed)?;
         let mut journal = Self { file, path: path.to_owned(), answers: answers.collect() };
         bytes.is_empty().then(|| journal.append(&header)).transpose()?;
         Ok(journal)

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -11,6 +11,7 @@ use tooltune_chat::{Conversation, Dialect};
 
 pub struct ChatLog {
     file: File,
+    path: PathBuf,
     /// The row of the last request, and its bytes in the file.
     last: Option<(Value, Range<u64>)>,
 }
@@ -33,7 +34,7 @@ impl ChatLog {
             "{} is not JSONL in UTF-8, and a row would spoil it; name another file for --log",
             path.display()
         );
-        Ok(Self { file, last: None })
+        Ok(Self { file, path: path.to_owned(), last: None })
     }
 
     pub fn append(&mut self, conversation: &Conversation, model: impl Into<Value>) -> Result<()> {
@@ -57,7 +58,12 @@ impl ChatLog {
         );
         row["messages"] = conversation.to_json(Dialect::OpenAi)["messages"].take();
         row["flagged"] = true.into();
-        self.file.set_len(bytes.start).context("cannot write to --log")?;
+        // On Windows a file that is open to append cannot be cut.
+        File::options()
+            .write(true)
+            .open(&self.path)
+            .and_then(|file| file.set_len(bytes.start))
+            .context("cannot write to --log")?;
         self.write(row)
     }
 

@@ -1,5 +1,7 @@
 //! Putting CUDA's headers where CubeCL looks for them, which is only `$CUDA_PATH/include`.
 
+#[cfg(unix)]
+use std::os::unix::fs::symlink as link;
 use std::{
     env, fs,
     hash::{DefaultHasher, Hash, Hasher},
@@ -50,11 +52,28 @@ fn link_together(parts: &[PathBuf]) -> io::Result<PathBuf> {
     for folder in folders {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
-            match std::os::unix::fs::symlink(entry.path(), include.join(entry.file_name())) {
+            match link(entry.path(), include.join(entry.file_name())) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
                 _ => {}
             }
         }
     }
     Ok(whole)
+}
+
+/// A copy, since on Windows a symbolic link takes a privilege.
+#[cfg(windows)]
+fn link(from: PathBuf, to: PathBuf) -> io::Result<()> {
+    if from.is_dir() {
+        return fs::read_dir(&from)?.try_for_each(|entry| {
+            let name = entry?.file_name();
+            link(from.join(&name), to.join(&name))
+        });
+    }
+    let header = fs::read(from)?;
+    // The package may have been upgraded in place.
+    if fs::read(&to).is_ok_and(|copy| copy == header) {
+        return Ok(());
+    }
+    tooltune_files::write_file(&to, &header).map_err(io::Error::other)
 }

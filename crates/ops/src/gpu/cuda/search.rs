@@ -13,8 +13,9 @@ use cubecl::cuda::install::cuda_path;
 pub(in crate::gpu) const PLACES: &str =
     "under CUDA_PATH, in a toolkit, in the active conda or Python environment, or on the loader's path";
 const PIP_12_PARTS: [&str; 5] = ["cuda_nvrtc", "cuda_runtime", "cuda_nvcc", "cuda_cccl", "cublas"];
+const LIBRARY_FOLDERS: &[&str] = if cfg!(windows) { &["bin"] } else { &["lib64", "lib"] };
 
-/// Folders that belong together, each with its own `lib` and `include`.
+/// Folders that belong together, each with its own libraries and `include`.
 pub(in crate::gpu) struct Installation {
     pub parts: Vec<PathBuf>,
 }
@@ -22,7 +23,7 @@ pub(in crate::gpu) struct Installation {
 impl Installation {
     /// The files that it has of these names.
     pub fn libraries<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = PathBuf> + 'a {
-        let folders = self.parts.iter().flat_map(|part| [part.join("lib64"), part.join("lib")]);
+        let folders = self.parts.iter().flat_map(|part| LIBRARY_FOLDERS.iter().map(|name| part.join(name)));
         folders
             .flat_map(|folder| names.iter().map(move |name| folder.join(name)))
             .filter(|path| path.exists())
@@ -52,9 +53,9 @@ fn named_roots() -> Vec<PathBuf> {
     prefixes.flat_map(|prefix| iter::once(prefix.clone()).chain(site_packages(&prefix))).collect()
 }
 
-/// Where the `python3` on `PATH` imports from, and the user site of any Python.
+/// Where the Python on `PATH` imports from, and the user site of any Python.
 fn python_roots() -> Vec<PathBuf> {
-    let mut python = Command::new("python3");
+    let mut python = Command::new(if cfg!(windows) { "python" } else { "python3" });
     python.args(["-c", r"import sys; print(*sys.path, sep='\n')"]).stdin(Stdio::null());
     let listed = python.output().map(|output| output.stdout).unwrap_or_default();
     let listed = String::from_utf8_lossy(&listed);
@@ -63,6 +64,9 @@ fn python_roots() -> Vec<PathBuf> {
 }
 
 fn site_packages(prefix: &Path) -> Vec<PathBuf> {
+    if cfg!(windows) {
+        return vec![prefix.join("Lib").join("site-packages")];
+    }
     let entries = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
     let pythons = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
     let mut folders = Vec::from_iter(pythons.map(|python| python.path().join("site-packages")));
@@ -72,10 +76,14 @@ fn site_packages(prefix: &Path) -> Vec<PathBuf> {
 
 /// A root may be a toolkit, a conda environment, or a folder of pip's packages or the `nvidia` in it.
 fn under(roots: Vec<PathBuf>) -> Vec<Installation> {
-    let target = if cfg!(target_arch = "aarch64") { "targets/sbsa-linux" } else { "targets/x86_64-linux" };
+    let conda_folder = match (env::consts::OS, env::consts::ARCH) {
+        ("windows", _) => "Library",
+        (_, "aarch64") => "targets/sbsa-linux",
+        _ => "targets/x86_64-linux",
+    };
     let mut layouts = Vec::new();
     for root in roots {
-        layouts.push(vec![root.clone(), root.join(target)]);
+        layouts.push(vec![root.clone(), root.join(conda_folder)]);
         for nvidia in [root.join("nvidia"), root] {
             layouts.push(vec![nvidia.join("cu13")]);
             layouts.push(PIP_12_PARTS.map(|part| nvidia.join(part)).into());

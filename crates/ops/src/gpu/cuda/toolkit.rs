@@ -16,7 +16,12 @@ use super::{
     search::{Installation, PLACES, installations},
 };
 
-const NVRTC_NAMES: [&str; 3] = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11"];
+/// On Windows only CUDA 12's, which cudarc finds by its name once it is loaded. There, a library can have no alias.
+const NVRTC_NAMES: &[&str] = if cfg!(windows) {
+    &["nvrtc64_120_0.dll"]
+} else {
+    &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11"]
+};
 
 /// Leaves NVRTC and the headers where CubeCL will look for them, and gives NVRTC's version.
 pub(super) fn load(card: &Found) -> Result<Version, GpuError> {
@@ -28,7 +33,9 @@ pub(super) fn load(card: &Found) -> Result<Version, GpuError> {
         headers::expose(found.ok_or_else(|| {
             GpuError::new(format!("CUDA's header {} was not found {PLACES}.", headers::BF16), advice(card))
         })?)?;
-        name_for_cudarc(&nvrtc)?;
+        if !cfg!(windows) {
+            name_for_cudarc(&nvrtc)?;
+        }
         *loaded = true;
     }
     // SAFETY: it only loads NVRTC, whose initializers ask nothing of us.
@@ -61,11 +68,11 @@ pub(super) fn nvrtc_version() -> Option<Version> {
 /// The first NVRTC that suits the card, and its installation if that has headers. Those that do come first.
 fn choose(card: &Found) -> Result<(PathBuf, Option<&'static Installation>), GpuError> {
     let whole = installations().filter(has_headers).flat_map(|installation| {
-        installation.libraries(&NVRTC_NAMES).map(move |path| (path, Some(installation)))
+        installation.libraries(NVRTC_NAMES).map(move |path| (path, Some(installation)))
     });
     let others = installations().filter(|installation| !has_headers(installation));
-    let alone = others.flat_map(|installation| installation.libraries(&NVRTC_NAMES));
-    let alone = NVRTC_NAMES.map(PathBuf::from).into_iter().chain(alone).map(|path| (path, None));
+    let alone = others.flat_map(|installation| installation.libraries(NVRTC_NAMES));
+    let alone = NVRTC_NAMES.iter().map(PathBuf::from).chain(alone).map(|path| (path, None));
 
     let mut first_refusal = None;
     for (path, installation) in whole.chain(alone) {
@@ -93,8 +100,11 @@ fn open(path: &Path, card: &Found) -> Result<bool, GpuError> {
     let verdict = check(&library, card);
     // It is not made to be unloaded.
     mem::forget(library);
-    // NVRTC 13 asks for this by name alone, and would not find it outside the loader's path.
-    let builtins = path.with_file_name(format!("libnvrtc-builtins.so.{}", verdict?));
+    // NVRTC asks for this by name alone, and might not find it outside the loader's path.
+    let builtins = path.with_file_name(match verdict? {
+        Version(major, minor) if cfg!(windows) => format!("nvrtc-builtins64_{major}{minor}.dll"),
+        version => format!("libnvrtc-builtins.so.{version}"),
+    });
     // SAFETY: it holds only data.
     mem::forget(unsafe { Library::new(&builtins) });
     Ok(true)
@@ -149,9 +159,12 @@ pub(super) fn advice(card: &Found) -> String {
         Version(12, 7) => Version(12, 6),
         version => version,
     };
+    let parts: &[&str] =
+        if cfg!(windows) { &["nvrtc", "runtime", "nvcc", "cccl"] } else { &["{nvrtc,runtime,nvcc,cccl}"] };
+    let packages =
+        String::from_iter(parts.iter().map(|part| format!("nvidia-cuda-{part}-cu12~={version}.0 ")));
     format!(
-        "Install the CUDA toolkit {version}, or only the parts needed: \
-         `pip install nvidia-cuda-{{nvrtc,runtime,nvcc,cccl}}-cu12~={version}.0 \
+        "Install the CUDA toolkit {version}, or only the parts needed: `pip install {packages}\
          nvidia-cublas-cu12~={version}.0`. If they lie elsewhere, name the folder in CUDA_PATH."
     )
 }

@@ -14,7 +14,11 @@ use crate::{
     },
 };
 
-const NAMES: [&str; 2] = ["libcublas.so.13", "libcublas.so.12"];
+const NAMES: [&str; 2] = if cfg!(windows) {
+    ["cublas64_13.dll", "cublas64_12.dll"]
+} else {
+    ["libcublas.so.13", "libcublas.so.12"]
+};
 
 /// `cublasStatus_t`, which is zero on success.
 pub(super) type Status = c_int;

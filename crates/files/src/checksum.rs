@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use digest_io::IoWrapper;
 use sha2::{Digest, Sha256};
 
-pub(crate) fn sha256(mut content: impl Read) -> io::Result<String> {
+/// In lower-case hexadecimal.
+pub fn sha256(mut content: impl Read) -> io::Result<String> {
     let mut hash = IoWrapper(Sha256::new());
     io::copy(&mut content, &mut hash).map(|_| hex::encode(hash.0.finalize()))
 }
