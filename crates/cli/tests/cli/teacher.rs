@@ -155,16 +155,18 @@ fn templates_are_paraphrased_and_examples_grow_other_values() {
     assert_all_rows_are_kept(&sandbox);
 }
 
-/// `kept/0.1-teacher` has 12 answers in the format of that version, whose teacher wrote whole examples, and their rows.
+/// Each folder has a journal for 12 examples, and their rows. In 0.1 a teacher wrote whole examples.
 #[test]
-fn the_answers_that_0_1_kept_give_its_rows_and_are_not_asked_again() {
-    let (sandbox, server) =
-        (Sandbox::with_kept("0.1-teacher"), ScriptedServer::start(|_, request| said(reply(request))));
-    let messages =
-        |sandbox: &Sandbox| Vec::from_iter(rows(sandbox)[0].iter().map(|row| row["messages"].clone()));
-    let before = messages(&sandbox);
-    sandbox.ok(&line(&server, "--test 0 --count 12 --force"));
-    assert_eq!((messages(&sandbox), server.posts().len()), (before.clone(), 0));
-    sandbox.ok(&line(&server, "--test 0 --count 18"));
-    assert!(messages(&sandbox).len() > before.len() && messages(&sandbox).starts_with(&before));
+fn the_answers_that_each_release_kept_give_its_rows_and_are_not_asked_again() {
+    for release in ["0.1-teacher", "0.2-teacher"] {
+        let (sandbox, server) =
+            (Sandbox::with_kept(release), ScriptedServer::start(|_, request| said(reply(request))));
+        let messages =
+            |sandbox: &Sandbox| Vec::from_iter(rows(sandbox)[0].iter().map(|row| row["messages"].clone()));
+        let before = messages(&sandbox);
+        sandbox.ok(&line(&server, "--test 0 --count 12 --force"));
+        assert_eq!((messages(&sandbox), server.posts().len()), (before.clone(), 0));
+        sandbox.ok(&line(&server, "--test 0 --count 18"));
+        assert!(messages(&sandbox).len() > before.len() && messages(&sandbox).starts_with(&before));
+    }
 }

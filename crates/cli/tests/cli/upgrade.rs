@@ -1,6 +1,7 @@
-//! Runs of version 0.1 on rows that are read otherwise now, and with keys left to defaults that have changed since.
+//! Runs that releases stored.
 //!
-//! In `kept/0.1-reread`, `finished` ran to its end, and `half` is the same run, interrupted.
+//! `kept/0.1-reread` has rows that are read otherwise now, and keys left to defaults that have changed since.
+//! There, `finished` ran to its end, and `half` is the same run, interrupted.
 
 use std::fs;
 
@@ -132,4 +133,20 @@ fn an_edit_inside_a_released_card_or_page_survives_in_a_copy() {
             assert_eq!(sandbox.text(&copy), edited);
         }
     }
+}
+
+/// `kept/0.2` is a run with a preference stage, exported and evaluated, less its last checkpoint and its GGUF file.
+#[test]
+fn a_run_of_0_2_keeps_its_store_its_scores_and_its_files_and_resumes() {
+    let sandbox = Sandbox::with_kept("0.2");
+    let recorded = losses(&sandbox, RUN);
+    assert_eq!(sandbox.json("prepare")["reused"], true);
+    sandbox.ok("export --verify");
+    assert_says(&sandbox.text(&format!("{RUN}/export/README.md")), &["| `holdout` |"]);
+    sandbox.ok("eval --suite quickstart --limit 1");
+    assert_eq!(sandbox.text(&format!("{RUN}/report.html")).matches("<h2>Evaluation").count(), 2);
+
+    fs::remove_dir_all(sandbox.path(RUN).join("adapter")).unwrap();
+    assert_says(&sandbox.ok("train").stderr, &["Resuming after step 5"]);
+    assert_close(&losses(&sandbox, RUN), &recorded);
 }
