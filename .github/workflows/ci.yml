@@ -19,6 +19,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
+      - run: sudo apt-get update && sudo apt-get install --yes qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
       - uses: actions/cache@v4
         with:
           path: ~/.cache/tooltune-target
