@@ -31,10 +31,11 @@ impl Journal {
         let (failed, invalid) =
             (AgentError::io(path), |problem| AgentError::invalid(path.display(), problem));
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(&failed)?;
-        // Not opened to append: on Windows such a file cannot be cut.
+        // On Windows a file that is open to append cannot be cut.
         let mut file = File::options()
             .read(true)
             .write(true)
+            .append(!cfg!(windows))
             .create(true)
             .truncate(false)
             .open(path)

@@ -58,12 +58,10 @@ impl ChatLog {
         );
         row["messages"] = conversation.to_json(Dialect::OpenAi)["messages"].take();
         row["flagged"] = true.into();
-        // On Windows a file that is open to append cannot be cut.
-        File::options()
-            .write(true)
-            .open(&self.path)
-            .and_then(|file| file.set_len(bytes.start))
-            .context("cannot write to --log")?;
+        // On Windows a file that is open to append cannot be cut. Elsewhere the path may name another file by now.
+        let file =
+            if cfg!(windows) { File::options().write(true).open(&self.path) } else { self.file.try_clone() };
+        file.and_then(|file| file.set_len(bytes.start)).context("cannot write to --log")?;
         self.write(row)
     }
 
