@@ -8,6 +8,7 @@ mod checksum;
 mod folder;
 mod manifest;
 mod pending;
+mod truncate;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ pub use checksum::sha256;
 pub use folder::Folder;
 pub use manifest::{FileState, MANIFEST};
 pub use pending::{PendingFile, write_file};
+pub use truncate::truncate_appended;
 
 pub type Result<T, E = FileError> = std::result::Result<T, E>;
 

@@ -3,7 +3,9 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tooltune_files::{Batch, FileError, Folder, MANIFEST, PendingFile, Result, write_file};
+use tooltune_files::{
+    Batch, FileError, Folder, MANIFEST, PendingFile, Result, truncate_appended, write_file,
+};
 
 fn names(dir: &Path) -> Vec<String> {
     let mut names = Vec::from_iter(
@@ -124,4 +126,17 @@ proptest! {
             prop_assert_eq!(read(), if ending.is_ok() { after } else { before });
         }
     }
+}
+
+#[test]
+#[cfg(unix)]
+fn truncating_a_rotated_log_leaves_its_successor_whole() {
+    let dir = tempfile::tempdir().unwrap();
+    let (path, rotated) = (dir.path().join("log"), dir.path().join("log.1"));
+    fs::write(&path, "one\ntwo\n").unwrap();
+    let log = fs::File::options().append(true).open(&path).unwrap();
+    fs::rename(&path, &rotated).unwrap();
+    fs::write(&path, "the successor\n").unwrap();
+    truncate_appended(&log, &path, 4).unwrap();
+    assert_eq!([rotated, path].map(|path| fs::read_to_string(path).unwrap()), ["one\n", "the successor\n"]);
 }

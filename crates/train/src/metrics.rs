@@ -8,6 +8,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use tooltune_files::truncate_appended;
 
 use crate::{Output, Result, Standings, TrainError, tensorboard};
 
@@ -62,8 +63,7 @@ impl Log {
             let logged = fs::read(&lines_path)?;
             let (kept, lengths): (Vec<_>, Vec<_>) =
                 whole_lines(&logged).take_while(|(metrics, _)| metrics.step <= done).unzip();
-            // On Windows a file that is open to append cannot be cut.
-            File::options().write(true).open(&lines_path)?.set_len(lengths.iter().sum::<usize>() as u64)?;
+            truncate_appended(&file, &lines_path, lengths.iter().sum::<usize>() as u64)?;
             Ok((file, kept))
         };
         let (lines, kept) = open_lines().map_err(TrainError::io("open", &lines_path))?;

@@ -31,7 +31,7 @@ impl Journal {
         let (failed, invalid) =
             (AgentError::io(path), |problem| AgentError::invalid(path.display(), problem));
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(&failed)?;
-        // On Windows a file that is open to append cannot be cut.
+        // Windows cannot cut a file through a handle that appends, and the lock may shut out a second handle.
         let mut file = File::options()
             .read(true)
             .write(true)

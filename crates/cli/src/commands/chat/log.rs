@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tooltune_chat::{Conversation, Dialect};
+use tooltune_files::truncate_appended;
 
 pub struct ChatLog {
     file: File,
@@ -58,10 +59,7 @@ impl ChatLog {
         );
         row["messages"] = conversation.to_json(Dialect::OpenAi)["messages"].take();
         row["flagged"] = true.into();
-        // On Windows a file that is open to append cannot be cut. Elsewhere the path may name another file by now.
-        let file =
-            if cfg!(windows) { File::options().write(true).open(&self.path) } else { self.file.try_clone() };
-        file.and_then(|file| file.set_len(bytes.start)).context("cannot write to --log")?;
+        truncate_appended(&self.file, &self.path, bytes.start).context("cannot write to --log")?;
         self.write(row)
     }
 
