@@ -47,7 +47,8 @@ fn render(page: &str, values: minijinja::Value) -> String {
     pages.add_filter("shown_p", |change: ViaDeserialize<Comparison>| change.shown_p());
     pages.add_global("style", include_str!("style.css"));
     let whole = format!("{}{page}</body>\n</html>", include_str!("frame.html"));
-    pages.render_str(&whole, values).expect("the page fits its values")
+    // A browser drops a NUL unseen, and it may be all that makes an answer wrong.
+    pages.render_str(&whole, values).expect("the page fits its values").replace('\0', "␀")
 }
 
 /// Formats a number with thousands separators.

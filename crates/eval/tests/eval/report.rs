@@ -33,6 +33,16 @@ fn a_miss_is_shown_whole_and_text_stays_text() {
 }
 
 #[test]
+fn a_nul_in_an_answer_is_shown() {
+    let tool = json!({"name": "read", "parameters": {"properties": {"path": {}}}});
+    let row = json!({"request": "Read a.", "tools": [tool], "tool": "read", "arguments": {"path": "a"}});
+    let questions = suite("row.json", row.to_string()).unwrap();
+    let evaluations = vec![evaluate(&questions, |_| "base".into(), |_| "before\0after".into())];
+    let page = Report { evaluations, ..Report::default() }.to_html();
+    assert!(page.contains("before␀after") && !page.contains('\0'), "{page}");
+}
+
+#[test]
 fn curves_are_drawn_for_any_number_of_steps() {
     for count in [0, 1, 2, 5000] {
         let step = |step| json!({"step": step, "loss": 1.0 / f64::from(step), "lr": 0, "tokens": 9, "seconds": step % 2});
